@@ -1,0 +1,88 @@
+# `make` lists the targets. docs/development.md says more.
+
+VERSION ?= $(shell git describe --tags --dirty 2>/dev/null || echo dev)
+ARCH ?= $(shell go env GOARCH)
+KUBERNETES_VERSION ?= 1.34.3
+# RUN picks tests by name. End-to-end tests mostly wait, so many more run at once than there are cores.
+RUN ?= .
+PARALLEL ?= 12
+COUNT ?= 1
+
+export CGO_ENABLED := 0
+export GOFLAGS := -trimpath -buildvcs=false
+export KUBERNETES_VERSION
+
+TOOL := hack/tools/run
+CLUSTER := hack/cluster/cluster
+TAGS := e2e,bench,chaos,release
+LDFLAGS := -s -w -X postlude.dev/postlude/internal/version.Version=$(VERSION)
+CLUSTER_TEST = go test -count $(COUNT) -parallel $(PARALLEL) -run '$(value RUN)' $(TESTFLAGS)
+SCRIPTS = $(shell git grep -lE --untracked '^(.!/usr/bin/env bash|. shellcheck shell=)' -- .ci hack test)
+
+.DEFAULT_GOAL := help
+.NOTPARALLEL:
+.PHONY: $(shell sed -n 's/^\([a-z0-9-]*\):.*/\1/p' Makefile)
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^##@/ {print "\n" substr($$0, 5)} NF == 2 && /^[a-z]/ {printf "  %-14s %s\n", $$1, $$2}' Makefile
+
+##@ Build
+
+build: ## Build the programs into bin/
+	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
+
+image: ## Write the image postlude.local/postlude:dev to dist/postlude.tar
+	GOOS=linux GOARCH=$(ARCH) go build -ldflags '$(LDFLAGS)' -o dist/linux-$(ARCH)/ ./cmd/postlude ./cmd/postlude-agent
+	go run ./hack/image -name postlude.local/postlude:dev -version $(VERSION) -o dist/postlude.tar $(ARCH)=dist/linux-$(ARCH)
+
+generate: ## Regenerate the deep-copy code and the CRDs from api/
+	$(TOOL) controller-gen object crd paths=./api/... output:crd:dir=charts/postlude/templates/crds
+
+##@ Check
+
+verify: ## Check generated files, go.mod, the build and the linters
+	hack/unchanged $(MAKE) --no-print-directory generate
+	go mod tidy -diff
+	go mod tidy -C hack/tools -diff
+	go build ./...
+	go vet -tags $(TAGS) ./...
+	$(MAKE) --no-print-directory lint
+
+lint: ## Lint the Go code, the scripts and the chart
+	$(TOOL) golangci-lint run $(PACKAGES)
+	$(TOOL) shellcheck --external-sources $(SCRIPTS)
+	$(TOOL) helm lint --strict --quiet charts/postlude
+
+unit: ## Run the unit tests under the race detector (RUN=regex)
+	CGO_ENABLED=1 go test -race -run '$(value RUN)' $(TESTFLAGS) $(or $(PACKAGES),./...)
+
+e2e: build ## Install this build and run the end-to-end tests (RUN=regex)
+	$(CLUSTER) with $(MAKE) --no-print-directory deploy e2e-only
+
+e2e-only: ## Run the end-to-end tests against what is installed (RUN=regex)
+	$(CLUSTER) with $(CLUSTER_TEST) -tags e2e -timeout 45m ./test/e2e
+
+test: unit e2e ## Run the unit tests, then the end-to-end tests
+
+bench: ## Measure Postlude beside plain Kubernetes (RUN=regex)
+	$(CLUSTER) with $(MAKE) --no-print-directory deploy bench-only
+
+bench-only:
+	$(CLUSTER) with $(CLUSTER_TEST) -tags bench -timeout 2h -v ./test/bench
+
+##@ Run
+
+demo: ## Show real pods being told why they stop
+	@$(CLUSTER) with $(MAKE) --no-print-directory --silent deploy demo-only
+
+demo-only:
+	@$(CLUSTER) with hack/demo/demo
+
+deploy: $(if $(POSTLUDE_IMAGE),,image) ## Install or upgrade this build on the cluster
+	hack/deploy
+
+cluster-up: ## Start a throwaway cluster of three nodes (KUBERNETES_VERSION=1.34.3)
+	$(CLUSTER) up
+
+cluster-down: ## Remove that cluster
+	$(CLUSTER) down
