@@ -1,0 +1,73 @@
+package v1alpha1
+
+// Labels and annotations that users set.
+const (
+	// LabelPolicy on a pod names a TerminationPolicy in the pod's namespace.
+	LabelPolicy = "postlude.dev/policy"
+	// LabelRequired set to "true" refuses a pod that cannot be given its policy.
+	LabelRequired = "postlude.dev/required"
+
+	// AnnotationMessage on a pod, or on the owner that is deleted, is the notice's message.
+	AnnotationMessage = "postlude.dev/message"
+	// AnnotationIntention on a pod overrides the intention, for the reason Deletion only.
+	AnnotationIntention = "postlude.dev/intention"
+	// AnnotationSkip set to "true" on a teardown's target makes its deletion run nothing.
+	AnnotationSkip = "postlude.dev/skip"
+	// AnnotationRetry on a held object runs its failed hook again each time the value changes.
+	AnnotationRetry = "postlude.dev/retry"
+)
+
+// Labels and annotations that Postlude sets.
+const (
+	// LabelHeld is on every pod that has [FinalizerCleanup], so that one that
+	// loses [LabelPolicy] can be found without watching every pod.
+	LabelHeld = "postlude.dev/held"
+	// LabelSubjectUID on a Termination, and on a hook's Job and pod, is the UID of the subject.
+	LabelSubjectUID = "postlude.dev/subject-uid"
+	// LabelStandIn marks an EndpointSlice that is published for a kept Service.
+	LabelStandIn = "postlude.dev/stand-in"
+	// LabelState marks the bookkeeping in Postlude's own namespace, and says which kind it is.
+	LabelState = "postlude.dev/state"
+
+	// AnnotationInjected on a pod is a digest of the part of the policy that is inside it.
+	AnnotationInjected = "postlude.dev/injected"
+	// AnnotationOwners on a pod lists its owners at creation, nearest first.
+	AnnotationOwners = "postlude.dev/owners"
+	// AnnotationCA on a pod is the certificate by which its agent knows the controller.
+	AnnotationCA = "postlude.dev/ca"
+	// AnnotationStamp on a pod is the notice as decided when its delete was admitted.
+	AnnotationStamp = "postlude.dev/stamp"
+	// AnnotationRecorded on a finished pod says that its termination is over.
+	AnnotationRecorded = "postlude.dev/recorded"
+)
+
+// Finalizers.
+const (
+	// FinalizerCleanup holds a pod until its cleanup has run.
+	FinalizerCleanup = "postlude.dev/cleanup"
+	// FinalizerTeardown holds a target until its teardown has run.
+	FinalizerTeardown = "postlude.dev/teardown"
+	// FinalizerKeep holds an object until the pods that use it are gone.
+	FinalizerKeep = "postlude.dev/keep"
+	// FinalizerPolicy holds a policy until the terminations under way have finished.
+	FinalizerPolicy = "postlude.dev/policy"
+)
+
+// Condition types.
+const (
+	// ConditionReady on a policy is true once it is in force.
+	ConditionReady = "Ready"
+	// ConditionFinished on a Termination is true once nothing is left to do.
+	// While it is false, its message says what is being waited for.
+	ConditionFinished = "Finished"
+)
+
+// Reasons of [ConditionReady].
+const (
+	ReasonInForce = "InForce"
+	// ReasonPending means that a finalizer which the policy needs is not in place yet.
+	ReasonPending = "Pending"
+	// ReasonKindUnavailable means that a kind is not served, or not granted to Postlude.
+	ReasonKindUnavailable = "KindUnavailable"
+	ReasonDeleting        = "Deleting"
+)

@@ -1,0 +1,240 @@
+package v1alpha1
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Termination records why a pod or workload ended and what ran. It outlives its
+// subject. It is evidence, not an audit log: whoever may patch a pod can influence it.
+//
+// Only Postlude writes it. It has no status subresource, so that a record is
+// whole from its first write.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:categories=postlude,shortName=term
+// +kubebuilder:metadata:annotations="helm.sh/resource-policy=keep"
+// +kubebuilder:printcolumn:name="Kind",type=string,JSONPath=`.spec.subject.kind`
+// +kubebuilder:printcolumn:name="Subject",type=string,JSONPath=`.spec.subject.name`
+// +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.notice.reason`
+// +kubebuilder:printcolumn:name="Intention",type=string,JSONPath=`.status.notice.intention`
+// +kubebuilder:printcolumn:name="Phase",type=string,JSONPath=`.status.phase`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="Node",type=string,JSONPath=`.spec.nodeName`,priority=1
+// +kubebuilder:printcolumn:name="Actor",type=string,JSONPath=`.status.notice.actor`,priority=1
+// +kubebuilder:printcolumn:name="Evidence",type=string,JSONPath=`.status.evidence`,priority=1
+type Termination struct {
+	metav1.TypeMeta `json:",inline"`
+	// +optional
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// spec says what ended.
+	Spec TerminationSpec `json:"spec"`
+
+	// status says why, and what ran.
+	// +optional
+	Status TerminationStatus `json:"status,omitzero"`
+}
+
+// TerminationSpec identifies what ended, and under which policy.
+type TerminationSpec struct {
+	// subject is the pod or workload.
+	Subject Subject `json:"subject"`
+
+	// container is set where only this container was stopped and the pod lived on.
+	// Such a record shows the container's latest restart.
+	// +optional
+	Container string `json:"container,omitempty"`
+
+	// policyRef is the policy as it stood when the termination began.
+	PolicyRef PolicyReference `json:"policyRef"`
+
+	// nodeName is the pod's node.
+	// +optional
+	NodeName string `json:"nodeName,omitempty"`
+
+	// ttl is how long the record is kept once it has finished: the policy's recordTTL.
+	// +optional
+	TTL Duration `json:"ttl,omitempty"`
+}
+
+// Subject identifies one object.
+type Subject struct {
+	// apiVersion of the object.
+	APIVersion string `json:"apiVersion"`
+	// kind of the object.
+	Kind string `json:"kind"`
+	// namespace of the object, which is not always the record's.
+	Namespace string `json:"namespace"`
+	// name of the object.
+	Name string `json:"name"`
+	// uid tells it from others of the same name.
+	UID types.UID `json:"uid"`
+}
+
+// PolicyReference identifies one version of a policy.
+type PolicyReference struct {
+	// kind is TerminationPolicy or TeardownPolicy.
+	Kind string `json:"kind"`
+	// name of the policy.
+	Name string `json:"name"`
+	// namespace of the policy.
+	// +optional
+	Namespace string `json:"namespace,omitempty"`
+	// uid is empty where the policy did not exist.
+	// +optional
+	UID types.UID `json:"uid,omitempty"`
+	// generation of the policy's spec.
+	// +optional
+	Generation int64 `json:"generation,omitempty"`
+}
+
+// Phase sums up a termination.
+// +kubebuilder:validation:Enum=Stopping;CleaningUp;Held;Succeeded;Failed
+type Phase string
+
+// The phases.
+const (
+	// PhaseStopping means that containers or pods are still running.
+	PhaseStopping Phase = "Stopping"
+	// PhaseCleaningUp means that they have stopped and hooks are running.
+	PhaseCleaningUp Phase = "CleaningUp"
+	// PhaseHeld means that a hook with onFailure: Hold has failed.
+	PhaseHeld Phase = "Held"
+	// PhaseSucceeded means that it is over, no action failed and nothing was killed.
+	PhaseSucceeded Phase = "Succeeded"
+	// PhaseFailed means that it is over, and an action failed or a container was killed.
+	PhaseFailed Phase = "Failed"
+)
+
+// Finished reports whether nothing is left to do.
+func (p Phase) Finished() bool { return p == PhaseSucceeded || p == PhaseFailed }
+
+// TerminationStatus says why the subject ended and what ran.
+type TerminationStatus struct {
+	// phase is Stopping, CleaningUp, Held, Succeeded or Failed.
+	// +optional
+	Phase Phase `json:"phase,omitempty"`
+
+	// notice is what actions were told. Apart from leaving Unknown, it never changes.
+	// +optional
+	Notice Notice `json:"notice,omitzero"`
+
+	// evidence says in a sentence how the reason was found.
+	// +optional
+	Evidence string `json:"evidence,omitempty"`
+
+	// owners lists a pod's owners, nearest first.
+	// +listType=atomic
+	// +optional
+	Owners []Owner `json:"owners,omitempty"`
+
+	// gracePeriod is the time that a pod had to stop.
+	// +optional
+	GracePeriod *GracePeriod `json:"gracePeriod,omitempty"`
+
+	// startedAt is when the termination began.
+	// +optional
+	StartedAt *metav1.MicroTime `json:"startedAt,omitempty"`
+
+	// stoppedAt is when the wait for the containers, or for a workload's pods, ended.
+	// +optional
+	StoppedAt *metav1.MicroTime `json:"stoppedAt,omitempty"`
+
+	// finishedAt is when nothing was left to do.
+	// +optional
+	FinishedAt *metav1.MicroTime `json:"finishedAt,omitempty"`
+
+	// waitingUntil is when the present wait is given up. It is absent where a
+	// person has to decide, or Kubernetes itself waits for a node.
+	// +optional
+	WaitingUntil *metav1.Time `json:"waitingUntil,omitempty"`
+
+	// stopConfirmed is false where no exit was seen, so that the subject may still
+	// have been running. It is absent until the wait has ended.
+	// +optional
+	StopConfirmed *bool `json:"stopConfirmed,omitempty"`
+
+	// containers says how each container of a pod exited.
+	// +listType=map
+	// +listMapKey=name
+	// +optional
+	Containers []ContainerResult `json:"containers,omitempty"`
+
+	// actions lists the steps, stops, deferred containers and hooks.
+	// +listType=atomic
+	// +optional
+	Actions []Action `json:"actions,omitempty"`
+
+	// conditions holds Finished. While that is false, its message says what is being waited for.
+	// +listType=map
+	// +listMapKey=type
+	// +optional
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// Notice is what actions were told.
+type Notice struct {
+	// reason says what happened. The set is open.
+	Reason string `json:"reason"`
+	// intention says what comes next.
+	Intention Intention `json:"intention"`
+	// message is a person's own words.
+	// +optional
+	Message string `json:"message,omitempty"`
+	// actor is the user or controller that sent the delete. It is empty for evictions.
+	// +optional
+	Actor string `json:"actor,omitempty"`
+	// deadline is the end of a pod's grace period.
+	// +optional
+	Deadline *metav1.Time `json:"deadline,omitempty"`
+	// id is the same on every retry.
+	// +optional
+	ID string `json:"id,omitempty"`
+}
+
+// Owner identifies an owner in the subject's namespace.
+type Owner struct {
+	// apiVersion of the owner.
+	APIVersion string `json:"apiVersion"`
+	// kind of the owner.
+	Kind string `json:"kind"`
+	// name of the owner.
+	Name string `json:"name"`
+	// uid tells it from others of the same name.
+	UID types.UID `json:"uid"`
+}
+
+// GracePeriod compares the time that a pod asked for with the time that it got.
+type GracePeriod struct {
+	// requested is the pod's terminationGracePeriodSeconds.
+	Requested Duration `json:"requested"`
+	// effective is what the delete or the kubelet gave it.
+	Effective Duration `json:"effective"`
+}
+
+// ContainerResult says how one container exited.
+type ContainerResult struct {
+	// name of the container.
+	Name string `json:"name"`
+	// exitCode is absent where no exit was seen.
+	// +optional
+	ExitCode *int32 `json:"exitCode,omitempty"`
+	// finishedAt is when it exited.
+	// +optional
+	FinishedAt *metav1.Time `json:"finishedAt,omitempty"`
+	// killed is true if it was still running when its time ran out.
+	// +optional
+	Killed bool `json:"killed"`
+	// diagnosis is the likely cause of a kill, and the remedy. It is dropped once the container has exited in time.
+	// +optional
+	Diagnosis string `json:"diagnosis,omitempty"`
+}
+
+// TerminationList is a list of Termination.
+// +kubebuilder:object:root=true
+type TerminationList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []Termination `json:"items"`
+}

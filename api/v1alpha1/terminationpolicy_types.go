@@ -1,0 +1,141 @@
+package v1alpha1
+
+import (
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+// TerminationPolicy says how pods end. A pod opts in with the label
+// postlude.dev/policy, naming a policy in its own namespace.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:resource:categories=postlude,shortName=termpol
+// +kubebuilder:metadata:annotations="helm.sh/resource-policy=keep"
+// +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name="Current",type=integer,JSONPath=`.status.currentPods`
+// +kubebuilder:printcolumn:name="Outdated",type=integer,JSONPath=`.status.outdatedPods`
+// +kubebuilder:printcolumn:name="Unprotected",type=integer,JSONPath=`.status.unprotectedPods`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:validation:XValidation:rule="size(self.metadata.name) <= 63",message="metadata.name must have at most 63 characters, because pods name it in a label"
+type TerminationPolicy struct {
+	metav1.TypeMeta `json:",inline"`
+	// +optional
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// spec says how the policy's pods end. Left empty, terminations are only recorded.
+	// +kubebuilder:default={}
+	// +optional
+	Spec TerminationPolicySpec `json:"spec,omitzero"`
+
+	// status says whether the policy is in force, and for which pods.
+	// +optional
+	Status TerminationPolicyStatus `json:"status,omitzero"`
+}
+
+// TerminationPolicySpec lists what happens when a pod ends, in the order that it happens.
+type TerminationPolicySpec struct {
+	// containers says what runs inside each container and how it is stopped. It
+	// is fixed when a pod is created.
+	// +kubebuilder:validation:MaxItems=16
+	// +listType=map
+	// +listMapKey=name
+	// +optional
+	Containers []ContainerPolicy `json:"containers,omitempty"`
+
+	// deferContainers run in the order written, after every other container has
+	// exited and within the grace period. They are fixed when a pod is created.
+	// +kubebuilder:validation:MaxItems=8
+	// +listType=map
+	// +listMapKey=name
+	// +optional
+	DeferContainers []DeferContainer `json:"deferContainers,omitempty"`
+
+	// cleanup runs in the order written, after the whole pod has stopped. A
+	// finalizer holds the pod until it is over.
+	// +kubebuilder:validation:MaxItems=16
+	// +kubebuilder:validation:XValidation:rule="self.all(h, !has(h.job) || h.job.placement != 'EachNode')",message="job.placement EachNode is for a TeardownPolicy; use SameNode for the pod's own node"
+	// +listType=map
+	// +listMapKey=name
+	// +optional
+	Cleanup []Hook `json:"cleanup,omitempty"`
+
+	// keep names objects that outlive the policy's pods.
+	// +kubebuilder:validation:MaxItems=32
+	// +listType=atomic
+	// +optional
+	Keep []Keep `json:"keep,omitempty"`
+
+	// recordTTL is how long a Termination is kept once it has finished. Defaults to 24h.
+	// +kubebuilder:default="24h"
+	// +optional
+	RecordTTL Duration `json:"recordTTL,omitempty"`
+}
+
+// DeferContainer is a container that runs at the end of a pod's life, with its
+// own image and the pod's volumes and network. Its failure never fails the pod.
+type DeferContainer struct {
+	// name identifies it in the record, and is the container's name in the pod.
+	// +kubebuilder:validation:MaxLength=63
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
+	Name string `json:"name"`
+
+	// when limits it to some notices. Left out, it runs for every reason.
+	// +optional
+	When *When `json:"when,omitempty"`
+
+	// timeout limits the command, counted from its start. Steps end early enough
+	// to leave it this much of the grace period. Defaults to 10s.
+	// +kubebuilder:default="10s"
+	// +kubebuilder:validation:XValidation:rule="duration(self) > duration('0s')",message="must be longer than 0s"
+	// +optional
+	Timeout Duration `json:"timeout,omitempty"`
+
+	// container is a Kubernetes container with an image and a command, and
+	// without a name, probes, lifecycle or restartPolicy.
+	// +kubebuilder:pruning:PreserveUnknownFields
+	Container runtime.RawExtension `json:"container"`
+}
+
+// DecodeContainer returns the container as written.
+func (d DeferContainer) DecodeContainer() (corev1.Container, error) {
+	var container corev1.Container
+	if err := decodeStrictly(d.Container, &container); err != nil {
+		return corev1.Container{}, fmt.Errorf("not a container: %w", err)
+	}
+	return container, nil
+}
+
+// TerminationPolicyStatus counts the pods that name the policy and have not begun to end.
+type TerminationPolicyStatus struct {
+	// conditions holds Ready, which is true once the policy is in force.
+	// +kubebuilder:validation:MaxItems=8
+	// +listType=map
+	// +listMapKey=type
+	// +optional
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+
+	// currentPods have this version of containers and deferContainers inside them.
+	// +optional
+	CurrentPods int32 `json:"currentPods"`
+
+	// outdatedPods have an earlier version inside them. Restart them to update it.
+	// +optional
+	OutdatedPods int32 `json:"outdatedPods"`
+
+	// unprotectedPods were created while the policy or Postlude was absent, and
+	// lack what the policy would have put inside them. Restart them to protect them.
+	// +optional
+	UnprotectedPods int32 `json:"unprotectedPods"`
+}
+
+// TerminationPolicyList is a list of TerminationPolicy.
+// +kubebuilder:object:root=true
+type TerminationPolicyList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []TerminationPolicy `json:"items"`
+}

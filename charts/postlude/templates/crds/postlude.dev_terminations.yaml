@@ -1,0 +1,444 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+    helm.sh/resource-policy: keep
+  name: terminations.postlude.dev
+spec:
+  group: postlude.dev
+  names:
+    categories:
+    - postlude
+    kind: Termination
+    listKind: TerminationList
+    plural: terminations
+    shortNames:
+    - term
+    singular: termination
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.subject.kind
+      name: Kind
+      type: string
+    - jsonPath: .spec.subject.name
+      name: Subject
+      type: string
+    - jsonPath: .status.notice.reason
+      name: Reason
+      type: string
+    - jsonPath: .status.notice.intention
+      name: Intention
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .spec.nodeName
+      name: Node
+      priority: 1
+      type: string
+    - jsonPath: .status.notice.actor
+      name: Actor
+      priority: 1
+      type: string
+    - jsonPath: .status.evidence
+      name: Evidence
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          Termination records why a pod or workload ended and what ran. It outlives its
+          subject. It is evidence, not an audit log: whoever may patch a pod can influence it.
+
+          Only Postlude writes it. It has no status subresource, so that a record is
+          whole from its first write.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: spec says what ended.
+            properties:
+              container:
+                description: |-
+                  container is set where only this container was stopped and the pod lived on.
+                  Such a record shows the container's latest restart.
+                type: string
+              nodeName:
+                description: nodeName is the pod's node.
+                type: string
+              policyRef:
+                description: policyRef is the policy as it stood when the termination
+                  began.
+                properties:
+                  generation:
+                    description: generation of the policy's spec.
+                    format: int64
+                    type: integer
+                  kind:
+                    description: kind is TerminationPolicy or TeardownPolicy.
+                    type: string
+                  name:
+                    description: name of the policy.
+                    type: string
+                  namespace:
+                    description: namespace of the policy.
+                    type: string
+                  uid:
+                    description: uid is empty where the policy did not exist.
+                    type: string
+                required:
+                - kind
+                - name
+                type: object
+              subject:
+                description: subject is the pod or workload.
+                properties:
+                  apiVersion:
+                    description: apiVersion of the object.
+                    type: string
+                  kind:
+                    description: kind of the object.
+                    type: string
+                  name:
+                    description: name of the object.
+                    type: string
+                  namespace:
+                    description: namespace of the object, which is not always the
+                      record's.
+                    type: string
+                  uid:
+                    description: uid tells it from others of the same name.
+                    type: string
+                required:
+                - apiVersion
+                - kind
+                - name
+                - namespace
+                - uid
+                type: object
+              ttl:
+                description: 'ttl is how long the record is kept once it has finished:
+                  the policy''s recordTTL.'
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration with a unit, such as 30s, 5m or 1h30m
+                  rule: self.matches('^(0|([0-9]{1,6}([.][0-9]{1,3})?(ms|s|m|h)){1,2}|[0-9]{1,5}h[0-9]{1,2}m[0-9]{1,2}s)$')
+            required:
+            - policyRef
+            - subject
+            type: object
+          status:
+            description: status says why, and what ran.
+            properties:
+              actions:
+                description: actions lists the steps, stops, deferred containers and
+                  hooks.
+                items:
+                  description: Action is the state of one step, stop, deferred container
+                    or hook.
+                  properties:
+                    attempts:
+                      description: attempts counts how often it was started.
+                      format: int32
+                      type: integer
+                    container:
+                      description: container is where an action inside the pod ran.
+                      type: string
+                    exitCode:
+                      description: exitCode of the latest attempt's command.
+                      format: int32
+                      type: integer
+                    finishedAt:
+                      description: finishedAt is when the action ended.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message says why it failed or was skipped, or what
+                        it waited for.
+                      type: string
+                    name:
+                      description: |-
+                        name is the action's name in the policy. A container's own hook is
+                        named preStop, and the request to stop is named stop.
+                      type: string
+                    nodeName:
+                      description: nodeName is the node that a hook was pinned to.
+                      type: string
+                    output:
+                      description: output is the last 2 KiB that the latest attempt
+                        printed or answered.
+                      type: string
+                    result:
+                      description: result is Pending, Running, Succeeded, Failed,
+                        TimedOut, Skipped, or Unknown if it was never reported.
+                      enum:
+                      - Pending
+                      - Running
+                      - Succeeded
+                      - Failed
+                      - TimedOut
+                      - Skipped
+                      - Unknown
+                      type: string
+                    stage:
+                      description: stage is Step, Stop, Defer, Cleanup, Before or
+                        After.
+                      enum:
+                      - Step
+                      - Stop
+                      - Defer
+                      - Cleanup
+                      - Before
+                      - After
+                      type: string
+                    startedAt:
+                      description: startedAt is when the first attempt began.
+                      format: date-time
+                      type: string
+                  required:
+                  - name
+                  - result
+                  - stage
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+              conditions:
+                description: conditions holds Finished. While that is false, its message
+                  says what is being waited for.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              containers:
+                description: containers says how each container of a pod exited.
+                items:
+                  description: ContainerResult says how one container exited.
+                  properties:
+                    diagnosis:
+                      description: diagnosis is the likely cause of a kill, and the
+                        remedy. It is dropped once the container has exited in time.
+                      type: string
+                    exitCode:
+                      description: exitCode is absent where no exit was seen.
+                      format: int32
+                      type: integer
+                    finishedAt:
+                      description: finishedAt is when it exited.
+                      format: date-time
+                      type: string
+                    killed:
+                      description: killed is true if it was still running when its
+                        time ran out.
+                      type: boolean
+                    name:
+                      description: name of the container.
+                      type: string
+                  required:
+                  - name
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              evidence:
+                description: evidence says in a sentence how the reason was found.
+                type: string
+              finishedAt:
+                description: finishedAt is when nothing was left to do.
+                format: date-time
+                type: string
+              gracePeriod:
+                description: gracePeriod is the time that a pod had to stop.
+                properties:
+                  effective:
+                    description: effective is what the delete or the kubelet gave
+                      it.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration with a unit, such as 30s, 5m or
+                        1h30m
+                      rule: self.matches('^(0|([0-9]{1,6}([.][0-9]{1,3})?(ms|s|m|h)){1,2}|[0-9]{1,5}h[0-9]{1,2}m[0-9]{1,2}s)$')
+                  requested:
+                    description: requested is the pod's terminationGracePeriodSeconds.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration with a unit, such as 30s, 5m or
+                        1h30m
+                      rule: self.matches('^(0|([0-9]{1,6}([.][0-9]{1,3})?(ms|s|m|h)){1,2}|[0-9]{1,5}h[0-9]{1,2}m[0-9]{1,2}s)$')
+                required:
+                - effective
+                - requested
+                type: object
+              notice:
+                description: notice is what actions were told. Apart from leaving
+                  Unknown, it never changes.
+                properties:
+                  actor:
+                    description: actor is the user or controller that sent the delete.
+                      It is empty for evictions.
+                    type: string
+                  deadline:
+                    description: deadline is the end of a pod's grace period.
+                    format: date-time
+                    type: string
+                  id:
+                    description: id is the same on every retry.
+                    type: string
+                  intention:
+                    description: intention says what comes next.
+                    enum:
+                    - RestartInPlace
+                    - RestartElsewhere
+                    - NoRestart
+                    - Unknown
+                    type: string
+                  message:
+                    description: message is a person's own words.
+                    type: string
+                  reason:
+                    description: reason says what happened. The set is open.
+                    type: string
+                required:
+                - intention
+                - reason
+                type: object
+              owners:
+                description: owners lists a pod's owners, nearest first.
+                items:
+                  description: Owner identifies an owner in the subject's namespace.
+                  properties:
+                    apiVersion:
+                      description: apiVersion of the owner.
+                      type: string
+                    kind:
+                      description: kind of the owner.
+                      type: string
+                    name:
+                      description: name of the owner.
+                      type: string
+                    uid:
+                      description: uid tells it from others of the same name.
+                      type: string
+                  required:
+                  - apiVersion
+                  - kind
+                  - name
+                  - uid
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+              phase:
+                description: phase is Stopping, CleaningUp, Held, Succeeded or Failed.
+                enum:
+                - Stopping
+                - CleaningUp
+                - Held
+                - Succeeded
+                - Failed
+                type: string
+              startedAt:
+                description: startedAt is when the termination began.
+                format: date-time
+                type: string
+              stopConfirmed:
+                description: |-
+                  stopConfirmed is false where no exit was seen, so that the subject may still
+                  have been running. It is absent until the wait has ended.
+                type: boolean
+              stoppedAt:
+                description: stoppedAt is when the wait for the containers, or for
+                  a workload's pods, ended.
+                format: date-time
+                type: string
+              waitingUntil:
+                description: |-
+                  waitingUntil is when the present wait is given up. It is absent where a
+                  person has to decide, or Kubernetes itself waits for a node.
+                format: date-time
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources: {}

@@ -1,0 +1,212 @@
+// Package plan holds the formats that pass between the controller and the
+// agent: the plan inside a pod, the stamp on it, and the notice protocol.
+//
+// Pods outlive releases, so each format carries a version. Within a version,
+// fields may be added, but never renamed, removed or given a new meaning.
+package plan
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+)
+
+// Version is the version of every format in this package.
+const Version = 1
+
+// Plan is all that the agent does for one container.
+type Plan struct {
+	Version   int    `json:"v"`
+	Container string `json:"container"`
+	// Endpoint is nil for a container that only reports being alive to its peers.
+	Endpoint *Endpoint `json:"endpoint,omitempty"`
+	// Grace is the pod's own grace period, used when the real one cannot be learned.
+	Grace time.Duration `json:"grace"`
+	// Reserve is how long before the deadline steps end. See [Plan.StepsEnd].
+	Reserve time.Duration `json:"reserve,omitempty"`
+	// DeferBudget is the sum of the timeouts of the pod's deferred containers.
+	DeferBudget time.Duration `json:"deferBudget,omitempty"`
+	// SharedPID is set under shareProcessNamespace or hostPID, where process 1 is not ours.
+	SharedPID bool `json:"sharedPID,omitempty"`
+	// Announce makes the container hold its liveness lock from the start of its
+	// hook until it exits, for an awaitExit step or a deferred container to see.
+	Announce bool `json:"announce,omitempty"`
+
+	Steps []Step `json:"steps,omitempty"`
+	// OwnHook is the preStop hook that the container came with. It runs after the steps.
+	OwnHook *Step     `json:"ownHook,omitempty"`
+	Stop    *Stop     `json:"stop,omitempty"`
+	Defer   *Deferred `json:"defer,omitempty"`
+}
+
+// StepsEnd is when steps must be over, for a stop of the given grace period and
+// deadline. The reserve never takes more than half of the grace period. A
+// restart runs no deferred containers and leaves them nothing.
+func (p Plan) StepsEnd(deadline time.Time, grace time.Duration, restart bool) time.Time {
+	end := deadline.Add(-min(p.Reserve, grace/2))
+	if restart {
+		return end
+	}
+	return end.Add(-p.DeferBudget)
+}
+
+// Endpoint says how to reach the controller.
+type Endpoint struct {
+	// Addresses are host:port pairs that lead to the same Service. Its cluster
+	// IP comes first, since a hostNetwork pod may have no cluster DNS.
+	Addresses []string `json:"addresses"`
+	// ServerName is the name to verify in the controller's certificate.
+	ServerName string `json:"serverName"`
+}
+
+// Step is one action before the stop. Exactly one kind of action is set.
+type Step struct {
+	Name string `json:"name"`
+	When *When  `json:"when,omitempty"`
+	// Timeout of zero means the time that steps have left.
+	Timeout time.Duration `json:"timeout,omitempty"`
+	// SkipRemaining skips the later steps if this one fails.
+	SkipRemaining bool `json:"skipRemaining,omitempty"`
+
+	Exec       *Exec          `json:"exec,omitempty"`
+	HTTP       *HTTP          `json:"http,omitempty"`
+	Sleep      *time.Duration `json:"sleep,omitempty"`
+	Signal     *SignalStep    `json:"signal,omitempty"`
+	AwaitQuiet *AwaitQuiet    `json:"awaitQuiet,omitempty"`
+	AwaitExit  *AwaitExit     `json:"awaitExit,omitempty"`
+}
+
+// Exec runs a command, without a shell.
+type Exec struct {
+	Command   []string `json:"command"`
+	ReasonEnv string   `json:"reasonEnv,omitempty"`
+}
+
+// HTTP sends one request.
+type HTTP struct {
+	Method string `json:"method"`
+	// Scheme is "http" or "https". As in a probe, certificates are not verified.
+	Scheme string `json:"scheme"`
+	// Host is set only by a container's own hook. Empty means the pod itself.
+	Host string `json:"host,omitempty"`
+	// Port is 0 if PortName matched no port of the container.
+	Port     int32  `json:"port"`
+	PortName string `json:"portName,omitempty"`
+	// Path may carry a query.
+	Path         string   `json:"path,omitempty"`
+	Headers      []Header `json:"headers,omitempty"`
+	ReasonHeader string   `json:"reasonHeader,omitempty"`
+}
+
+// Header is one HTTP header.
+type Header struct {
+	Name  string `json:"name"`
+	Value string `json:"value"`
+}
+
+// SignalStep sends a signal without waiting for an exit. It goes to the
+// target of the container's Stop, or else to the main process.
+type SignalStep struct {
+	Signal Signal `json:"signal"`
+}
+
+// AwaitQuiet waits until clients have stopped opening connections.
+type AwaitQuiet struct {
+	// Port is 0 if PortName matched no port of the pod.
+	Port     int32         `json:"port"`
+	PortName string        `json:"portName,omitempty"`
+	Period   time.Duration `json:"period"`
+	Min      time.Duration `json:"min,omitempty"`
+	Max      time.Duration `json:"max"`
+	// Probes are the pod's network probes that go on during termination.
+	Probes []Probe `json:"probes,omitempty"`
+}
+
+// Probe is a declared source of connections that are not clients.
+type Probe struct {
+	Port   int32         `json:"port"`
+	Period time.Duration `json:"period"`
+}
+
+// AwaitExit waits until another container has exited.
+type AwaitExit struct {
+	Container string `json:"container"`
+	// Unfit says why the target cannot be waited for in this pod. The step is then skipped.
+	Unfit string `json:"unfit,omitempty"`
+}
+
+// Target selects the processes of a container that get a signal.
+type Target string
+
+// The targets.
+const (
+	TargetMain     Target = "Main"
+	TargetChildren Target = "Children"
+	TargetAll      Target = "All"
+	TargetMatching Target = "Matching"
+)
+
+// Stop asks the container to stop and waits for its exit.
+type Stop struct {
+	// Signal is empty where the policy names none.
+	Signal Signal `json:"signal,omitempty"`
+	Exec   *Exec  `json:"exec,omitempty"`
+	Target Target `json:"target"`
+	// Match is a regular expression over command lines, for TargetMatching.
+	Match    string       `json:"match,omitempty"`
+	Escalate []Escalation `json:"escalate,omitempty"`
+	// Supervised is set where the agent is the container's first process.
+	Supervised *Supervised `json:"supervised,omitempty"`
+}
+
+// Supervised describes how the container's command was wrapped.
+type Supervised struct {
+	// FromPolicy is set where the pod gave no command and the policy's entrypoint is used.
+	FromPolicy bool `json:"fromPolicy,omitempty"`
+}
+
+// Escalation is a further signal, counted from the first request.
+type Escalation struct {
+	After  time.Duration `json:"after"`
+	Signal Signal        `json:"signal"`
+}
+
+// Deferred makes the container idle until it is signalled and then run its command.
+type Deferred struct {
+	// Name is the entry's name in the policy.
+	Name    string        `json:"name"`
+	When    *When         `json:"when,omitempty"`
+	Timeout time.Duration `json:"timeout"`
+	// After lists the containers that must have exited first. All of them announce themselves.
+	After []string `json:"after,omitempty"`
+}
+
+// Encode writes the plan as the value of [EnvPlan]. It holds no '$', which the
+// kubelet would expand.
+func (p Plan) Encode() (string, error) {
+	data, err := json.Marshal(p)
+	if err != nil {
+		return "", fmt.Errorf("encoding the plan: %w", err)
+	}
+	return strings.ReplaceAll(string(data), "$", `\u0024`), nil
+}
+
+// Decode reads what [Plan.Encode] wrote.
+func Decode(text string) (Plan, error) {
+	var p Plan
+	if err := json.Unmarshal([]byte(text), &p); err != nil {
+		return Plan{}, fmt.Errorf("reading the plan: %w", err)
+	}
+	if err := checkVersion("plan", p.Version); err != nil {
+		return Plan{}, err
+	}
+	return p, nil
+}
+
+func checkVersion(what string, version int) error {
+	if version != Version {
+		return fmt.Errorf("the %s has version %d, and this release reads version %d", what, version, Version)
+	}
+	return nil
+}

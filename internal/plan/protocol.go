@@ -1,0 +1,109 @@
+package plan
+
+import (
+	"time"
+
+	"postlude.dev/postlude/notice"
+)
+
+// The notice endpoint. Both paths take a POST of JSON, with the pod's
+// projected token as a bearer token. The token says which pod is meant.
+const (
+	// PathNotice takes a [Question] and returns an [Answer].
+	PathNotice = "/v1/notice"
+	// PathReport takes a [Report] and returns 204.
+	PathReport = "/v1/report"
+	// Audience is the token's audience. The API server does not accept it.
+	Audience = "notice.postlude.dev"
+	// MaxBodyBytes limits a request.
+	MaxBodyBytes = 256 << 10
+	// MaxOutputBytes is how much of the end of an action's output is kept.
+	MaxOutputBytes = 2 << 10
+)
+
+// How long the agent waits for its notice.
+const (
+	NoticeWait          = 2 * time.Second
+	NoticeWaitWithStamp = 500 * time.Millisecond
+)
+
+// Question asks why a container is being stopped.
+type Question struct {
+	Version   int    `json:"v"`
+	Container string `json:"container"`
+	// Deferred is set by a deferred container that is about to run, and so
+	// expects the others to have exited.
+	Deferred bool `json:"deferred,omitempty"`
+	// Wait is how long the agent will wait, so that the endpoint answers in time.
+	Wait time.Duration `json:"wait,omitempty"`
+}
+
+// Answer is the reply to a [Question].
+type Answer struct {
+	Version int `json:"v"`
+	// Notice has no deadline. The agent works that out on the node's clock: the
+	// kubelet counts the grace period from when it starts the hook.
+	Notice notice.Notice `json:"notice"`
+	// Grace is the real grace period of this stop.
+	Grace time.Duration `json:"grace"`
+	// Runtime is the node's container runtime, such as "containerd".
+	Runtime string `json:"runtime,omitempty"`
+	// Running lists the containers that the pod's status shows as running.
+	Running []string `json:"running,omitempty"`
+}
+
+// Report is the whole state of one container's actions. A later report
+// replaces an earlier one, so none depends on another having arrived.
+type Report struct {
+	Version   int    `json:"v"`
+	Container string `json:"container"`
+	// NoticeID is the id of the notice that the actions ran under.
+	NoticeID string   `json:"noticeID"`
+	Results  []Result `json:"results,omitempty"`
+	// Diagnosis is the likely cause and the remedy, should the container be killed.
+	Diagnosis string `json:"diagnosis,omitempty"`
+	// Killed is set by a supervisor that had to kill what was left.
+	Killed bool `json:"killed,omitempty"`
+}
+
+// The names of the actions that a policy does not name.
+const (
+	OwnHookName = "preStop"
+	StopName    = "stop"
+)
+
+// Stage is the part of a termination that an action belongs to.
+type Stage string
+
+// The stages that run inside a pod.
+const (
+	StageStep  Stage = "Step"
+	StageStop  Stage = "Stop"
+	StageDefer Stage = "Defer"
+)
+
+// Outcome is how far an action has come.
+type Outcome string
+
+// The outcomes that an agent reports.
+const (
+	Pending   Outcome = "Pending"
+	Running   Outcome = "Running"
+	Succeeded Outcome = "Succeeded"
+	Failed    Outcome = "Failed"
+	TimedOut  Outcome = "TimedOut"
+	Skipped   Outcome = "Skipped"
+)
+
+// Result is the state of one action. A deferred container also writes its
+// Result as its termination message, which needs no controller to arrive.
+type Result struct {
+	Name       string    `json:"name"`
+	Stage      Stage     `json:"stage"`
+	Outcome    Outcome   `json:"outcome"`
+	StartedAt  time.Time `json:"startedAt,omitzero"`
+	FinishedAt time.Time `json:"finishedAt,omitzero"`
+	ExitCode   *int32    `json:"exitCode,omitempty"`
+	Output     string    `json:"output,omitempty"`
+	Message    string    `json:"message,omitempty"`
+}
