@@ -1,0 +1,110 @@
+package kube
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// Finished reports whether the pod is in a terminal phase. That does not prove
+// that its processes have stopped: the control plane fails the pods of lost nodes.
+func Finished(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// Ending reports whether the pod has been deleted or has finished.
+func Ending(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil || Finished(pod) }
+
+// Statuses lists the statuses of the pod's init containers, then of its regular ones.
+func Statuses(pod *corev1.Pod) []corev1.ContainerStatus {
+	return slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
+}
+
+// Status returns one container's status, or nil.
+func Status(pod *corev1.Pod, container string) *corev1.ContainerStatus {
+	for _, status := range Statuses(pod) {
+		if status.Name == container {
+			return &status
+		}
+	}
+	return nil
+}
+
+// Running lists the containers that the pod's status shows as running.
+func Running(pod *corev1.Pod) []string {
+	var names []string
+	for _, status := range Statuses(pod) {
+		if status.State.Running != nil {
+			names = append(names, status.Name)
+		}
+	}
+	return names
+}
+
+// IsSidecar reports whether an init container is a native sidecar.
+func IsSidecar(container *corev1.Container) bool {
+	return container.RestartPolicy != nil && *container.RestartPolicy == corev1.ContainerRestartPolicyAlways
+}
+
+// LongRunning lists the pod's native sidecars, then its regular containers. The pointers are into the pod.
+func LongRunning(spec *corev1.PodSpec) []*corev1.Container {
+	var containers []*corev1.Container
+	for i := range spec.InitContainers {
+		if IsSidecar(&spec.InitContainers[i]) {
+			containers = append(containers, &spec.InitContainers[i])
+		}
+	}
+	for i := range spec.Containers {
+		containers = append(containers, &spec.Containers[i])
+	}
+	return containers
+}
+
+// Grace is the grace period that the pod asks for.
+func Grace(spec *corev1.PodSpec) time.Duration {
+	if spec.TerminationGracePeriodSeconds == nil {
+		return corev1.DefaultTerminationGracePeriodSeconds * time.Second
+	}
+	return Seconds(*spec.TerminationGracePeriodSeconds)
+}
+
+// Seconds converts a count of seconds from the API, where ten years stands for anything longer.
+func Seconds(seconds int64) time.Duration {
+	const tenYears = 10 * 365 * 24 * 60 * 60
+	return time.Duration(min(seconds, tenYears)) * time.Second
+}
+
+// IsMirror reports whether the pod only shows a kubelet's static pod.
+func IsMirror(pod *corev1.Pod) bool {
+	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
+	return mirror
+}
+
+// IsWindows reports whether the pod is meant for a Windows node.
+func IsWindows(spec *corev1.PodSpec) bool {
+	if spec.OS != nil {
+		return spec.OS.Name == corev1.Windows
+	}
+	if spec.NodeSelector[corev1.LabelOSStable] == string(corev1.Windows) {
+		return true
+	}
+	if spec.Affinity == nil || spec.Affinity.NodeAffinity == nil {
+		return false
+	}
+	required := spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+	if required == nil || len(required.NodeSelectorTerms) == 0 {
+		return false
+	}
+	for _, term := range required.NodeSelectorTerms {
+		if !slices.ContainsFunc(term.MatchExpressions, requiresWindows) {
+			return false
+		}
+	}
+	return true
+}
+
+func requiresWindows(r corev1.NodeSelectorRequirement) bool {
+	return r.Key == corev1.LabelOSStable && r.Operator == corev1.NodeSelectorOpIn &&
+		slices.Equal(r.Values, []string{string(corev1.Windows)})
+}

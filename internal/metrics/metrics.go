@@ -1,0 +1,85 @@
+// Package metrics defines what Postlude exports to Prometheus. Every label has
+// a small fixed set of values.
+package metrics
+
+import (
+	"slices"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/record"
+	"postlude.dev/postlude/notice"
+)
+
+var factory = promauto.With(ctrlmetrics.Registry)
+
+var (
+	terminations = factory.NewCounterVec(prometheus.CounterOpts{
+		Name: "postlude_terminations_total",
+		Help: "Terminations that have finished.",
+	}, []string{"policy_kind", "reason", "phase"})
+
+	killed = factory.NewCounter(prometheus.CounterOpts{
+		Name: "postlude_containers_killed_total",
+		Help: "Containers that were still running when their time ran out.",
+	})
+
+	actions = factory.NewCounterVec(prometheus.CounterOpts{
+		Name: "postlude_actions_total",
+		Help: "Steps, stops, deferred containers and hooks that have ended.",
+	}, []string{"stage", "result"})
+
+	actionDuration = factory.NewHistogramVec(prometheus.HistogramOpts{
+		Name:    "postlude_action_duration_seconds",
+		Help:    "Time from an action's first attempt to its end.",
+		Buckets: []float64{0.01, 0.1, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 900},
+	}, []string{"stage"})
+
+	// MissingPolicy counts the pods that were admitted unchanged for want of their policy.
+	MissingPolicy = factory.NewCounter(prometheus.CounterOpts{
+		Name: "postlude_pods_admitted_without_policy_total",
+		Help: "Pods that were admitted unchanged because the policy that they name did not exist.",
+	})
+
+	// NoticeRequests counts the requests to the notice endpoint.
+	NoticeRequests = factory.NewCounterVec(prometheus.CounterOpts{
+		Name: "postlude_notice_requests_total",
+		Help: "Requests to the notice endpoint, by status code.",
+	}, []string{"code"})
+)
+
+// Start the series that alerts are built on at zero, or increase() would miss the first failure.
+func init() {
+	for _, stage := range []v1alpha1.Stage{v1alpha1.StageStep, v1alpha1.StageStop, v1alpha1.StageDefer,
+		v1alpha1.StageCleanup, v1alpha1.StageBefore, v1alpha1.StageAfter} {
+		actions.WithLabelValues(string(stage), string(v1alpha1.ResultFailed))
+		actions.WithLabelValues(string(stage), string(v1alpha1.ResultTimedOut))
+	}
+}
+
+// Count adds the news of one write of a record.
+func Count(rec *v1alpha1.Termination, news record.News) {
+	killed.Add(float64(len(news.Killed)))
+	for _, action := range news.Ended {
+		actions.WithLabelValues(string(action.Stage), string(action.Result)).Inc()
+		if action.StartedAt != nil && action.FinishedAt != nil {
+			actionDuration.WithLabelValues(string(action.Stage)).Observe(max(action.FinishedAt.Sub(action.StartedAt.Time).Seconds(), 0))
+		}
+	}
+	if !news.Finished {
+		return
+	}
+	// Whoever may patch a pod can put any word in its stamp.
+	reason := notice.Reason(rec.Status.Notice.Reason)
+	if !slices.Contains(notice.Reasons(), reason) {
+		reason = notice.ReasonUnknown
+	}
+	kind := v1alpha1.KindTerminationPolicy
+	if rec.Spec.PolicyRef.Kind == v1alpha1.KindTeardownPolicy {
+		kind = v1alpha1.KindTeardownPolicy
+	}
+	terminations.WithLabelValues(kind, string(reason), string(rec.Status.Phase)).Inc()
+}

@@ -1,0 +1,126 @@
+package record
+
+import (
+	"fmt"
+	"strings"
+
+	"postlude.dev/postlude/api/v1alpha1"
+)
+
+// News is what one write changed that people and metrics hear of.
+type News struct {
+	// Told is set when the notice is new or has left Unknown.
+	Told bool
+	// Ended lists the actions that have come to an end.
+	Ended []v1alpha1.Action
+	// Killed lists the containers that are newly known to have been killed.
+	Killed   []v1alpha1.ContainerResult
+	Held     bool
+	Finished bool
+}
+
+// Compare finds the news between two states of a record. before is nil for a new one.
+func Compare(before, after *v1alpha1.Termination) News {
+	var old v1alpha1.TerminationStatus
+	if before != nil && before.Status.Notice.ID == after.Status.Notice.ID {
+		old = before.Status
+	}
+	now := after.Status
+	news := News{
+		Told:     old.Notice.Reason != now.Notice.Reason,
+		Held:     old.Phase != v1alpha1.PhaseHeld && now.Phase == v1alpha1.PhaseHeld,
+		Finished: !old.Phase.Finished() && now.Phase.Finished(),
+	}
+	type identity struct {
+		stage                 v1alpha1.Stage
+		name, container, node string
+	}
+	results := map[identity]v1alpha1.Result{}
+	for _, a := range old.Actions {
+		results[identity{a.Stage, a.Name, a.Container, a.NodeName}] = a.Result
+	}
+	for _, a := range now.Actions {
+		if !a.Result.Open() && results[identity{a.Stage, a.Name, a.Container, a.NodeName}] != a.Result {
+			news.Ended = append(news.Ended, a)
+		}
+	}
+	killed := map[string]bool{}
+	for _, c := range old.Containers {
+		killed[c.Name] = c.Killed
+	}
+	for _, c := range now.Containers {
+		if c.Killed && !killed[c.Name] {
+			news.Killed = append(news.Killed, c)
+		}
+	}
+	return news
+}
+
+// The reasons of the events that Postlude emits about a termination.
+const (
+	EventTerminating  = "Terminating"
+	EventActionFailed = "ActionFailed"
+	EventKilled       = "KilledAtDeadline"
+	EventHeld         = "Held"
+)
+
+// Event is one thing to tell the people who watch a subject.
+type Event struct {
+	Warning bool
+	Reason  string
+	// Action keeps events with the same reason from being folded into one.
+	Action  string
+	Message string
+}
+
+// Events words the news of a record.
+func (n News) Events(rec *v1alpha1.Termination) []Event {
+	var events []Event
+	if status := rec.Status; n.Told {
+		events = append(events, Event{Reason: EventTerminating, Action: status.Notice.Reason,
+			Message: fmt.Sprintf("%s, %s: %s", status.Notice.Reason, status.Notice.Intention, status.Evidence)})
+	}
+	for _, action := range n.Ended {
+		// A stop that timed out is told as the kill that it ended in.
+		if action.Result.Bad() && (action.Stage != v1alpha1.StageStop || len(n.Killed) == 0) {
+			events = append(events, Event{Warning: true, Reason: EventActionFailed,
+				Action: action.Container + "/" + action.Name, Message: describeAction(action)})
+		}
+	}
+	for _, container := range n.Killed {
+		events = append(events, Event{Warning: true, Reason: EventKilled, Action: container.Name, Message: describeKill(container)})
+	}
+	if n.Held {
+		object := fmt.Sprintf("%s/%s -n %s", strings.ToLower(rec.Spec.Subject.Kind), rec.Spec.Subject.Name, rec.Spec.Subject.Namespace)
+		events = append(events, Event{Warning: true, Reason: EventHeld, Action: "Hold", Message: fmt.Sprintf(
+			"A hook with onFailure: Hold failed; run `kubectl postlude retry %s`, or `kubectl postlude release %s` to give it up", object, object)})
+	}
+	return events
+}
+
+func describeAction(a v1alpha1.Action) string {
+	text := fmt.Sprintf("%s action %q", a.Stage, a.Name)
+	if a.Container != "" {
+		text += " in container " + a.Container
+	}
+	if a.NodeName != "" {
+		text += " on node " + a.NodeName
+	}
+	if a.Result == v1alpha1.ResultTimedOut {
+		text += " timed out"
+	} else {
+		text += " failed"
+	}
+	return withCause(text, a.Message)
+}
+
+func describeKill(c v1alpha1.ContainerResult) string {
+	return withCause(fmt.Sprintf("Container %s was killed when its time ran out", c.Name), c.Diagnosis)
+}
+
+func withCause(text, cause string) string {
+	if cause == "" {
+		return text
+	}
+	return text + ": " + cause
+}

@@ -1,0 +1,153 @@
+// Package record shapes a Termination. Its functions touch no client, so the
+// plugin shares them; writing is the job of package store.
+package record
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/notice"
+)
+
+// MaxMessageBytes limits each sentence in a record.
+const MaxMessageBytes = 1024
+
+// New returns the unsaved record for a spec, in the policy's namespace. Its name
+// follows from the spec, so that every writer arrives at the same record.
+func New(spec v1alpha1.TerminationSpec) *v1alpha1.Termination {
+	return &v1alpha1.Termination{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: spec.PolicyRef.Namespace,
+			Name:      name(spec),
+			Labels:    map[string]string{v1alpha1.LabelSubjectUID: string(spec.Subject.UID)},
+		},
+		Spec: spec,
+	}
+}
+
+func name(spec v1alpha1.TerminationSpec) string {
+	identity := string(spec.Subject.UID) + "/" + spec.Container
+	if spec.PolicyRef.Kind == v1alpha1.KindTeardownPolicy {
+		// A workload has one record for each policy. A pod has one, even if its label changes.
+		identity += "/" + string(spec.PolicyRef.UID)
+	}
+	sum := sha256.Sum256([]byte(identity))
+	readable := strings.Map(func(r rune) rune {
+		if (r >= 'a' && r <= 'z') || (r >= '0' && r <= '9') {
+			return r
+		}
+		return '-'
+	}, kube.Head(spec.Subject.Name, 200))
+	return strings.TrimLeft(readable+"-"+hex.EncodeToString(sum[:5]), "-")
+}
+
+// Notice returns the notice that a record holds. Labels and annotations come
+// from the subject, which may be nil.
+func Notice(rec *v1alpha1.Termination, subject metav1.Object) notice.Notice {
+	stored := rec.Status.Notice
+	n := notice.Notice{
+		Reason:    notice.Reason(stored.Reason),
+		Intention: notice.Intention(stored.Intention),
+		Message:   notice.CleanMessage(stored.Message),
+		Actor:     stored.Actor,
+		ID:        stored.ID,
+		Kind:      rec.Spec.Subject.Kind,
+		Namespace: rec.Spec.Subject.Namespace,
+		Name:      rec.Spec.Subject.Name,
+		Node:      rec.Spec.NodeName,
+	}
+	if subject != nil {
+		n.Labels = subject.GetLabels()
+		n.Annotations = plan.NoticeAnnotations(subject.GetAnnotations())
+	}
+	for _, container := range rec.Status.Containers {
+		n.Containers = append(n.Containers, notice.Container{Name: container.Name, ExitCode: container.ExitCode})
+	}
+	return n
+}
+
+// When converts a policy's filter to the form that is evaluated.
+func When(when *v1alpha1.When) *plan.When {
+	if when == nil {
+		return nil
+	}
+	return &plan.When{
+		Reasons:       convert[notice.Reason](when.Reasons),
+		ExceptReasons: convert[notice.Reason](when.ExceptReasons),
+		Intentions:    convert[notice.Intention](when.Intentions),
+	}
+}
+
+func convert[To, From ~string](values []From) []To {
+	var converted []To
+	for _, value := range values {
+		converted = append(converted, To(value))
+	}
+	return converted
+}
+
+// Instant returns a time as a record stores it, or nil for the zero time.
+func Instant(t time.Time) *metav1.MicroTime {
+	if t.IsZero() {
+		return nil
+	}
+	return &metav1.MicroTime{Time: t.Truncate(time.Microsecond)}
+}
+
+// Second returns a time in whole seconds, or nil for the zero time.
+func Second(t time.Time) *metav1.Time {
+	if t.IsZero() {
+		return nil
+	}
+	return &metav1.Time{Time: t.Truncate(time.Second)}
+}
+
+// Wait puts the record in an unfinished phase, and says what is awaited and
+// until when. A zero until means that no clock ends the wait.
+func Wait(rec *v1alpha1.Termination, phase v1alpha1.Phase, awaited string, until time.Time) {
+	rec.Status.Phase = phase
+	rec.Status.WaitingUntil = Second(until)
+	rec.Status.FinishedAt = nil
+	setFinished(rec, metav1.ConditionFalse, awaited)
+}
+
+// Finish closes the record as Succeeded or Failed. It may be called again when a late result arrives.
+func Finish(rec *v1alpha1.Termination, now time.Time) {
+	status := &rec.Status
+	status.WaitingUntil = nil
+	if status.FinishedAt == nil {
+		status.FinishedAt = Instant(now)
+	}
+	phase, message := v1alpha1.PhaseFailed, ""
+	if i := slices.IndexFunc(status.Containers, func(c v1alpha1.ContainerResult) bool { return c.Killed }); i >= 0 {
+		message = describeKill(status.Containers[i])
+	} else if i := slices.IndexFunc(status.Actions, func(a v1alpha1.Action) bool { return a.Result.Bad() }); i >= 0 {
+		message = describeAction(status.Actions[i])
+	} else {
+		phase, message = v1alpha1.PhaseSucceeded, "no action failed and nothing was killed"
+	}
+	status.Phase = phase
+	setFinished(rec, metav1.ConditionTrue, message)
+}
+
+func setFinished(rec *v1alpha1.Termination, status metav1.ConditionStatus, message string) {
+	condition := metav1.Condition{
+		Type:    v1alpha1.ConditionFinished,
+		Status:  status,
+		Reason:  string(rec.Status.Phase),
+		Message: kube.Head(message, MaxMessageBytes),
+	}
+	if present := meta.FindStatusCondition(rec.Status.Conditions, condition.Type); present != nil {
+		condition.ObservedGeneration = present.ObservedGeneration // The store advances it with each write.
+	}
+	meta.SetStatusCondition(&rec.Status.Conditions, condition)
+}

@@ -1,0 +1,201 @@
+// Package store is the one way to write a Termination: under an optimistic
+// lock, skipping writes that change nothing, and announcing once it is stored.
+package store
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/utils/lru"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/kube"
+)
+
+// The cache is taken to have seen a write after recentFor, or after recentLimit more.
+const (
+	recentFor   = 30 * time.Second
+	recentLimit = 2048
+)
+
+// Announcer hears of each stored change. before is nil for a new record.
+type Announcer interface {
+	Announce(before, after *v1alpha1.Termination)
+}
+
+// Store reads and writes records.
+type Store struct {
+	client    client.Client
+	live      client.Reader
+	home      string
+	announcer Announcer
+
+	mu sync.Mutex
+	// recent holds our own writes by name until the cache shows them.
+	recent *lru.Cache
+}
+
+type written struct {
+	record *v1alpha1.Termination
+	at     time.Time
+}
+
+// New returns a store. cached reads from the cache, and home is Postlude's own
+// namespace, which takes the records that their own namespace refuses.
+func New(cached client.Client, live client.Reader, home string, announcer Announcer) *Store {
+	return &Store{client: cached, live: live, home: home, announcer: announcer, recent: lru.New(recentLimit)}
+}
+
+// Draft is a record that is being worked on.
+type Draft struct {
+	// Record is free to be changed.
+	Record *v1alpha1.Termination
+
+	stored *v1alpha1.Termination
+	store  *Store
+}
+
+// Open returns the stored record that blank, from [record.New], stands for, or
+// else blank itself. It sees this process's own writes, and may lag behind the other replica's.
+func (s *Store) Open(ctx context.Context, blank *v1alpha1.Termination) (*Draft, error) {
+	stored, err := s.find(ctx, s.client, blank)
+	if err != nil {
+		return nil, err
+	}
+	return s.draft(blank, s.newest(blank.Name, stored)), nil
+}
+
+// OpenLive is [Store.Open] without the cache.
+func (s *Store) OpenLive(ctx context.Context, blank *v1alpha1.Termination) (*Draft, error) {
+	stored, err := s.find(ctx, s.live, blank)
+	if err != nil {
+		return nil, err
+	}
+	if stored != nil {
+		s.remember(stored)
+	}
+	return s.draft(blank, stored), nil
+}
+
+// Edit returns a draft of a record that was read elsewhere.
+func (s *Store) Edit(stored *v1alpha1.Termination) *Draft {
+	return s.draft(nil, s.newest(stored.Name, stored))
+}
+
+func (s *Store) draft(blank, stored *v1alpha1.Termination) *Draft {
+	if stored == nil {
+		return &Draft{Record: blank.DeepCopy(), store: s}
+	}
+	return &Draft{Record: stored.DeepCopy(), stored: stored, store: s}
+}
+
+func (s *Store) find(ctx context.Context, reader client.Reader, blank *v1alpha1.Termination) (*v1alpha1.Termination, error) {
+	for _, namespace := range []string{s.home, blank.Namespace} {
+		stored, err := kube.Find[v1alpha1.Termination](ctx, reader, namespace, blank.Name)
+		if err != nil {
+			return nil, fmt.Errorf("reading record %s/%s: %w", namespace, blank.Name, err)
+		}
+		if stored != nil {
+			return stored, nil
+		}
+	}
+	return nil, nil
+}
+
+// newest picks between a cached record, which may be nil, and our own last write of it.
+func (s *Store) newest(name string, cached *v1alpha1.Termination) *v1alpha1.Termination {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	value, _ := s.recent.Get(name)
+	own, ok := value.(written)
+	if !ok {
+		return cached
+	}
+	caughtUp := cached != nil && cached.UID == own.record.UID && cached.Generation >= own.record.Generation
+	if caughtUp || time.Since(own.at) > recentFor {
+		s.recent.Remove(name)
+		return cached
+	}
+	return own.record
+}
+
+func (s *Store) remember(stored *v1alpha1.Termination) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.recent.Add(stored.Name, written{record: stored, at: time.Now()})
+}
+
+// Exists reports whether the record has been stored.
+func (d *Draft) Exists() bool { return d.stored != nil }
+
+// Save stores the record if it has changed. An error for which [kube.IsStale]
+// holds means that another writer came first: open the record again.
+func (d *Draft) Save(ctx context.Context) error {
+	if d.Exists() && equality.Semantic.DeepEqual(d.stored, d.Record) {
+		return nil
+	}
+	next := d.Record.DeepCopy()
+	// Without a status subresource every write is a new generation.
+	for i := range next.Status.Conditions {
+		next.Status.Conditions[i].ObservedGeneration = next.Generation + 1
+	}
+	if err := d.write(ctx, next); err != nil {
+		return fmt.Errorf("saving record %s: %w", client.ObjectKeyFromObject(next), err)
+	}
+	next.ManagedFields = nil
+	before := d.stored
+	// The status is left in place, since callers hold pointers into it.
+	next.ObjectMeta.DeepCopyInto(&d.Record.ObjectMeta)
+	d.Record.TypeMeta = next.TypeMeta
+	for i := range d.Record.Status.Conditions {
+		d.Record.Status.Conditions[i].ObservedGeneration = next.Generation
+	}
+	d.stored = d.Record.DeepCopy()
+	d.store.remember(next)
+	d.store.announcer.Announce(before, next)
+	return nil
+}
+
+func (d *Draft) write(ctx context.Context, next *v1alpha1.Termination) error {
+	s := d.store
+	if d.Exists() {
+		err := s.client.Update(ctx, next)
+		if apierrors.IsNotFound(err) {
+			s.recent.Remove(next.Name)
+			return apierrors.NewConflict(v1alpha1.GroupVersion.WithResource("terminations").GroupResource(), next.Name, err)
+		}
+		return err
+	}
+	err := s.client.Create(ctx, next)
+	if next.Namespace == s.home || (!apierrors.IsForbidden(err) && !apierrors.IsNotFound(err)) {
+		return err
+	}
+	// The namespace is terminating, gone or out of quota. It refuses a create even of a record that exists.
+	existing, err := kube.Find[v1alpha1.Termination](ctx, s.live, next.Namespace, next.Name)
+	if err != nil {
+		return err
+	}
+	if existing != nil {
+		return apierrors.NewAlreadyExists(v1alpha1.GroupVersion.WithResource("terminations").GroupResource(), next.Name)
+	}
+	next.Namespace = s.home
+	return s.client.Create(ctx, next)
+}
+
+// Delete removes the record, if it is still as it was read.
+func (d *Draft) Delete(ctx context.Context) error {
+	if !d.Exists() {
+		return nil
+	}
+	err := d.store.client.Delete(ctx, d.stored.DeepCopy(), client.Preconditions{UID: &d.stored.UID, ResourceVersion: &d.stored.ResourceVersion})
+	if client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("deleting record %s: %w", client.ObjectKeyFromObject(d.stored), err)
+	}
+	d.store.recent.Remove(d.stored.Name)
+	return nil
+}
