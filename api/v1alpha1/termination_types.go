@@ -209,8 +209,10 @@ type Owner struct {
 type GracePeriod struct {
 	// requested is the pod's terminationGracePeriodSeconds.
 	Requested Duration `json:"requested"`
-	// effective is what the delete or the kubelet gave it.
-	Effective Duration `json:"effective"`
+	// effective is what it was given. It is absent where the kubelet chose it
+	// without telling: under node pressure, which is usually 1s, and node shutdown.
+	// +optional
+	Effective Duration `json:"effective,omitempty"`
 }
 
 // ContainerResult says how one container exited.

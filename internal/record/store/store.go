@@ -113,7 +113,7 @@ func (s *Store) newest(name string, cached *v1alpha1.Termination) *v1alpha1.Term
 	defer s.mu.Unlock()
 	value, _ := s.recent.Get(name)
 	own, ok := value.(written)
-	if !ok {
+	if !ok || (cached != nil && cached.Namespace != own.record.Namespace) {
 		return cached
 	}
 	caughtUp := cached != nil && cached.UID == own.record.UID && cached.Generation >= own.record.Generation

@@ -328,8 +328,9 @@ spec:
                 description: gracePeriod is the time that a pod had to stop.
                 properties:
                   effective:
-                    description: effective is what the delete or the kubelet gave
-                      it.
+                    description: |-
+                      effective is what it was given. It is absent where the kubelet chose it
+                      without telling: under node pressure, which is usually 1s, and node shutdown.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -345,7 +346,6 @@ spec:
                         1h30m
                       rule: self.matches('^(0|([0-9]{1,6}([.][0-9]{1,3})?(ms|s|m|h)){1,2}|[0-9]{1,5}h[0-9]{1,2}m[0-9]{1,2}s)$')
                 required:
-                - effective
                 - requested
                 type: object
               notice:

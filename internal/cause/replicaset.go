@@ -1,0 +1,117 @@
+package cause
+
+import (
+	"fmt"
+	"strconv"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+
+	"postlude.dev/postlude/notice"
+)
+
+// The Deployment controller's annotations on a ReplicaSet.
+const (
+	annotationDesiredReplicas = "deployment.kubernetes.io/desired-replicas"
+	annotationRevision        = "deployment.kubernetes.io/revision"
+)
+
+// set is a ReplicaSet or a ReplicationController.
+type set struct{ wanted, present int32 }
+
+func setOf(e Evidence) set {
+	var s set
+	switch owner := e.direct().(type) {
+	case *appsv1.ReplicaSet:
+		s = set{replicas(owner.Spec.Replicas), owner.Status.Replicas}
+	case *corev1.ReplicationController:
+		s = set{replicas(owner.Spec.Replicas), owner.Status.Replicas}
+	}
+	s.present = max(s.present, e.ActivePods) // Either count may lag behind a recent scale-up.
+	return s
+}
+
+func (s set) surplus() bool { return s.present > s.wanted }
+
+// setShrank explains a delete by the ReplicaSet or replication controller.
+func setShrank(e Evidence) finding {
+	s, owner := setOf(e), e.Owners[0]
+	if !s.surplus() {
+		return found(notice.ReasonUnknown, fmt.Sprintf("%s removed the pod, but has been scaled up again since", owner))
+	}
+	if len(e.Owners) == 1 {
+		return found(notice.ReasonScaleDown, fmt.Sprintf("%s was scaled down to %s", owner, count(s.wanted, "replica")))
+	}
+	replicaSet, isReplicaSet := live[*appsv1.ReplicaSet](e, 0)
+	deployment, isDeployment := live[*appsv1.Deployment](e, 1)
+	if !isReplicaSet || !isDeployment {
+		return found(notice.ReasonUnknown, fmt.Sprintf("%s shrank under %s, which may be scaling or rolling out", owner, e.Owners[1]))
+	}
+	return deploymentShrank(deployment, replicaSet)
+}
+
+// deploymentShrank tells scaling from a rollout. The Deployment controller
+// writes a ReplicaSet's replicas and the Deployment's desired replicas in one
+// update, so they are equal unless another ReplicaSet takes a share. That holds
+// for Recreate and for a paused Deployment, where revisions and templates mislead.
+func deploymentShrank(deployment *appsv1.Deployment, replicaSet *appsv1.ReplicaSet) finding {
+	share, total := replicas(replicaSet.Spec.Replicas), replicas(deployment.Spec.Replicas)
+	desired, err := strconv.ParseInt(replicaSet.Annotations[annotationDesiredReplicas], 10, 32)
+	scaledDown := found(notice.ReasonScaleDown, fmt.Sprintf("Deployment %s was scaled down to %s", deployment.Name, count(total, "replica")))
+	unclear := func(why string) finding {
+		return found(notice.ReasonUnknown, fmt.Sprintf("ReplicaSet %s shrank to %s, but Deployment %s %s", replicaSet.Name, count(share, "replica"), deployment.Name, why))
+	}
+	current := hasTemplateOf(replicaSet, deployment)
+	switch {
+	case err != nil:
+		return unclear("has not said how many it wants")
+	case share == int32(desired) && total > share:
+		return unclear("has been scaled up again since")
+	case share == int32(desired):
+		return scaledDown
+	case current && sharesWithOlder(deployment, replicaSet) && total <= int32(desired):
+		return scaledDown // A rollout only ever grows the newest ReplicaSet.
+	case current:
+		return unclear("wants " + count(total, "replica") + " of that very template")
+	case deployment.Spec.Paused:
+		return unclear("was paused in the middle of a rollout")
+	case deployment.Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType:
+		return found(notice.ReasonUpdate, fmt.Sprintf("Deployment %s is recreating its pods and has emptied ReplicaSet %s", deployment.Name, replicaSet.Name))
+	}
+	return found(notice.ReasonUpdate, fmt.Sprintf("Deployment %s is rolling out, and its old ReplicaSet %s is down to %d of %d", deployment.Name, replicaSet.Name, share, desired))
+}
+
+// sharesWithOlder reports whether the ReplicaSet is the newest in a rollout that is under way.
+func sharesWithOlder(deployment *appsv1.Deployment, replicaSet *appsv1.ReplicaSet) bool {
+	return deployment.Status.Replicas > deployment.Status.UpdatedReplicas &&
+		deployment.Annotations[annotationRevision] == replicaSet.Annotations[annotationRevision]
+}
+
+func hasTemplateOf(replicaSet *appsv1.ReplicaSet, deployment *appsv1.Deployment) bool {
+	a, b := replicaSet.Spec.Template.DeepCopy(), deployment.Spec.Template.DeepCopy()
+	delete(a.Labels, appsv1.DefaultDeploymentUniqueLabelKey)
+	delete(b.Labels, appsv1.DefaultDeploymentUniqueLabelKey)
+	return equality.Semantic.DeepEqual(a, b)
+}
+
+func setIntention(e Evidence, reason notice.Reason) notice.Intention {
+	_, underDeployment := live[*appsv1.Deployment](e, 1)
+	s := setOf(e)
+	switch {
+	case reason == notice.ReasonScaleDown || scaledToZero(e).ok():
+		return notice.IntentionNoRestart
+	case reason == notice.ReasonUnknown:
+		return notice.IntentionUnknown // It may have been a scale-down.
+	case len(e.Owners) > 1 && !underDeployment && (s.surplus() || s.wanted == 0):
+		return notice.IntentionUnknown
+	}
+	return notice.IntentionRestartElsewhere
+}
+
+func count(n int32, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
