@@ -71,4 +71,51 @@ type Action struct {
 	// message says why it failed or was skipped, or what it waited for.
 	// +optional
 	Message string `json:"message,omitempty"`
+
+	// failures counts the attempts of a hook that used up one of its retries.
+	// +optional
+	Failures int32 `json:"failures,omitempty"`
+	// deadline is when a running hook times out. Time spent queueing for a Job,
+	// or waiting for Postlude to come back, moves it.
+	// +optional
+	Deadline *metav1.MicroTime `json:"deadline,omitempty"`
+	// nextAttemptAt is set while a hook waits between two attempts.
+	// +optional
+	NextAttemptAt *metav1.MicroTime `json:"nextAttemptAt,omitempty"`
+	// job is the Job of the attempt under way, in the policy's namespace.
+	// +optional
+	Job string `json:"job,omitempty"`
+	// retry is the value that the annotation postlude.dev/retry had when the hook
+	// failed. Another value runs a held hook again.
+	// +optional
+	Retry string `json:"retry,omitempty"`
+}
+
+// NodeProgress sums up one EachNode hook. The record's actions list the nodes
+// that it is working on, its first 100 failures and its first 20 other results.
+type NodeProgress struct {
+	// name is the hook's name in the policy.
+	Name string `json:"name"`
+	// stage is Before or After.
+	Stage Stage `json:"stage"`
+	// total counts the nodes that the target's pods have run on.
+	Total int32 `json:"total"`
+	// succeeded counts the nodes where the hook succeeded.
+	// +optional
+	Succeeded int32 `json:"succeeded"`
+	// failed counts the nodes where it failed or timed out. They are not cleaned.
+	// +optional
+	Failed int32 `json:"failed"`
+	// skipped counts the nodes where it could not run. They are not cleaned.
+	// +optional
+	Skipped int32 `json:"skipped"`
+	// endedSet has one bit for each node that has a result. It is for Postlude's own use.
+	// +optional
+	EndedSet []byte `json:"endedSet,omitempty"`
+	// failedSet has one bit for each node that failed. It is for Postlude's own use.
+	// +optional
+	FailedSet []byte `json:"failedSet,omitempty"`
+	// retry is the value that the annotation postlude.dev/retry had when the last node ended.
+	// +optional
+	Retry string `json:"retry,omitempty"`
 }

@@ -166,6 +166,15 @@ type TerminationStatus struct {
 	// +optional
 	Actions []Action `json:"actions,omitempty"`
 
+	// nodes counts the results of each EachNode hook.
+	// +listType=atomic
+	// +optional
+	Nodes []NodeProgress `json:"nodes,omitempty"`
+
+	// cascadedAt is when a workload's before hooks had ended and the wait for its pods began.
+	// +optional
+	CascadedAt *metav1.MicroTime `json:"cascadedAt,omitempty"`
+
 	// conditions holds Finished. While that is false, its message says what is being waited for.
 	// +listType=map
 	// +listMapKey=type

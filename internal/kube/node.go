@@ -30,3 +30,9 @@ func Runtime(node *corev1.Node) string {
 	name, _, _ := strings.Cut(node.Status.NodeInfo.ContainerRuntimeVersion, "://")
 	return name
 }
+
+// Unreachable reports whether the node's kubelet has stopped reporting. A node
+// that is merely not ready, as one without a network plugin, still runs pods.
+func Unreachable(node *corev1.Node) bool {
+	return ReadyCondition(node).Status == corev1.ConditionUnknown
+}

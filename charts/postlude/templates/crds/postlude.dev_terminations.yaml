@@ -167,13 +167,28 @@ spec:
                     container:
                       description: container is where an action inside the pod ran.
                       type: string
+                    deadline:
+                      description: |-
+                        deadline is when a running hook times out. Time spent queueing for a Job,
+                        or waiting for Postlude to come back, moves it.
+                      format: date-time
+                      type: string
                     exitCode:
                       description: exitCode of the latest attempt's command.
+                      format: int32
+                      type: integer
+                    failures:
+                      description: failures counts the attempts of a hook that used
+                        up one of its retries.
                       format: int32
                       type: integer
                     finishedAt:
                       description: finishedAt is when the action ended.
                       format: date-time
+                      type: string
+                    job:
+                      description: job is the Job of the attempt under way, in the
+                        policy's namespace.
                       type: string
                     message:
                       description: message says why it failed or was skipped, or what
@@ -183,6 +198,11 @@ spec:
                       description: |-
                         name is the action's name in the policy. A container's own hook is
                         named preStop, and the request to stop is named stop.
+                      type: string
+                    nextAttemptAt:
+                      description: nextAttemptAt is set while a hook waits between
+                        two attempts.
+                      format: date-time
                       type: string
                     nodeName:
                       description: nodeName is the node that a hook was pinned to.
@@ -202,6 +222,11 @@ spec:
                       - TimedOut
                       - Skipped
                       - Unknown
+                      type: string
+                    retry:
+                      description: |-
+                        retry is the value that the annotation postlude.dev/retry had when the hook
+                        failed. Another value runs a held hook again.
                       type: string
                     stage:
                       description: stage is Step, Stop, Defer, Cleanup, Before or
@@ -225,6 +250,11 @@ spec:
                   type: object
                 type: array
                 x-kubernetes-list-type: atomic
+              cascadedAt:
+                description: cascadedAt is when a workload's before hooks had ended
+                  and the wait for its pods began.
+                format: date-time
+                type: string
               conditions:
                 description: conditions holds Finished. While that is false, its message
                   says what is being waited for.
@@ -348,6 +378,66 @@ spec:
                 required:
                 - requested
                 type: object
+              nodes:
+                description: nodes counts the results of each EachNode hook.
+                items:
+                  description: |-
+                    NodeProgress sums up one EachNode hook. The record's actions list the nodes
+                    that it is working on, its first 100 failures and its first 20 other results.
+                  properties:
+                    endedSet:
+                      description: endedSet has one bit for each node that has a result.
+                        It is for Postlude's own use.
+                      format: byte
+                      type: string
+                    failed:
+                      description: failed counts the nodes where it failed or timed
+                        out. They are not cleaned.
+                      format: int32
+                      type: integer
+                    failedSet:
+                      description: failedSet has one bit for each node that failed.
+                        It is for Postlude's own use.
+                      format: byte
+                      type: string
+                    name:
+                      description: name is the hook's name in the policy.
+                      type: string
+                    retry:
+                      description: retry is the value that the annotation postlude.dev/retry
+                        had when the last node ended.
+                      type: string
+                    skipped:
+                      description: skipped counts the nodes where it could not run.
+                        They are not cleaned.
+                      format: int32
+                      type: integer
+                    stage:
+                      description: stage is Before or After.
+                      enum:
+                      - Step
+                      - Stop
+                      - Defer
+                      - Cleanup
+                      - Before
+                      - After
+                      type: string
+                    succeeded:
+                      description: succeeded counts the nodes where the hook succeeded.
+                      format: int32
+                      type: integer
+                    total:
+                      description: total counts the nodes that the target's pods have
+                        run on.
+                      format: int32
+                      type: integer
+                  required:
+                  - name
+                  - stage
+                  - total
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               notice:
                 description: notice is what actions were told. Apart from leaving
                   Unknown, it never changes.

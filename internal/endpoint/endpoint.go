@@ -1,0 +1,35 @@
+// Package endpoint says how a pod serves a Service, by the rules of Kubernetes'
+// own EndpointSlice controller.
+package endpoint
+
+import (
+	"cmp"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"postlude.dev/postlude/internal/kube"
+)
+
+// Serving reports whether the pod passes its readiness checks, terminating or not.
+func Serving(pod *corev1.Pod) bool {
+	return !kube.Finished(pod) && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+// Port returns the number at which the pod serves a Service's port.
+func Port(pod *corev1.Pod, port corev1.ServicePort) (number int32, found bool) {
+	if port.TargetPort.Type == intstr.Int {
+		return cmp.Or(port.TargetPort.IntVal, port.Port), true
+	}
+	for _, container := range kube.LongRunning(&pod.Spec) {
+		for _, p := range container.Ports {
+			if p.Name == port.TargetPort.StrVal && cmp.Or(p.Protocol, corev1.ProtocolTCP) == cmp.Or(port.Protocol, corev1.ProtocolTCP) {
+				return p.ContainerPort, true
+			}
+		}
+	}
+	return 0, false
+}

@@ -1,0 +1,32 @@
+package hook
+
+import (
+	"io"
+	"unicode/utf8"
+
+	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/record"
+)
+
+const maxOutputBytes = 2 << 10
+
+// clip makes text fit to be an action's message.
+func clip(text string) string { return kube.Head(text, record.MaxMessageBytes) }
+
+// tailOf reads until the end or an error, and returns the last 2 KiB as valid UTF-8.
+func tailOf(r io.Reader) string {
+	var tail tailWriter
+	_, _ = io.Copy(&tail, r) // What came before the error is still worth keeping.
+	return kube.Tail(string(tail), maxOutputBytes)
+}
+
+// tailWriter keeps a little more than an output, so that a character which it
+// cuts in two is never part of one.
+type tailWriter []byte
+
+func (w *tailWriter) Write(p []byte) (int, error) {
+	const keep = maxOutputBytes + utf8.UTFMax
+	*w = append(*w, p[max(len(p)-keep, 0):]...)
+	*w = (*w)[max(len(*w)-keep, 0):]
+	return len(p), nil
+}
