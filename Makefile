@@ -2,7 +2,6 @@
 
 VERSION ?= $(shell git describe --tags --dirty 2>/dev/null || echo dev)
 ARCH ?= $(shell go env GOARCH)
-KUBERNETES_VERSION ?= 1.34.3
 # RUN picks tests by name. End-to-end tests mostly wait, so many more run at once than there are cores.
 RUN ?= .
 PARALLEL ?= 12
@@ -10,7 +9,6 @@ COUNT ?= 1
 
 export CGO_ENABLED := 0
 export GOFLAGS := -trimpath -buildvcs=false
-export KUBERNETES_VERSION
 
 TOOL := hack/tools/run
 CLUSTER := hack/cluster/cluster
@@ -60,7 +58,7 @@ e2e: build ## Install this build and run the end-to-end tests (RUN=regex)
 	$(CLUSTER) with $(MAKE) --no-print-directory deploy e2e-only
 
 e2e-only: ## Run the end-to-end tests against what is installed (RUN=regex)
-	$(CLUSTER) with $(CLUSTER_TEST) -tags e2e -timeout 45m ./test/e2e
+	$(CLUSTER) exec $(CLUSTER_TEST) -tags e2e -timeout 45m ./test/e2e
 
 test: unit e2e ## Run the unit tests, then the end-to-end tests
 
@@ -68,7 +66,7 @@ bench: ## Measure Postlude beside plain Kubernetes (RUN=regex)
 	$(CLUSTER) with $(MAKE) --no-print-directory deploy bench-only
 
 bench-only:
-	$(CLUSTER) with $(CLUSTER_TEST) -tags bench -timeout 2h -v ./test/bench
+	$(CLUSTER) exec $(CLUSTER_TEST) -tags bench -timeout 2h -v ./test/bench
 
 ##@ Run
 
@@ -76,10 +74,10 @@ demo: ## Show real pods being told why they stop
 	@$(CLUSTER) with $(MAKE) --no-print-directory --silent deploy demo-only
 
 demo-only:
-	@$(CLUSTER) with hack/demo/demo
+	@$(CLUSTER) exec hack/demo/demo
 
-deploy: $(if $(POSTLUDE_IMAGE),,image) ## Install or upgrade this build on the cluster
-	hack/deploy
+deploy: $(if $(POSTLUDE_IMAGE)$(POSTLUDE_KUBECONFIG),,image) ## Install or upgrade this build on the cluster
+	$(CLUSTER) exec hack/deploy $(HELMFLAGS)
 
 cluster-up: ## Start a throwaway cluster of three nodes (KUBERNETES_VERSION=1.34.3)
 	$(CLUSTER) up

@@ -1,0 +1,58 @@
+# shellcheck shell=bash
+# What a node does when it is powered on.
+
+# enter NODE moves into the node's namespaces. Its cgroups are below the caller's, so its pods stay within the
+# caller's limits.
+enter() {
+  local controller parent file
+  for controller in "${CGROUP_CONTROLLERS[@]}"; do
+    parent=/sys/fs/cgroup/$controller$(awk -F: -v c="$controller" '$2 == c {print $3}' /proc/self/cgroup)
+    mkdir -p "$parent/postlude-$1"
+    if [[ $controller == cpuset ]]; then
+      for file in cpus mems; do cat "$parent/cpuset.$file" >"$parent/postlude-$1/cpuset.$file"; done
+    fi
+    echo $$ >"$parent/postlude-$1/cgroup.procs"
+    echo "$parent/postlude-$1" >>"$DIR/nodes/$1/cgroups"
+  done
+  exec nsenter --net="/run/netns/postlude-$1" \
+    unshare --cgroup --mount --uts --ipc --pid --fork --kill-child --mount-proc tini -- "$SELF" boot "$1"
+}
+
+# boot NODE runs under the node's process 1, and keeps its daemons running.
+boot() {
+  local name=$1 home=$DIR/nodes/$1 archive pool=main
+  is_spare "$name" && pool=spare
+  hostname "$name"
+  mount_node "$home"
+  sysctl -qw net.ipv4.ip_forward=1
+  # A shell has its background jobs ignore SIGINT and SIGQUIT, and containers would inherit that.
+  env --default-signal containerd --config "$home/containerd.toml" --log-level warn &
+  await containerd ctr version
+  for archive in "$DIR"/images/*.tar; do ctr -n k8s.io images import "$archive"; done
+  kube-proxy --kubeconfig "$DIR/proxy.conf" --cluster-cidr 10.78.0.0/16 --oom-score-adj 0 \
+    --conntrack-max-per-core 0 --conntrack-tcp-timeout-established 0 --conntrack-tcp-timeout-close-wait 0 &
+  while true; do
+    kubelet --config "$home/kubelet.yaml" --kubeconfig "$DIR/$name.conf" --node-ip "$NET.1${name#node}" \
+      --node-labels "postlude.test/pool=$pool" &
+    echo $! >/run/kubelet.pid
+    wait $! || sleep 0.5
+  done
+}
+
+# mount_node HOME gives the node its own cgroup tree, /run, /var/lib, /var/log, /etc/cni, /opt and /srv.
+# Every other path is this machine's.
+mount_node() {
+  local path
+  mount -t tmpfs tmpfs /run
+  umount -R /sys/fs/cgroup
+  mount -t tmpfs tmpfs /sys/fs/cgroup
+  for path in "${CGROUP_CONTROLLERS[@]}"; do
+    mkdir "/sys/fs/cgroup/$path"
+    mount -t cgroup -o "$path" cgroup "/sys/fs/cgroup/$path"
+  done
+  for path in var/lib var/log etc/cni opt srv; do
+    mkdir -p "/$path"
+    mount --bind "$1/$path" "/$path"
+  done
+  mount --make-rshared /
+}

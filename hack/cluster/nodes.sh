@@ -1,0 +1,126 @@
+# shellcheck shell=bash
+# Making, stopping and removing nodes, seen from outside. boot.sh has what happens inside one.
+
+SPARE_TAINT=postlude.test/spare
+
+nodes() { ls "$DIR/nodes"; }
+is_spare() { [[ " ${SPARE_NODES[*]} " == *" $1 "* ]]; }
+
+on() {
+  running "$1" || die "$1 is powered off"
+  nsenter --target "$(pid_of "$1")" --all "${@:2}"
+}
+
+create_node() {
+  local name=$1 index=${1#node} ns=postlude-$1
+  mkdir -p "$DIR/nodes/$name"
+  ip netns add "$ns"
+  ip -n "$CONTROL_NS" link add "$name" type veth peer eth0 address "02:00:00:77:00:1$index" netns "$ns"
+  ip -n "$CONTROL_NS" link set "$name" master hosts up
+  ip -n "$ns" link set lo up
+  ip -n "$ns" addr add "$NET.1$index/24" dev eth0
+  ip -n "$ns" link set eth0 up
+  ip -n "$ns" route add default via "$NET.1"
+  ip -n "$CONTROL_NS" route replace "10.78.$index.0/24" via "$NET.1$index"
+  configure_node "$name"
+  power_on "$name"
+}
+
+destroy_node() {
+  power_off "$1"
+  ip -n "$CONTROL_NS" link delete "$1" 2>/dev/null || true
+  [[ ! -e /run/netns/postlude-$1 ]] || ip netns delete "postlude-$1"
+  rm -rf --one-file-system "$DIR/nodes/$1"
+}
+
+power_on() {
+  running "$1" && return
+  start "$1-host" "$SELF" enter "$1"
+  await "$1 to boot" pgrep -x tini -P "$(pid_of "$1-host")"
+  remember "$1" "$(pgrep -x tini -P "$(pid_of "$1-host")")"
+}
+
+# power_off kills the node's process 1, and the kernel kills the rest.
+power_off() {
+  stop "$1"
+  stop "$1-host"
+  local cgroups=$DIR/nodes/$1/cgroups
+  [[ ! -e $cgroups ]] || xargs -a "$cgroups" -I{} find {} -depth -type d -delete 2>/dev/null || true
+}
+
+# is_usable NODE: it is Ready, and Kubernetes has lifted its own taints.
+is_usable() {
+  local state
+  state=$(kubectl get node "$1" -o 'jsonpath={.status.conditions[?(@.type=="Ready")].status} {.spec.taints[*].key}')
+  [[ $state == True* && $state != *node.kubernetes.io/* ]]
+}
+
+await_node() { await "$1 to be ready" is_usable "$1"; }
+
+restart_kubelet() {
+  local pid
+  pid=$(on "$1" cat /run/kubelet.pid)
+  on "$1" kill -KILL "$pid"
+  await "the old kubelet of $1 to stop" on "$1" test ! -e "/proc/$pid"
+  await "the kubelet of $1" on "$1" socat /dev/null TCP:127.0.0.1:10250
+}
+
+add_spare_node() {
+  local name
+  for name in "${SPARE_NODES[@]}"; do
+    mkdir "$DIR/nodes/$name" 2>/dev/null || continue # Whoever makes the directory has the name.
+    create_node "$name"
+    await_node "$name"
+    echo "$name"
+    return
+  done
+  die "all ${#SPARE_NODES[@]} spare nodes are in use; 'cluster remove-node NODE' frees one"
+}
+
+remove_spare_node() {
+  is_spare "$1" || die "$1 is not a spare node"
+  power_off "$1"
+  kubectl delete node "$1" --ignore-not-found >/dev/null
+  # Kubernetes would take a minute to collect these, and the next node of this name would run them.
+  kubectl delete pods --all-namespaces --field-selector "spec.nodeName=$1" --force --wait=false >/dev/null 2>&1
+  destroy_node "$1"
+}
+
+configure_node() {
+  local home=$DIR/nodes/$1 taints=
+  is_spare "$1" && taints="{key: $SPARE_TAINT, effect: NoSchedule}"
+  mkdir -p "$home"/{var/lib,var/log,etc/cni/net.d,opt,srv}
+  cat >"$home/etc/cni/net.d/10-test.conflist" <<JSON
+{"cniVersion": "1.0.0", "name": "test", "plugins": [{"type": "bridge", "bridge": "cni0", "isDefaultGateway": true,
+ "hairpinMode": true, "ipam": {"type": "host-local", "subnet": "10.78.${1#node}.0/24"}}]}
+JSON
+  # restrict_oom_score_adj and KubeletInUserNamespace let both run without CAP_SYS_RESOURCE.
+  cat >"$home/containerd.toml" <<TOML
+version = 2
+[plugins."io.containerd.grpc.v1.cri"]
+  sandbox_image = "postlude.test/pause:1"
+  restrict_oom_score_adj = true
+  disable_apparmor = true
+  disable_hugetlb_controller = true
+[plugins."io.containerd.grpc.v1.cri".cni]
+  bin_dir = "/usr/lib/cni"
+TOML
+  cat >"$home/kubelet.yaml" <<YAML
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+featureGates: {KubeletInUserNamespace: true}
+containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
+authentication: {x509: {clientCAFile: $DIR/pki/ca.crt}}
+registerWithTaints: [$taints]
+cgroupDriver: cgroupfs
+failSwapOn: false
+oomScoreAdj: 0
+resolvConf: ""
+clusterDNS: [$NET.1]
+clusterDomain: cluster.local
+nodeLeaseDurationSeconds: 16
+volumeStatsAggPeriod: 10s
+imageGCHighThresholdPercent: 100
+evictionHard: {memory.available: 100Mi}
+YAML
+}
