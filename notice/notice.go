@@ -2,7 +2,7 @@
 // description from the places where Postlude delivers it: a file, the
 // environment and HTTP headers.
 //
-// It imports only the standard library.
+// It needs nothing beyond the standard library.
 package notice
 
 import (

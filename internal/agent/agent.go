@@ -1,0 +1,159 @@
+// Package agent is the program that Postlude puts into pods. It runs as a
+// container's preStop hook, and as the first process of a supervised or a
+// deferred container. It needs no shell, no root and no writable root.
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"postlude.dev/postlude/internal/agent/child"
+	"postlude.dev/postlude/internal/agent/podfs"
+	"postlude.dev/postlude/internal/agent/procs"
+	"postlude.dev/postlude/internal/agent/session"
+	"postlude.dev/postlude/internal/agent/step"
+	"postlude.dev/postlude/internal/agent/uplink"
+	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/version"
+)
+
+// The subcommands by which a hook leaves work to a process that outlives it.
+const (
+	commandAnnounce = "announce"
+	commandDrain    = "drain"
+	commandStop     = "stop"
+)
+
+const usage = `Postlude injects this program into pods. It is not meant to be run by hand.
+
+usage: postlude-agent install | prestop | supervise -- COMMAND... | defer -- COMMAND... | version
+`
+
+// Paths says where things are in a container.
+type Paths struct {
+	Agent, RunDir, PodDir, TerminationLog string
+}
+
+// Main runs the subcommand in args, which excludes the program's name, and returns the exit code.
+func Main(args []string, paths Paths) int {
+	ctx, started := context.Background(), time.Now()
+	if len(args) > 2 && args[1] == "--" {
+		switch args[0] {
+		case plan.CommandSupervise:
+			return supervise(ctx, paths, args[2:])
+		case plan.CommandDefer:
+			warn(runDeferred(ctx, paths, args[2:]))
+			return 0 // A podFailurePolicy would count any other code against the Job.
+		}
+	}
+	if len(args) != 1 {
+		args = []string{""}
+	}
+	var err error
+	switch args[0] {
+	case plan.CommandInstall:
+		err = install(paths.Agent)
+	case plan.CommandPreStop:
+		err = asHelper(paths, func(a *agent) error { return a.preStop(ctx, started) })
+	case commandStop:
+		err = asHelper(paths, func(a *agent) error { return a.stopAfterHook(ctx) })
+	case commandAnnounce:
+		err = asHelper(paths, func(a *agent) error { a.awaitMainExit(ctx); return nil })
+	case commandDrain:
+		_, err = io.Copy(io.Discard, os.Stdin)
+	case "version":
+		fmt.Println(version.Version)
+	default:
+		fmt.Fprint(os.Stderr, usage)
+		return 2
+	}
+	if err != nil {
+		warn(err)
+		return 1
+	}
+	return 0
+}
+
+// warn reports a failure that must not keep a container from running or stopping.
+func warn(err error) {
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "postlude-agent:", err)
+	}
+}
+
+// agent is what every subcommand knows about its container.
+type agent struct {
+	plan      plan.Plan
+	files     podfs.Files
+	container procs.Container
+	children  *child.Reaper
+	// client is nil until connect is called, and where there is no endpoint.
+	client *uplink.Client
+}
+
+// newAgent returns an agent with an empty plan along with any error.
+func newAgent(paths Paths) (*agent, error) {
+	p, err := plan.Decode(os.Getenv(plan.EnvPlan))
+	if err != nil {
+		err = fmt.Errorf("%s: %w", plan.EnvPlan, err)
+	}
+	return &agent{
+		plan:      p,
+		files:     podfs.Files{RunDir: paths.RunDir, PodDir: paths.PodDir, Container: p.Container},
+		container: procs.Container{Proc: os.DirFS("/proc"), Self: os.Getpid(), Agent: os.Args[0], SharedPID: p.SharedPID},
+		children:  child.NewReaper(),
+	}, err
+}
+
+// asHelper runs a subcommand that stands beside the application's own processes.
+func asHelper(paths Paths, run func(*agent) error) error {
+	surviveBroadcasts()
+	a, err := newAgent(paths)
+	if err != nil {
+		return err
+	}
+	return run(a)
+}
+
+// connect is left until a stop begins, so that an idle process holds no TLS client.
+func (a *agent) connect() {
+	if a.plan.Endpoint == nil {
+		return
+	}
+	var err error
+	a.client, err = uplink.New(*a.plan.Endpoint, a.files.Projected(plan.FileCA), a.files.Projected(plan.FileToken))
+	warn(err)
+}
+
+func (a *agent) source() session.Source {
+	return session.Source{Plan: a.plan, Files: a.files, Client: a.client, Node: os.Getenv(plan.EnvNodeName)}
+}
+
+func (a *agent) reporter(s session.Session) *uplink.Reporter {
+	return uplink.NewReporter(a.client, plan.Report{Container: a.plan.Container, NoticeID: s.Notice.ID, Results: s.Results}, s.Online)
+}
+
+func (a *agent) runner(s session.Session) step.Runner {
+	return step.Runner{
+		Session: s, Stop: a.plan.Stop, Files: a.files, Container: a.container, Children: a.children,
+		PodIP: os.Getenv(plan.EnvPodIP),
+	}
+}
+
+// publish writes the notice for the application and the session for the agent's other processes.
+func (a *agent) publish(s session.Session) {
+	warn(errors.Join(podfs.Save(a.files, podfs.Notice, s.Notice), podfs.Save(a.files, podfs.Session, s)))
+}
+
+// begun returns an action's result as it is at its start.
+func begun(stage plan.Stage, name string) plan.Result {
+	return plan.Result{Stage: stage, Name: name, Outcome: plan.Running, StartedAt: time.Now()}
+}
+
+func skipped(stage plan.Stage, name, why string) plan.Result {
+	return plan.Result{Stage: stage, Name: name, Outcome: plan.Skipped, Message: why}
+}

@@ -1,0 +1,36 @@
+package child
+
+import (
+	"strings"
+	"unicode/utf8"
+
+	"postlude.dev/postlude/internal/plan"
+)
+
+// Tail keeps the end of what is written to it, in constant memory.
+type Tail struct{ kept []byte }
+
+// tailBytes has room for a character that the cut falls in.
+const tailBytes = plan.MaxOutputBytes + utf8.UTFMax
+
+func (t *Tail) Write(p []byte) (int, error) {
+	t.kept = append(t.kept, p[max(len(p)-tailBytes, 0):]...)
+	if extra := len(t.kept) - tailBytes; extra > 0 {
+		t.kept = t.kept[:copy(t.kept, t.kept[extra:])]
+	}
+	return len(p), nil
+}
+
+// String returns at most [plan.MaxOutputBytes] of valid UTF-8.
+func (t *Tail) String() string {
+	return LastBytes(strings.ToValidUTF8(string(t.kept), "\uFFFD"), plan.MaxOutputBytes)
+}
+
+// LastBytes returns at most the last n bytes of text, cut between characters.
+func LastBytes(text string, n int) string {
+	start := max(len(text)-n, 0)
+	for start < len(text) && !utf8.RuneStart(text[start]) {
+		start++
+	}
+	return text[start:]
+}

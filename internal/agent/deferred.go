@@ -1,0 +1,137 @@
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"postlude.dev/postlude/internal/agent/child"
+	"postlude.dev/postlude/internal/agent/podfs"
+	"postlude.dev/postlude/internal/agent/session"
+	"postlude.dev/postlude/internal/plan"
+)
+
+const (
+	// exitLag is how long a container's lock may outlast its main process.
+	exitLag = 300 * time.Millisecond
+	// hookLag allows for the kubelet's clock having started before the hook did.
+	hookLag = 250 * time.Millisecond
+
+	// The kubelet cuts each termination message to its share of the pod's limit.
+	maxMessageBytes    = 4 << 10
+	maxPodMessageBytes = 12 << 10
+)
+
+// runDeferred idles until the kubelet stops this sidecar, which it does after
+// the pod's other containers, and then runs the command.
+func runDeferred(ctx context.Context, paths Paths, command []string) error {
+	signals := catchSignals()
+	a, err := newAgent(paths)
+	if err == nil && a.plan.Defer == nil {
+		err = errors.New("the plan has no deferred command")
+	}
+	if err != nil {
+		warn(err)
+		<-signals // Exiting would only make the kubelet start this container again.
+		return nil
+	}
+	defer a.beginRun()()
+	for caught := range signals {
+		if caught == unix.SIGTERM || a.isHookDone() {
+			break
+		}
+	}
+
+	s, hookRan := a.joinSession(ctx)
+	why := a.whyNotNow(s, hookRan)
+	if why == "" {
+		s = a.source().Refine(ctx, s)
+		a.publish(s)
+		why = a.plan.Defer.When.Excludes(s.Notice.Reason, s.Notice.Intention)
+	}
+	report := a.reporter(s)
+	defer report.Flush()
+	record := func(result plan.Result) error {
+		report.Set(result)
+		return writeTerminationMessage(paths.TerminationLog, result, messageLimit(*a.plan.Defer))
+	}
+	if why != "" {
+		return record(skipped(plan.StageDefer, a.plan.Defer.Name, why))
+	}
+	running := begun(plan.StageDefer, a.plan.Defer.Name)
+	warn(record(running))
+	runner := a.runner(s)
+	runner.Mirror = os.Stdout
+	action := plan.Step{Exec: &plan.Exec{Command: command}, Timeout: a.plan.Defer.Timeout}
+	return record(runner.Run(ctx, action, running, s.Notice.Deadline))
+}
+
+// whyNotNow says why the signal does not mean that the application has ended, or returns "".
+func (a *agent) whyNotNow(s session.Session, hookRan bool) string {
+	switch {
+	case s.IsRestart():
+		return "only this container is restarting"
+	case !hookRan && s.IsUnknown():
+		return "the container was signalled, but nothing shows that the pod is stopping"
+	}
+	signalled := time.Now()
+	if alive := a.livingPeers(); len(alive) > 0 {
+		return fmt.Sprintf("%s had not exited within the grace period of %s; see why, or set stop.mode: Supervisor to have it killed in time",
+			strings.Join(alive, ", "), s.Grace)
+	}
+	if signalled.Add(hookLag).After(s.Notice.Deadline) {
+		return fmt.Sprintf("the grace period of %s had run out; raise terminationGracePeriodSeconds", s.Grace)
+	}
+	return ""
+}
+
+func (a *agent) livingPeers() []string {
+	alive := slices.Clone(a.plan.Defer.After)
+	for patience := time.Now().Add(exitLag); ; time.Sleep(podfs.PollInterval) {
+		alive = slices.DeleteFunc(alive, func(name string) bool { return !a.files.Of(name).IsAlive() })
+		if len(alive) == 0 || time.Now().After(patience) {
+			return alive
+		}
+	}
+}
+
+// messageLimit is this container's share of the pod's termination messages.
+// The plan names only the containers that stop earlier, so it allows for more.
+func messageLimit(d plan.Deferred) int {
+	const unnamedContainers = 8
+	return min(maxMessageBytes, maxPodMessageBytes/(len(d.After)+unnamedContainers))
+}
+
+// writeTerminationMessage writes in place: the file is a mount.
+func writeTerminationMessage(path string, result plan.Result, limit int) error {
+	data, err := encodeWithin(result, limit)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(path, data, 0o644)
+}
+
+// encodeWithin gives up the start of the output, and then the message, until
+// the result fits, since JSON that the kubelet has cut cannot be read.
+func encodeWithin(result plan.Result, limit int) ([]byte, error) {
+	for {
+		data, err := json.Marshal(result)
+		switch {
+		case err != nil || len(data) <= limit:
+			return data, err
+		case result.Output != "":
+			result.Output = child.LastBytes(result.Output, len(result.Output)*9/10)
+		case result.Message != "":
+			result.Message = strings.ToValidUTF8(result.Message[:len(result.Message)/2], "")
+		default:
+			return data, nil
+		}
+	}
+}

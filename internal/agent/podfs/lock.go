@@ -1,0 +1,94 @@
+package podfs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// The files that hold nothing. Locks on them belong to the open file, so one
+// can be handed to another process, and be looked at without being taken.
+const (
+	// Alive is locked by a container that announces itself, until it exits.
+	Alive Kind = "alive"
+	// Stopping is written once Alive is locked, when the container is being stopped.
+	Stopping Kind = "stopping"
+	// StepsTurn and StopTurn keep apart two hooks, which a restarted kubelet causes.
+	StepsTurn Kind = "steps.lock"
+	StopTurn  Kind = "stop.lock"
+)
+
+// PollInterval is how often a lock is looked at by whoever waits for it.
+const PollInterval = 20 * time.Millisecond
+
+// Announce shows the container as alive until every copy of the file is closed.
+func (f Files) Announce() (*os.File, error) {
+	file, err := f.openLock(Alive)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_RDLCK}); err != nil {
+		return nil, errors.Join(fmt.Errorf("locking %s: %w", file.Name(), err), file.Close())
+	}
+	return file, nil
+}
+
+// IsAlive reports whether the container announces itself at this moment.
+func (f Files) IsAlive() bool {
+	file, err := os.OpenFile(f.Path(Alive), os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	lock := unix.Flock_t{Type: unix.F_WRLCK}
+	return unix.FcntlFlock(file.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
+}
+
+// MarkStopping tells peers that from now on a free lock means an exit.
+func (f Files) MarkStopping() error {
+	return Replace(f.Path(Stopping), 0o644, func(io.Writer) error { return nil })
+}
+
+// WrittenSince reports whether the file exists and is no older than t.
+func (f Files) WrittenSince(kind Kind, t time.Time) bool {
+	info, err := os.Lstat(f.Path(kind))
+	return err == nil && info.Mode().IsRegular() && !info.ModTime().Before(t)
+}
+
+// AwaitTurn waits until no other process has this turn, and keeps it until the file is closed.
+func (f Files) AwaitTurn(ctx context.Context, turn Kind) (*os.File, error) {
+	file, err := f.openLock(turn)
+	if err != nil {
+		return nil, err
+	}
+	for {
+		err := unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK})
+		if err == nil {
+			return file, nil
+		}
+		if !errors.Is(err, unix.EAGAIN) {
+			return nil, errors.Join(fmt.Errorf("locking %s: %w", file.Name(), err), file.Close())
+		}
+		select {
+		case <-ctx.Done():
+			return nil, errors.Join(ctx.Err(), file.Close())
+		case <-time.After(PollInterval):
+		}
+	}
+}
+
+func (f Files) openLock(kind Kind) (*os.File, error) {
+	file, err := os.OpenFile(f.Path(kind), os.O_RDWR|os.O_CREATE|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0o644)
+	if err != nil {
+		return nil, err
+	}
+	if err := file.Chmod(0o644); err != nil { // The umask may hide it from other users.
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
+}

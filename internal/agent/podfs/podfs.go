@@ -1,0 +1,91 @@
+// Package podfs reads and writes the volumes that injection gives a container.
+//
+// The run directory is shared by containers of different users. Each writes
+// only files of its own name, and follows no link that another may have left.
+package podfs
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"postlude.dev/postlude/internal/agent/thisrun"
+)
+
+// Files is one container's view of the volumes.
+type Files struct {
+	// RunDir and PodDir are as described in package plan.
+	RunDir, PodDir string
+	Container      string
+}
+
+// Kind names one of a container's files in the run directory.
+type Kind string
+
+// The files that hold JSON.
+const (
+	Notice   Kind = "notice.json"
+	Session  Kind = "session.json"
+	Progress Kind = "stop.json"
+)
+
+// Of returns the view of another container of the pod.
+func (f Files) Of(container string) Files {
+	f.Container = container
+	return f
+}
+
+// Path is where the container's file of this kind is.
+func (f Files) Path(kind Kind) string {
+	return filepath.Join(f.RunDir, f.Container+"."+string(kind))
+}
+
+// Remove removes files that may not exist.
+func (f Files) Remove(kinds ...Kind) error {
+	var failures []error
+	for _, kind := range kinds {
+		if err := os.Remove(f.Path(kind)); !errors.Is(err, fs.ErrNotExist) {
+			failures = append(failures, err)
+		}
+	}
+	return errors.Join(failures...)
+}
+
+// Save replaces a file with value as JSON.
+func Save[T any](f Files, kind Kind, value T) error {
+	return Replace(f.Path(kind), 0o644, func(w io.Writer) error {
+		encoder := json.NewEncoder(w)
+		encoder.SetEscapeHTML(false)
+		return encoder.Encode(value)
+	})
+}
+
+// Load reads what [Save] wrote since the calling container last started.
+func Load[T any](f Files, kind Kind) (value T, found bool) {
+	data, err := thisrun.ReadFile(f.Path(kind))
+	if err != nil || json.Unmarshal(data, &value) != nil {
+		var none T
+		return none, false
+	}
+	return value, true
+}
+
+// Replace writes a file so that a reader sees all of it or none, whatever the umask.
+func Replace(path string, mode fs.FileMode, write func(io.Writer) error) error {
+	file, err := os.CreateTemp(filepath.Dir(path), ".new-*")
+	if err != nil {
+		return fmt.Errorf("writing %s: %w", path, err)
+	}
+	err = errors.Join(write(file), file.Chmod(mode), file.Sync(), file.Close())
+	if err == nil {
+		err = os.Rename(file.Name(), path)
+	}
+	if err != nil {
+		return fmt.Errorf("writing %s: %w", path, errors.Join(err, os.Remove(file.Name())))
+	}
+	return nil
+}

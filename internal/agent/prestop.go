@@ -1,0 +1,166 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"postlude.dev/postlude/internal/agent/child"
+	"postlude.dev/postlude/internal/agent/podfs"
+	"postlude.dev/postlude/internal/agent/session"
+	"postlude.dev/postlude/internal/agent/step"
+	"postlude.dev/postlude/internal/agent/uplink"
+	"postlude.dev/postlude/internal/plan"
+)
+
+// hook is one run of the preStop hook.
+type hook struct {
+	*agent
+	session session.Session
+	report  *uplink.Reporter
+}
+
+// preStop learns the notice, runs the steps and the container's own hook, and
+// sees to the stop. It fails only where the container's own hook would have.
+func (a *agent) preStop(ctx context.Context, started time.Time) error {
+	if a.plan.Announce && !a.isFirstProcess() {
+		warn(a.announceUntilExit())
+	}
+	a.connect()
+	s := a.source().Begin(ctx, started)
+	if a.plan.Announce && !s.IsRestart() {
+		warn(a.files.MarkStopping())
+	}
+	release := a.takeTurn(ctx, podfs.StepsTurn, s.Notice.Deadline)
+	if earlier, found := podfs.Load[session.Session](a.files, podfs.Session); found && s.Continues(earlier) {
+		s = s.Resume(earlier)
+	} else {
+		warn(a.files.Remove(podfs.Progress))
+	}
+	a.publish(s)
+
+	h := hook{agent: a, session: s, report: a.reporter(s)}
+	h.runSteps(ctx)
+	ownHookErr := h.runOwnHook(ctx)
+	h.session.HookDone = true
+	h.save()
+	release()
+
+	if a.plan.Stop != nil && !a.isFirstProcess() {
+		h.stop(ctx)
+	} else {
+		h.diagnose()
+		h.report.Flush()
+	}
+	return ownHookErr
+}
+
+// isFirstProcess reports whether the container's command is the agent.
+func (a *agent) isFirstProcess() bool {
+	return a.plan.Defer != nil || (a.plan.Stop != nil && a.plan.Stop.Supervised != nil)
+}
+
+// announceUntilExit leaves the liveness lock with a process that ends with the container.
+func (a *agent) announceUntilExit() error {
+	lock, err := a.files.Announce()
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	return child.Detach(commandAnnounce, lock, nil)
+}
+
+// takeTurn goes ahead without the turn if it cannot be had: a stop is never vetoed.
+func (a *agent) takeTurn(ctx context.Context, turn podfs.Kind, deadline time.Time) (release func()) {
+	ctx, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	lock, err := a.files.AwaitTurn(ctx, turn)
+	if err != nil {
+		warn(err)
+		return func() {}
+	}
+	return func() { warn(lock.Close()) }
+}
+
+func (h *hook) runSteps(ctx context.Context) {
+	runner := h.runner(h.session)
+	runner.Lingering = func(pipe *os.File) { warn(child.Detach(commandDrain, pipe, nil)) }
+	n := h.session.Notice
+	end := h.plan.StepsEnd(n.Deadline, h.session.Grace, h.session.IsRestart())
+	failed := ""
+	for _, s := range h.plan.Steps {
+		result := h.session.Result(plan.StageStep, s.Name)
+		switch why := s.Excludes(n.Reason, n.Intention); {
+		case result.Outcome != plan.Pending:
+		case why != "":
+			h.record(skipped(plan.StageStep, s.Name, why))
+		case failed != "":
+			h.record(skipped(plan.StageStep, s.Name, fmt.Sprintf("step %q did not succeed, and has onFailure: SkipRemaining", failed)))
+		case !time.Now().Before(end):
+			h.record(skipped(plan.StageStep, s.Name, fmt.Sprintf("the grace period of %s left no time for it", h.session.Grace)))
+		default:
+			result = h.run(ctx, runner, s, end)
+		}
+		if s.SkipRemaining && (result.Outcome == plan.Failed || result.Outcome == plan.TimedOut) {
+			failed = s.Name
+		}
+	}
+}
+
+func (h *hook) runOwnHook(ctx context.Context) error {
+	if h.plan.OwnHook == nil || h.session.Result(plan.StageStep, plan.OwnHookName).Outcome != plan.Pending {
+		return nil
+	}
+	own := *h.plan.OwnHook
+	own.Name = plan.OwnHookName
+	runner := h.runner(h.session)
+	runner.AsKubelet = true
+	// What the hook leaves in the background keeps the runtime waiting, as it did without us.
+	runner.Lingering = func(pipe *os.File) { warn(child.Detach(commandDrain, pipe, os.Stdout)) }
+	result := h.run(ctx, runner, own, h.session.Notice.Deadline)
+	fmt.Print(result.Output)
+	if result.Outcome == plan.Failed { // The kubelet does not call an overrun a failure.
+		return errors.New("the container's preStop hook failed: " + result.Message)
+	}
+	return nil
+}
+
+func (h *hook) run(ctx context.Context, runner step.Runner, s plan.Step, end time.Time) plan.Result {
+	running := begun(plan.StageStep, s.Name)
+	h.report.Set(running)
+	result := runner.Run(ctx, s, running, end)
+	h.record(result)
+	return result
+}
+
+func (h *hook) record(result plan.Result) {
+	h.report.Set(result)
+	h.save()
+}
+
+func (h *hook) save() {
+	h.session.Results = h.report.Results()
+	warn(podfs.Save(h.files, podfs.Session, h.session))
+}
+
+// diagnose reports now what would explain a kill, since the hook will be gone by then.
+func (h *hook) diagnose() {
+	if h.client == nil {
+		return
+	}
+	h.report.Diagnose(h.diagnosis(h.session, h.requestSignal(unix.SIGTERM)))
+}
+
+func (a *agent) diagnosis(s session.Session, signal unix.Signal) string {
+	switch {
+	case a.plan.Defer != nil:
+		return ""
+	case s.Result(plan.StageStep, plan.OwnHookName).Outcome == plan.TimedOut:
+		return "the container's own preStop hook used up the grace period; shorten it, or raise terminationGracePeriodSeconds"
+	}
+	return a.container.Diagnose(a.plan.Stop, signal)
+}

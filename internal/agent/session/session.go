@@ -1,0 +1,111 @@
+// Package session learns why and until when a container is being stopped, and
+// carries that from the preStop hook to the processes that finish the stop.
+package session
+
+import (
+	"slices"
+	"time"
+
+	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/notice"
+)
+
+// peerSkew is how far apart the hooks of one pod's containers may start and
+// still be taken for the same stop.
+const peerSkew = 2 * time.Second
+
+// Session is one stop of one container.
+type Session struct {
+	// Notice has the container's deadline.
+	Notice  notice.Notice `json:"notice"`
+	Started time.Time     `json:"started"`
+	Grace   time.Duration `json:"grace"`
+	// Online says that the notice came from the endpoint. Only then is Running known.
+	Online  bool     `json:"online,omitempty"`
+	Running []string `json:"running,omitempty"`
+	// Runtime is empty if it is not known.
+	Runtime string        `json:"runtime,omitempty"`
+	Results []plan.Result `json:"results,omitempty"`
+	// HookDone says that the steps and the container's own hook are over.
+	HookDone bool `json:"hookDone,omitempty"`
+}
+
+// IsRestart reports whether only this container is known to be stopping.
+func (s Session) IsRestart() bool { return s.Notice.Reason == notice.ReasonContainerRestart }
+
+// IsUnknown reports whether the reason is still open.
+func (s Session) IsUnknown() bool { return s.Notice.Reason == notice.ReasonUnknown }
+
+// WaitsForOutput reports whether the runtime is known to treat a hook as
+// running for as long as any process holds its standard output.
+func (s Session) WaitsForOutput() bool { return s.Runtime == containerd }
+
+// PeersSince is the time from which another container's files belong to this stop.
+func (s Session) PeersSince() time.Time { return s.Started.Add(-peerSkew) }
+
+// Result returns the state of one action, which is Pending if it has none yet.
+func (s Session) Result(stage plan.Stage, name string) plan.Result {
+	i := slices.IndexFunc(s.Results, func(r plan.Result) bool { return r.Stage == stage && r.Name == name })
+	if i < 0 {
+		return plan.Result{Stage: stage, Name: name, Outcome: plan.Pending}
+	}
+	return s.Results[i]
+}
+
+// Continues reports whether s is the same stop as an earlier session of this
+// run of the container. A restarted kubelet runs the hook a second time.
+func (s Session) Continues(earlier Session) bool {
+	if s.Online && earlier.Online {
+		return s.Notice.ID == earlier.Notice.ID
+	}
+	return s.Started.Before(earlier.Notice.Deadline)
+}
+
+// Resume takes over what an earlier hook of the same stop learned and finished.
+// An action that was cut short or skipped is considered again.
+func (s Session) Resume(earlier Session) Session {
+	s.Notice = settle(earlier.Notice, s.Notice, s.Notice.Deadline)
+	s.Results = slices.Clone(s.Results)
+	for i, pending := range s.Results {
+		switch old := earlier.Result(pending.Stage, pending.Name); {
+		case old.Outcome == plan.Succeeded, old.Outcome == plan.Failed, old.Outcome == plan.TimedOut,
+			old.Outcome == plan.Skipped && earlier.HookDone:
+			s.Results[i] = old
+		}
+	}
+	return s
+}
+
+// settle picks between two notices of one stop: a known reason never changes.
+func settle(first, second notice.Notice, deadline time.Time) notice.Notice {
+	settled := first
+	if first.Reason == notice.ReasonUnknown {
+		settled = second
+	}
+	if len(second.Containers) > 0 {
+		settled.Containers = second.Containers
+	}
+	settled.Deadline = deadline
+	return settled
+}
+
+// pending lists every action of a plan, in the order in which they run.
+func pending(p plan.Plan) []plan.Result {
+	var results []plan.Result
+	add := func(stage plan.Stage, name string) {
+		results = append(results, plan.Result{Stage: stage, Name: name, Outcome: plan.Pending})
+	}
+	for _, step := range p.Steps {
+		add(plan.StageStep, step.Name)
+	}
+	if p.OwnHook != nil {
+		add(plan.StageStep, plan.OwnHookName)
+	}
+	if p.Stop != nil {
+		add(plan.StageStop, plan.StopName)
+	}
+	if p.Defer != nil {
+		add(plan.StageDefer, p.Defer.Name)
+	}
+	return results
+}

@@ -1,0 +1,132 @@
+package session
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	"postlude.dev/postlude/internal/agent/podfs"
+	"postlude.dev/postlude/internal/agent/thisrun"
+	"postlude.dev/postlude/internal/agent/uplink"
+	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/notice"
+)
+
+const (
+	containerd = "containerd"
+	// minGrace is what the kubelet gives a hook even on a force delete.
+	minGrace = time.Second
+)
+
+// Source is where a container's notice can come from: the endpoint, else a
+// fresh stamp, else nowhere, which makes it Unknown.
+type Source struct {
+	Plan  plan.Plan
+	Files podfs.Files
+	// Client is nil if there is no endpoint to ask.
+	Client *uplink.Client
+	Node   string
+}
+
+// Begin learns the notice of a stop whose grace period began at started.
+func (src Source) Begin(ctx context.Context, started time.Time) Session {
+	wait := min(plan.NoticeWait, max(src.Plan.Grace/2, plan.NoticeWaitWithStamp))
+	if _, fresh := src.stamp(started); fresh {
+		wait = plan.NoticeWaitWithStamp
+	}
+	s := Session{Started: started, Results: pending(src.Plan)}
+	if answer, ok := src.ask(ctx, plan.Question{Wait: wait}); ok {
+		s.Notice, s.Grace, s.Runtime = answer.Notice, answer.Grace, answer.Runtime
+		s.Online, s.Running = true, answer.Running
+	} else {
+		s.Notice, s.Grace, s.Runtime = src.offline(started)
+	}
+	s.Grace = max(s.Grace, minGrace)
+	s.Notice.Deadline = started.Add(s.Grace)
+	if s.Runtime == "" {
+		s.Runtime = runtimeFromMounts()
+	}
+	return s
+}
+
+// Refine asks again for a deferred container whose peers have exited, since
+// their exit codes, and some reasons, show only then.
+func (src Source) Refine(ctx context.Context, s Session) Session {
+	wait := plan.NoticeWait
+	if !s.Online {
+		wait = plan.NoticeWaitWithStamp
+	}
+	wait = min(wait, time.Until(s.Notice.Deadline)/4)
+	if answer, ok := src.ask(ctx, plan.Question{Deferred: true, Wait: wait}); ok {
+		s.Notice, s.Online = settle(s.Notice, answer.Notice, s.Notice.Deadline), true
+	}
+	for _, name := range src.Plan.Defer.After {
+		peer := src.Files.Of(name)
+		if !s.IsUnknown() || !peer.WrittenSince(podfs.Notice, s.PeersSince()) {
+			continue
+		}
+		n, found := podfs.Load[notice.Notice](peer, podfs.Notice)
+		if found && n.Reason.Valid() && n.Intention.Valid() &&
+			n.Reason != notice.ReasonUnknown && n.Reason != notice.ReasonContainerRestart {
+			s.Notice.Reason, s.Notice.Intention, s.Notice.ID = n.Reason, n.Intention, notice.CleanMessage(n.ID)
+			s.Notice.Message, s.Notice.Actor = notice.CleanMessage(n.Message), notice.CleanMessage(n.Actor)
+		}
+	}
+	return s
+}
+
+func (src Source) ask(ctx context.Context, question plan.Question) (answer plan.Answer, ok bool) {
+	if src.Client == nil {
+		return plan.Answer{}, false
+	}
+	question.Container = src.Plan.Container
+	answer, err := src.Client.Ask(ctx, question)
+	return answer, err == nil
+}
+
+// stamp allows a stamp to lie in the future as well: it is dated by another machine.
+func (src Source) stamp(now time.Time) (stamp plan.Stamp, fresh bool) {
+	stamp, found := src.Files.Stamp()
+	return stamp, found && now.Sub(stamp.At).Abs() < plan.StampFreshness
+}
+
+func (src Source) offline(started time.Time) (n notice.Notice, grace time.Duration, runtime string) {
+	uid := src.Files.Projected(plan.FileUID)
+	n = notice.Notice{
+		Reason:    notice.ReasonUnknown,
+		Intention: notice.IntentionUnknown,
+		// This may be a restart, and the pod's UID is the id of the pod's own end.
+		ID:          fmt.Sprintf("%s-%s-%d", uid, src.Plan.Container, thisrun.Started().UnixMilli()),
+		Kind:        "Pod",
+		Namespace:   src.Files.Projected(plan.FileNamespace),
+		Name:        src.Files.Projected(plan.FileName),
+		Node:        src.Node,
+		Labels:      podfs.ParseMap(src.Files.Projected(plan.FileLabels)),
+		Annotations: plan.NoticeAnnotations(podfs.ParseMap(src.Files.Projected(plan.FileAnnotations))),
+	}
+	stamp, fresh := src.stamp(started)
+	if !fresh {
+		return n, src.Plan.Grace, stamp.Runtime
+	}
+	n.Reason, n.Intention, n.ID = stamp.Reason, stamp.Intention, cmp.Or(uid, n.ID)
+	n.Message, n.Actor = stamp.Message, stamp.Actor
+	return n, stamp.Grace, stamp.Runtime
+}
+
+// runtimeFromMounts recognises containerd's CRI plugin by the directory from
+// which it mounts /etc/hostname. Docker uses containerd, but not that plugin.
+func runtimeFromMounts() string {
+	mounts, err := os.ReadFile("/proc/self/mountinfo")
+	if err != nil {
+		return ""
+	}
+	for line := range bytes.Lines(mounts) {
+		if bytes.Contains(line, []byte("/io.containerd.grpc.v1.cri/sandboxes/")) && bytes.Contains(line, []byte(" /etc/hostname ")) {
+			return containerd
+		}
+	}
+	return ""
+}

@@ -1,0 +1,129 @@
+// Package step runs one action inside a container and says how it went.
+package step
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"postlude.dev/postlude/internal/agent/child"
+	"postlude.dev/postlude/internal/agent/podfs"
+	"postlude.dev/postlude/internal/agent/procs"
+	"postlude.dev/postlude/internal/agent/session"
+	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/notice"
+)
+
+// Runner runs the actions of one stop.
+type Runner struct {
+	Session   session.Session
+	Stop      *plan.Stop
+	Files     podfs.Files
+	Container procs.Container
+	Children  *child.Reaper
+	PodIP     string
+
+	// AsKubelet runs an http action the way the kubelet runs a container's own hook.
+	AsKubelet bool
+	// Mirror, if set, gets a command's whole output as it comes.
+	Mirror io.Writer
+	// Lingering is as in [child.Job].
+	Lingering func(pipe *os.File)
+}
+
+// Run runs a step until its timeout or end, whichever comes first. It returns
+// running, the step's result so far, with the outcome filled in.
+func (r Runner) Run(ctx context.Context, step plan.Step, running plan.Result, end time.Time) plan.Result {
+	remedy := "the grace period left it no more; raise terminationGracePeriodSeconds"
+	if limit := running.StartedAt.Add(step.Timeout); step.Timeout > 0 && limit.Before(end) {
+		end, remedy = limit, "raise its timeout if it needs longer"
+	}
+	ctx, cancel := context.WithDeadline(ctx, end)
+	defer cancel()
+	n := r.Session.Notice
+	n.Deadline = end
+
+	result := running
+	result.Outcome = plan.Succeeded
+	err := r.act(ctx, step, n, &result)
+	switch {
+	case err != nil && ctx.Err() != nil:
+		result.Outcome = plan.TimedOut
+		result.Message = fmt.Sprintf("timed out after %s; %s", brief(end.Sub(running.StartedAt)), remedy)
+	case err != nil:
+		result.Outcome, result.Message = plan.Failed, err.Error()
+	}
+	result.Message = notice.CleanMessage(result.Message)
+	result.FinishedAt = time.Now()
+	return result
+}
+
+// act returns an error for a failure. It sets any other outcome but success in result.
+func (r Runner) act(ctx context.Context, step plan.Step, n notice.Notice, result *plan.Result) error {
+	switch {
+	case step.Exec != nil:
+		return r.exec(ctx, *step.Exec, n, result)
+	case step.HTTP != nil:
+		return r.request(ctx, *step.HTTP, n, result)
+	case step.Sleep != nil:
+		if result.StartedAt.Add(*step.Sleep).After(n.Deadline) {
+			<-ctx.Done()
+			return ctx.Err()
+		}
+		time.Sleep(*step.Sleep) // Racing the context would time out a sleep as long as its timeout.
+		return nil
+	case step.Signal != nil:
+		return r.signal(step.Signal.Signal, result)
+	case step.AwaitQuiet != nil:
+		return r.awaitQuiet(ctx, *step.AwaitQuiet, result)
+	case step.AwaitExit != nil:
+		return r.awaitExit(ctx, *step.AwaitExit, result)
+	}
+	return errors.New("this pod's agent does not know the step's action; recreate the pod")
+}
+
+func (r Runner) exec(ctx context.Context, action plan.Exec, n notice.Notice, result *plan.Result) error {
+	env := append(n.Environ(), notice.EnvFile+"="+r.Files.Path(podfs.Notice))
+	if action.ReasonEnv != "" {
+		env = append(env, action.ReasonEnv+"="+string(n.Reason))
+	}
+	var tail child.Tail
+	job := child.Job{Command: action.Command, Env: child.Environ(env...), Output: &tail, Lingering: r.Lingering}
+	if r.Mirror != nil {
+		job.Output = io.MultiWriter(&tail, r.Mirror)
+	}
+	exit, err := r.Children.Run(ctx, job)
+	result.Output = tail.String()
+	if err != nil {
+		if ctx.Err() == nil {
+			result.ExitCode = new(int32(child.StartFailureCode(err)))
+		}
+		return err
+	}
+	result.ExitCode = new(int32(exit.Code()))
+	if exit.Code() != 0 {
+		return fmt.Errorf("%q %s", action.Command[0], exit)
+	}
+	return nil
+}
+
+func (r Runner) signal(signal plan.Signal, result *plan.Result) error {
+	if signal.Number() == 0 {
+		return fmt.Errorf("%q is not a signal", signal)
+	}
+	sent, err := r.Container.Signal(r.Stop, procs.Number(signal))
+	if err != nil {
+		return fmt.Errorf("cannot send %s: %w", signal, err)
+	}
+	result.Message = fmt.Sprintf("sent %s to %s", signal, procs.Names(sent))
+	return nil
+}
+
+func noSuchPort(name string) error {
+	return fmt.Errorf("no port is named %q; declare it under ports, or give its number", name)
+}
+
+func brief(d time.Duration) time.Duration { return d.Round(100 * time.Millisecond) }
