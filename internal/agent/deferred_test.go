@@ -1,0 +1,138 @@
+package agent
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"postlude.dev/postlude/internal/agent/podfs"
+	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/notice"
+)
+
+func (p *pod) startDeferred(d plan.Deferred, script string) *container {
+	p.Helper()
+	d.Name, d.After = "upload", []string{"app"}
+	c := p.start(plan.Plan{Container: "upload", Announce: true, Defer: &d}, "agent", plan.CommandDefer, "--", "sh", "-c", script)
+	p.await("the deferred container to idle", podfs.Files{RunDir: p.path("run"), Container: "upload"}.IsAlive)
+	return c
+}
+
+// finishDeferred signals the container and returns its termination message.
+func (c *container) finishDeferred(signal unix.Signal, want plan.Outcome, words string) (result plan.Result) {
+	c.Helper()
+	c.signal(signal)
+	c.wantExit(c.process, 0)
+	c.must(json.Unmarshal([]byte(c.read("termination-log")), &result))
+	if result.Outcome != want || !strings.Contains(result.Message, words) {
+		c.Errorf("the termination message is %+v, want %s: %s", result, want, words)
+	}
+	return result
+}
+
+func TestDeferredCommandRunsOnTheImagesStopSignalAndNeverFailsTheContainer(t *testing.T) {
+	p := newPod(t)
+	c := p.startDeferred(plan.Deferred{}, `echo "$KUBE_DELETE_REASON" | tee -a log; exit 3`)
+	c.runHook(0)
+	p.reported("upload", "upload", plan.Pending, "")
+	p.wantLog()
+
+	result := c.finishDeferred(unix.SIGQUIT, plan.Failed, "code 3")
+	p.reported("upload", "upload", plan.Failed, "code 3")
+	if result.Output != "ScaleDown\n" || p.read("output") != result.Output {
+		t.Errorf("the result has the output %q and the container's log %q", result.Output, p.read("output"))
+	}
+}
+
+func TestDeferredCommandIsKilledAtItsTimeout(t *testing.T) {
+	c := newPod(t).startDeferred(plan.Deferred{Timeout: 100 * time.Millisecond}, "sleep 1000")
+	c.runHook(0)
+	c.finishDeferred(unix.SIGTERM, plan.TimedOut, "raise its timeout")
+}
+
+func TestDeferredCommandIsSkipped(t *testing.T) {
+	t.Parallel()
+	reason := func(r notice.Reason) func(*container) {
+		return func(c *container) { c.answers(func(a *plan.Answer) { a.Notice.Reason = r }) }
+	}
+	for want, tc := range map[string]struct {
+		before func(*container)
+		noHook bool
+	}{
+		"app had not exited":     {before: func(c *container) { c.startApp(plan.Plan{Announce: true}).runHook(0) }},
+		"is in when.except":      {before: reason(notice.ReasonFailure)},
+		"is restarting":          {before: reason(notice.ReasonContainerRestart)},
+		"nothing shows that the": {before: reason(notice.ReasonUnknown), noHook: true},
+	} {
+		t.Run(want, func(t *testing.T) {
+			p := newPod(t)
+			c := p.startDeferred(plan.Deferred{When: &plan.When{ExceptReasons: []notice.Reason{notice.ReasonFailure}}}, "echo ran >>log")
+			tc.before(c)
+			if !tc.noHook {
+				c.runHook(0)
+			}
+			c.finishDeferred(unix.SIGTERM, plan.Skipped, want)
+			p.wantLog()
+		})
+	}
+}
+
+func TestDeferredCommandIsSkippedOnceTheGracePeriodHasRunOut(t *testing.T) {
+	p := newPod(t)
+	p.answers(func(a *plan.Answer) { a.Grace = time.Second })
+	c := p.startDeferred(plan.Deferred{}, "echo ran >>log")
+	c.runHook(0)
+	var n notice.Notice
+	p.must(json.Unmarshal([]byte(p.read("run/upload.notice.json")), &n))
+	p.await("the deadline", func() bool { return time.Now().After(n.Deadline) })
+	c.finishDeferred(unix.SIGTERM, plan.Skipped, "had run out")
+}
+
+func TestDeferredCommandLearnsMoreButAKnownReasonNeverChanges(t *testing.T) {
+	t.Parallel()
+	for first, want := range map[notice.Reason]string{notice.ReasonUnknown: "Completion", notice.ReasonDeletion: "Deletion"} {
+		t.Run(string(first), func(t *testing.T) {
+			p := newPod(t)
+			p.answers(func(a *plan.Answer) {
+				a.Notice.Reason = first
+				p.refined = new(*a)
+				p.refined.Notice.Reason = notice.ReasonCompletion
+				p.refined.Notice.Containers = []notice.Container{{Name: "app", ExitCode: new(int32(0))}}
+			})
+			c := p.startDeferred(plan.Deferred{}, `echo "$KUBE_DELETE_REASON" >>log; grep -q '"exitCode":0' "$KUBE_DELETE_FILE"`)
+			c.runHook(0)
+			c.finishDeferred(unix.SIGTERM, plan.Succeeded, "")
+			p.wantLog(want)
+		})
+	}
+}
+
+func TestDeferredCommandFallsBackOnAPeersNotice(t *testing.T) {
+	p := newPod(t)
+	c, app := p.startDeferred(plan.Deferred{}, `echo "$KUBE_DELETE_REASON" >>log`), p.startApp(plan.Plan{Announce: true})
+	p.write("pod/"+plan.FileToken, "refused")
+	c.runHook(0)
+	p.write("pod/"+plan.FileToken, "token")
+	app.runHook(0)
+	p.endpoint.Close()
+	p.write("app.exit", "")
+	p.wantExit(app.process, 0)
+	c.finishDeferred(unix.SIGTERM, plan.Succeeded, "")
+	p.wantLog("app done", "ScaleDown")
+}
+
+func FuzzTerminationMessageFitsAndStaysJSON(f *testing.F) {
+	f.Add(strings.Repeat("\x01<", 1024), "exited with code 3")
+	f.Add(strings.Repeat("行", 600), strings.Repeat("é", 600))
+	f.Fuzz(func(t *testing.T, output, message string) {
+		const limit = 400
+		data, err := encodeWithin(plan.Result{Name: "upload", Outcome: plan.Failed, Output: output, Message: message}, limit)
+		var result plan.Result
+		if err != nil || len(data) > limit || json.Unmarshal(data, &result) != nil || result.Outcome != plan.Failed {
+			t.Errorf("got %q, %v", data, err)
+		}
+	})
+}
