@@ -1,0 +1,77 @@
+package procs
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"testing/fstest"
+
+	"postlude.dev/postlude/internal/plan"
+)
+
+type fake struct {
+	pid, parent, started int
+	cgroup, command      string
+}
+
+func stat(pid, parent, started int, name string) string {
+	return fmt.Sprintf("%d (%s) S %d%s 1 0 %d 0\n", pid, name, parent, strings.Repeat(" 0", 15), started)
+}
+
+func procOf(processes ...fake) fstest.MapFS {
+	proc := fstest.MapFS{}
+	for _, p := range processes {
+		for name, content := range map[string]string{
+			"stat": stat(p.pid, p.parent, p.started, "name"), "cgroup": p.cgroup, "cmdline": strings.ReplaceAll(p.command, " ", "\x00"),
+		} {
+			proc[fmt.Sprint(p.pid, "/", name)] = &fstest.MapFile{Data: []byte(content)}
+		}
+	}
+	return proc
+}
+
+func TestUnderHostPIDTargetsAreThisContainersOwn(t *testing.T) {
+	c := Container{Self: 50, Agent: "agent", SharedPID: true, Proc: procOf(
+		fake{1, 0, 0, "/init", "systemd"},
+		fake{800, 1, 5, "/shim", "shim"},
+		fake{810, 800, 6, "/other", "nginx"},
+		fake{900, 800, 10, "/ours", "agent supervise -- sh"},
+		fake{901, 900, 11, "/ours", "sh"},
+		fake{20, 901, 11, "/ours", "nginx"}, // PIDs have wrapped.
+		fake{21, 20, 12, "/ours", "nginx worker"},
+		fake{50, 800, 90, "/ours", "agent prestop"},
+		fake{51, 50, 91, "/ours", "nginx -s quit"},
+	)}
+	table, err := c.Scan()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for target, want := range map[plan.Target][]int{
+		plan.TargetMain: {901}, plan.TargetChildren: {20}, plan.TargetAll: {901, 20, 21}, plan.TargetMatching: {20, 21},
+	} {
+		selected, err := table.Select(target, "^nginx")
+		if err != nil || !slices.EqualFunc(selected, want, func(p Process, pid int) bool { return p.PID == pid }) {
+			t.Errorf("%s: got %s, %v; want %v", target, Names(selected), err, want)
+		}
+	}
+}
+
+func TestNothingIsSelectedWhereContainersCannotBeToldApart(t *testing.T) {
+	c := Container{Self: 9, SharedPID: true, Proc: procOf(fake{1, 0, 0, "/", "pause"}, fake{7, 0, 1, "/", "app"}, fake{9, 0, 2, "/", "agent"})}
+	if table, err := c.Scan(); err == nil {
+		t.Errorf("got %s, want an error", Names(table.All))
+	}
+}
+
+func FuzzAProcessCannotMisleadByItsName(f *testing.F) {
+	f.Add("a) Z 1 (b")
+	f.Add("")
+	f.Fuzz(func(t *testing.T, name string) {
+		_, _ = parseStat(name) // It must not panic on anything.
+		p, err := parseStat(stat(7, 3, 99, name))
+		if err != nil || p.PID != 7 || p.Parent != 3 || p.Started != 99 || p.State != 'S' || p.Name != name {
+			t.Errorf("got %+v, %v", p, err)
+		}
+	})
+}
