@@ -15,10 +15,17 @@ import (
 
 var client = &http.Client{Timeout: 30 * time.Second}
 
-func get(url string) error { return show(client.Get(url)) } //nolint:bodyclose // show closes it.
+func call(method, url string, body io.Reader) error {
+	request, err := http.NewRequest(method, url, body)
+	if err != nil {
+		return err
+	}
+	return send(request)
+}
 
-// show prints a response's body, and fails unless its status is 2xx.
-func show(response *http.Response, err error) error {
+// send prints the response's body, and fails unless its status is 2xx.
+func send(request *http.Request) error {
+	response, err := client.Do(request)
 	if err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@
 //	                         ?delay=2s holds the answer, and ?status=500 sets it
 //	probe sink [ADDRESS]     record requests; see package sink
 //	probe get URL            print the body, and fail unless the status is 2xx
+//	probe label CONFIGMAP    label a ConfigMap through the API, as the pod's service account
 //
 // ADDRESS is :8080 unless given.
 package main
@@ -19,6 +20,7 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"net/http"
 	"os"
 	"os/signal"
 	"strconv"
@@ -67,7 +69,9 @@ func run(command string) error {
 	case "sink":
 		return serve(terminated(), arg(2, ":8080"), &sink.Server{})
 	case "get":
-		return get(arg(2, ""))
+		return call(http.MethodGet, arg(2, ""), nil)
+	case "label":
+		return label(arg(2, ""))
 	}
 	return fmt.Errorf("unknown command %q", command)
 }

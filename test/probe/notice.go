@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"os"
 	"strings"
 )
@@ -36,5 +37,5 @@ func tell(url string) error {
 		_, err = fmt.Printf("%s\n", body)
 		return err
 	}
-	return show(client.Post(url, "application/json", bytes.NewReader(body)))
+	return call(http.MethodPost, url, bytes.NewReader(body))
 }
