@@ -29,7 +29,8 @@ start_control_plane() {
 }
 
 start_apiserver() {
-  local pki=$DIR/pki
+  local pki=$DIR/pki gates=
+  [[ $VERSION != 1.29.* ]] || gates=PodLifecycleSleepAction=true # It is on from 1.30, and tests use such hooks.
   # Every write is audited, so a test can count what a client costs the API server.
   cat >"$DIR/audit.yaml" <<YAML
 apiVersion: audit.k8s.io/v1
@@ -46,7 +47,7 @@ YAML
     --service-account-key-file "$pki/sa.key" --service-account-signing-key-file "$pki/sa.key" \
     --service-account-issuer https://kubernetes.default.svc --enable-aggregator-routing \
     --kubelet-client-certificate "$pki/api.crt" --kubelet-client-key "$pki/api.key" \
-    --kubelet-preferred-address-types InternalIP \
+    --kubelet-preferred-address-types InternalIP --feature-gates "$gates" \
     --audit-policy-file "$DIR/audit.yaml" --audit-log-path "$DIR/log/audit.jsonl" --audit-log-maxsize 2000
   await "the API server" kubectl get --raw /readyz
 }

@@ -87,7 +87,8 @@ remove_spare_node() {
 }
 
 configure_node() {
-  local home=$DIR/nodes/$1 taints=
+  local home=$DIR/nodes/$1 taints='' gates=''
+  [[ $VERSION != 1.29.* ]] || gates='PodLifecycleSleepAction: true'
   is_spare "$1" && taints="{key: $SPARE_TAINT, effect: NoSchedule}"
   mkdir -p "$home"/{var/lib,var/log,etc/cni/net.d,opt,srv}
   cat >"$home/etc/cni/net.d/10-test.conflist" <<JSON
@@ -108,7 +109,7 @@ TOML
   cat >"$home/kubelet.yaml" <<YAML
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
-featureGates: {KubeletInUserNamespace: true}
+featureGates: {KubeletInUserNamespace: true, $gates}
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 authentication: {x509: {clientCAFile: $DIR/pki/ca.crt}}
 registerWithTaints: [$taints]
