@@ -171,6 +171,10 @@ type TerminationStatus struct {
 	// +optional
 	Nodes []NodeProgress `json:"nodes,omitempty"`
 
+	// cascade is what a workload's delete asked for: Background, Foreground or Orphan.
+	// +optional
+	Cascade metav1.DeletionPropagation `json:"cascade,omitempty"`
+
 	// cascadedAt is when a workload's before hooks had ended and the wait for its pods began.
 	// +optional
 	CascadedAt *metav1.MicroTime `json:"cascadedAt,omitempty"`

@@ -250,6 +250,10 @@ spec:
                   type: object
                 type: array
                 x-kubernetes-list-type: atomic
+              cascade:
+                description: 'cascade is what a workload''s delete asked for: Background,
+                  Foreground or Orphan.'
+                type: string
               cascadedAt:
                 description: cascadedAt is when a workload's before hooks had ended
                   and the wait for its pods began.

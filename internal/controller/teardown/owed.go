@@ -1,0 +1,124 @@
+package teardown
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/controller/kinds"
+	"postlude.dev/postlude/internal/hook"
+	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/record"
+	"postlude.dev/postlude/internal/record/store"
+	"postlude.dev/postlude/internal/revision"
+	"postlude.dev/postlude/notice"
+)
+
+// teardown is what one policy owes one deleted target.
+type teardown struct {
+	*store.Draft
+	policy *v1alpha1.TeardownPolicy
+	// spec is the policy's as it stood when the teardown began.
+	spec v1alpha1.TeardownPolicySpec
+}
+
+// owes reports whether a policy that selects a deleted target was in force at
+// its delete. Only stored times count, so that downtime changes nothing.
+func owes(policy *v1alpha1.TeardownPolicy, target *metav1.PartialObjectMetadata) bool {
+	deleted := target.DeletionTimestamp.Time
+	return !policy.CreationTimestamp.After(deleted) && inForce(policy, deleted)
+}
+
+func blankRecord(policy *v1alpha1.TeardownPolicy, target *metav1.PartialObjectMetadata) *v1alpha1.Termination {
+	return record.New(v1alpha1.TerminationSpec{
+		Subject: v1alpha1.Subject{APIVersion: target.APIVersion, Kind: target.Kind, Namespace: target.Namespace, Name: target.Name, UID: target.UID},
+		PolicyRef: v1alpha1.PolicyReference{
+			Kind: v1alpha1.KindTeardownPolicy, Namespace: policy.Namespace, Name: policy.Name, UID: policy.UID, Generation: policy.Generation,
+		},
+		TTL: policy.Spec.RecordTTL,
+	})
+}
+
+// teardownsOf returns the teardowns that a deleted target is owed, finished ones too.
+func (r *targetReconciler) teardownsOf(ctx context.Context, target *metav1.PartialObjectMetadata) ([]*teardown, error) {
+	policies, err := r.candidates(ctx, target)
+	if err != nil {
+		return nil, err
+	}
+	var owed []*teardown
+	for _, policy := range policies {
+		if !owes(policy, target) {
+			continue
+		}
+		t := &teardown{policy: policy}
+		if t.Draft, err = r.Records.Open(ctx, blankRecord(policy, target)); err != nil {
+			return nil, err
+		}
+		if err := revision.Save(ctx, r.Revisions, policy, policy.Spec); err != nil {
+			return nil, err
+		}
+		if t.spec, err = revision.AsOf(ctx, r.Revisions, policy, policy.Spec, t.Record.Spec.PolicyRef); err != nil {
+			return nil, err
+		}
+		// Whatever a record says, only a version of the policy that selects the target runs.
+		if kinds.Targeted(policy.Namespace, t.spec.Target).Matches(target) {
+			owed = append(owed, t)
+		}
+	}
+	return owed, nil
+}
+
+// candidates lists the policies that select the target, and those that did when its teardown began.
+func (r *targetReconciler) candidates(ctx context.Context, target *metav1.PartialObjectMetadata) ([]*v1alpha1.TeardownPolicy, error) {
+	policies, err := r.policiesOf(ctx, r.client, target)
+	if err != nil {
+		return nil, err
+	}
+	records, err := openRecords(ctx, r.client, openByTarget, kinds.RefOf(target).String())
+	if err != nil {
+		return nil, err
+	}
+	for i := range records {
+		ref := records[i].Spec.PolicyRef
+		policy, err := kube.Find[v1alpha1.TeardownPolicy](ctx, r.client, ref.Namespace, ref.Name)
+		if err != nil {
+			return nil, err
+		}
+		if policy != nil {
+			policies = append(policies, policy)
+		}
+	}
+	slices.SortFunc(policies, func(a, b *v1alpha1.TeardownPolicy) int { return strings.Compare(string(a.UID), string(b.UID)) })
+	return slices.CompactFunc(policies, func(a, b *v1alpha1.TeardownPolicy) bool { return a.UID == b.UID }), nil
+}
+
+func (t *teardown) finished() bool { return t.Record.Status.Phase.Finished() }
+
+// podsWentFirst says why the pods do not wait for the before hooks, or returns "".
+func (t *teardown) podsWentFirst() string {
+	switch status := t.Record.Status; {
+	case status.Notice.Reason == string(notice.ReasonNamespaceDeletion):
+		return "the namespace was deleted, which removes the pods first"
+	case status.Cascade == metav1.DeletePropagationForeground:
+		return "the target was deleted in the foreground, which removes the pods first"
+	}
+	return ""
+}
+
+func (t *teardown) cascadedByUs() bool {
+	return t.Record.Status.CascadedAt != nil && t.podsWentFirst() == ""
+}
+
+func (t *teardown) podsDeadline() time.Time {
+	return t.Record.Status.CascadedAt.Add(t.spec.PodsTimeout.Or(v1alpha1.DefaultPodsTimeout))
+}
+
+func (t *teardown) skipAll(why string, now time.Time) {
+	hook.Skip(t.Record, v1alpha1.StageBefore, t.spec.Before, why)
+	hook.Skip(t.Record, v1alpha1.StageAfter, t.spec.After, why)
+	record.Finish(t.Record, now)
+}
