@@ -50,7 +50,7 @@ func (r *Runner) Advance(ctx context.Context, run Run) (Progress, error) {
 		return Progress{}, err
 	}
 	if p.mustSave {
-		if err := run.Save(ctx); err != nil {
+		if err := run.Save(ctx, p.progress); err != nil {
 			return Progress{}, fmt.Errorf("storing a hook's attempt: %w", err)
 		}
 	}

@@ -48,8 +48,9 @@ type Run struct {
 	Retry string
 	// Wake asks for another Advance. It is called from other goroutines and must not block.
 	Wake func()
-	// Save stores Record as it now stands. It must fail if the stored record has changed.
-	Save func(context.Context) error
+	// Save stores Record as it now stands, with what is about to be waited for. It
+	// must fail if the stored record has changed.
+	Save func(context.Context, Progress) error
 }
 
 // Gate keeps a hook from starting. The zero value lets it start.
