@@ -249,7 +249,11 @@ func (p *pass) run(ctx context.Context, t *teardown, stage v1alpha1.Stage, hooks
 	progress, err := p.Hooks.Advance(ctx, hook.Run{
 		Record: t.Record, Stage: stage, Hooks: hooks, Namespace: t.policy.Namespace,
 		Notice: record.Notice(t.Record, p.target), Nodes: p.nodes, Gate: gate,
-		Retry: p.target.Annotations[v1alpha1.AnnotationRetry], Wake: p.waker(p.target.ref(), 0), Save: t.Save,
+		Retry: p.target.Annotations[v1alpha1.AnnotationRetry], Wake: p.waker(p.target.ref(), 0),
+		Save: func(ctx context.Context, progress hook.Progress) error {
+			record.Wait(t.Record, phase, progress.Waiting, progress.Until)
+			return t.Save(ctx)
+		},
 	})
 	if err != nil || progress.Done {
 		return progress, err
