@@ -1,3 +1,5 @@
+//go:build linux
+
 // Package agent is the program that Postlude puts into pods. It runs as a
 // container's preStop hook, and as the first process of a supervised or a
 // deferred container. It needs no shell, no root and no writable root.

@@ -1,3 +1,5 @@
+//go:build linux
+
 package agent
 
 import (
@@ -72,6 +74,9 @@ func (st *stopper) request(ctx context.Context) (made bool) {
 		outcome = st.runner(st.session).Run(ctx, plan.Step{Exec: command}, begun(plan.StageStop, plan.StopName), st.session.Notice.Deadline)
 	} else {
 		outcome = st.sendRequest()
+	}
+	if outcome.Outcome == plan.TimedOut { // The command was still waiting for the exit, which is no fault.
+		outcome.Message = ""
 	}
 	failed := outcome.Outcome == plan.Failed
 	st.update(func(result *plan.Result) {

@@ -1,3 +1,5 @@
+//go:build linux
+
 package agent
 
 import (
@@ -14,6 +16,7 @@ import (
 	"postlude.dev/postlude/internal/agent/podfs"
 	"postlude.dev/postlude/internal/agent/procs"
 	"postlude.dev/postlude/internal/agent/session"
+	"postlude.dev/postlude/internal/agent/thisrun"
 	"postlude.dev/postlude/internal/plan"
 )
 
@@ -63,7 +66,11 @@ func supervise(ctx context.Context, paths Paths, command []string) int {
 
 // beginRun clears what an earlier run of the container left, and announces this one.
 func (a *agent) beginRun() (end func()) {
-	warn(a.files.Remove(podfs.Notice, podfs.Session, podfs.Progress, podfs.Stopping))
+	for _, kind := range []podfs.Kind{podfs.Notice, podfs.Session, podfs.Progress, podfs.Stopping} {
+		if !a.files.WrittenSince(kind, thisrun.Started()) { // The hook of a very early delete may be ahead of us.
+			warn(a.files.Remove(kind))
+		}
+	}
 	if !a.plan.Announce {
 		return func() {}
 	}
@@ -77,8 +84,15 @@ func (a *agent) beginRun() (end func()) {
 
 // isHookDone is how the image's STOPSIGNAL is recognised: it is the signal that follows the hook.
 func (a *agent) isHookDone() bool {
-	s, found := podfs.Load[session.Session](a.files, podfs.Session)
+	s, found := a.hookSession()
 	return found && s.HookDone
+}
+
+// hookSession passes over a stop that never came: a kubelet that restarts
+// between a probe's hook and its signal forgets about it.
+func (a *agent) hookSession() (s session.Session, found bool) {
+	s, found = podfs.Load[session.Session](a.files, podfs.Session)
+	return s, found && time.Since(s.Notice.Deadline) < time.Minute
 }
 
 // terminalHandover gives the command the container's terminal, if it has one,
@@ -104,8 +118,10 @@ func (sv supervisor) stop(ctx context.Context, received unix.Signal) int {
 	killAt, killsCommand := killTime(sv.plan, s, time.Now())
 	go st.escalate(ctx)
 	go st.diagnoseBefore(ctx, earlier(killAt, s.Notice.Deadline))
+	requestCtx, endRequest := context.WithCancel(ctx)
+	defer endRequest()
 	requested := make(chan bool, 1)
-	go func() { requested <- st.request(ctx) }()
+	go func() { requested <- st.request(requestCtx) }()
 
 	var exit *child.Exit
 	for overdue, kill := false, time.After(time.Until(killAt)); ; {
@@ -116,6 +132,7 @@ func (sv supervisor) stop(ctx context.Context, received unix.Signal) int {
 			}
 		case e := <-sv.command.Done:
 			exit = &e
+			endRequest()
 		case <-sv.children.Reaped():
 		case <-kill:
 			overdue = true
@@ -142,7 +159,7 @@ func (sv supervisor) stop(ctx context.Context, received unix.Signal) int {
 // joinSession returns the hook's session, or begins one where no hook ran.
 func (a *agent) joinSession(ctx context.Context) (s session.Session, hookRan bool) {
 	a.connect()
-	if s, hookRan = podfs.Load[session.Session](a.files, podfs.Session); hookRan {
+	if s, hookRan = a.hookSession(); hookRan {
 		return s, true
 	}
 	s = a.source().Begin(ctx, time.Now())
@@ -189,9 +206,9 @@ func (sv supervisor) kill(st *stopper) int {
 
 func (sv supervisor) finish(st *stopper, outcome plan.Outcome, message string) {
 	// A kubelet that is short of time signals while the hook still runs steps.
-	latest, _ := podfs.Load[session.Session](sv.files, podfs.Session)
+	latest, found := sv.hookSession()
 	for _, result := range latest.Results {
-		if result.Stage == plan.StageStep {
+		if found && result.Stage == plan.StageStep {
 			st.report.Set(result)
 		}
 	}

@@ -1,3 +1,5 @@
+//go:build linux
+
 package agent
 
 import (
@@ -121,6 +123,16 @@ func TestSupervisorFallsBackOnTheRuntimesSignalIfTheStopCommandFails(t *testing.
 	c.signal(unix.SIGTERM)
 	p.wantExit(c.process, 0)
 	p.reported("app", plan.StopName, plan.Failed, "code 3")
+}
+
+func TestSupervisorDoesNotWaitForAStopCommandThatOutlastsTheApplication(t *testing.T) {
+	p := newPod(t)
+	c := p.startSupervised(plan.Plan{Stop: &plan.Stop{Exec: shell("touch app.exit; sleep 1000"), Target: plan.TargetMain}}, "app", "app")
+	p.awaitLog("app ready")
+	c.runHook(0)
+	c.signal(unix.SIGTERM)
+	p.wantExit(c.process, 0)
+	p.reported("app", plan.StopName, plan.Succeeded, "exited with code 0")
 }
 
 func TestSupervisorKillsInTimeForDeferredContainers(t *testing.T) {

@@ -1,3 +1,5 @@
+//go:build linux
+
 // Package child starts processes and is the one place that waits for them.
 package child
 

@@ -1,3 +1,5 @@
+//go:build linux
+
 // Package podfs reads and writes the volumes that injection gives a container.
 //
 // The run directory is shared by containers of different users. Each writes
@@ -44,15 +46,12 @@ func (f Files) Path(kind Kind) string {
 	return filepath.Join(f.RunDir, f.Container+"."+string(kind))
 }
 
-// Remove removes files that may not exist.
-func (f Files) Remove(kinds ...Kind) error {
-	var failures []error
-	for _, kind := range kinds {
-		if err := os.Remove(f.Path(kind)); !errors.Is(err, fs.ErrNotExist) {
-			failures = append(failures, err)
-		}
+// Remove removes a file that may not exist.
+func (f Files) Remove(kind Kind) error {
+	if err := os.Remove(f.Path(kind)); !errors.Is(err, fs.ErrNotExist) {
+		return err
 	}
-	return errors.Join(failures...)
+	return nil
 }
 
 // Save replaces a file with value as JSON.

@@ -1,3 +1,5 @@
+//go:build linux
+
 // Package procs finds a container's own processes in /proc, picks the ones
 // that a signal is meant for, and says why they may not be stopping.
 package procs

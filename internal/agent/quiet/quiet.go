@@ -1,3 +1,5 @@
+//go:build linux
+
 // Package quiet waits until clients have stopped opening connections to a port.
 //
 // The kernel counts every connection, but not by port; its socket table has

@@ -1,3 +1,5 @@
+//go:build linux
+
 // Package session learns why and until when a container is being stopped, and
 // carries that from the preStop hook to the processes that finish the stop.
 package session

@@ -1,3 +1,5 @@
+//go:build linux
+
 // Package step runs one action inside a container and says how it went.
 package step
 
