@@ -1,0 +1,31 @@
+# A shell that is process 1 passes no signal on, so the worker below it never hears SIGTERM.
+# Writing `exec celery` cures that. This policy is for a command that you cannot change.
+# The end-to-end tests run this policy with a stand-in. They do not run Celery.
+apiVersion: postlude.dev/v1alpha1
+kind: TerminationPolicy
+metadata:
+  name: celery
+spec:
+  containers:
+  - name: worker
+    # Only the worker is asked. Its pool processes would drop their tasks on SIGTERM.
+    stop: {signal: SIGTERM, target: Children}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: celery
+spec:
+  selector:
+    matchLabels: {app: celery}
+  template:
+    metadata:
+      labels:
+        app: celery
+        postlude.dev/policy: celery
+    spec:
+      terminationGracePeriodSeconds: 600 # The longest task.
+      containers:
+      - name: worker
+        image: example.com/your/app
+        command: [/bin/sh, -c, ". /app/env.sh; celery --app tasks worker; echo the worker has ended"]
