@@ -4,7 +4,7 @@
 # Each of these is busybox and what fill_NAME adds from Debian's packages, with the files in test/images/NAME.
 DEBIAN_IMAGES=(busybox pause nginx haproxy gunicorn)
 # Each of these holds the Go program test/NAME as /NAME, and nothing else.
-GO_IMAGES=(probe)
+GO_IMAGES=(probe crane)
 
 # A fill function adds files to $rootfs and sets the image's $command.
 fill_busybox() { command=(sh); }

@@ -35,6 +35,7 @@ const (
 	ImageHAProxy  = "postlude.test/haproxy:1"
 	ImageGunicorn = "postlude.test/gunicorn:1"
 	ImageProbe    = "postlude.test/probe:1"
+	ImageCrane    = "postlude.test/crane:1"
 )
 
 const clusterScript = "hack/cluster/cluster"

@@ -12,6 +12,7 @@
 //	probe sink [ADDRESS]     record requests; see package sink
 //	probe get URL            print the body, and fail unless the status is 2xx
 //	probe label CONFIGMAP    label a ConfigMap through the API, as the pod's service account
+//	probe load URL           request URL steadily, each time on a new connection; see package load
 //
 // ADDRESS is :8080 unless given.
 package main
@@ -27,6 +28,7 @@ import (
 	"syscall"
 	"time"
 
+	"postlude.dev/postlude/test/load"
 	"postlude.dev/postlude/test/sink"
 )
 
@@ -68,6 +70,8 @@ func run(command string) error {
 		return serve(terminated(), arg(2, ":8080"), echo{})
 	case "sink":
 		return serve(terminated(), arg(2, ":8080"), &sink.Server{})
+	case "load":
+		return serve(terminated(), load.Address, load.Start(arg(2, "")))
 	case "get":
 		return call(http.MethodGet, arg(2, ""), nil)
 	case "label":

@@ -1,0 +1,96 @@
+// Package load is a steady client for tests. It opens a new connection for each
+// request and never retries, so that every lost request shows.
+package load
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"sync"
+	"time"
+)
+
+const (
+	// Port is where a generator answers with its Counts, as JSON.
+	Port = "8099"
+	// Address is what a generator listens on.
+	Address = ":" + Port
+	// StopPath first ends the load, and waits for the requests in flight.
+	StopPath = "/stop"
+
+	// interval gives 100 requests a second.
+	interval = 10 * time.Millisecond
+)
+
+// Counts is how the requests so far have ended.
+type Counts struct {
+	Answered  int    `json:"answered"`
+	Lost      int    `json:"lost"`
+	LastError string `json:"lastError,omitempty"`
+}
+
+// Generator sends the load, and is the handler that reports on it.
+type Generator struct {
+	stop     func()
+	inFlight sync.WaitGroup
+
+	mu     sync.Mutex
+	counts Counts
+}
+
+// Start begins to request url.
+func Start(url string) *Generator {
+	stopped := make(chan struct{})
+	g := &Generator{stop: sync.OnceFunc(func() { close(stopped) })}
+	client := &http.Client{Timeout: 15 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
+	g.inFlight.Go(func() {
+		for tick := time.Tick(interval); ; {
+			select {
+			case <-stopped:
+				return
+			case <-tick:
+				g.inFlight.Go(func() { g.count(fetch(client, url)) })
+			}
+		}
+	})
+	return g
+}
+
+func fetch(client *http.Client, url string) error {
+	response, err := client.Get(url)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return fmt.Errorf("%s answered %s", url, response.Status)
+	}
+	_, err = io.Copy(io.Discard, response.Body)
+	return err
+}
+
+func (g *Generator) count(err error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if err == nil {
+		g.counts.Answered++
+		return
+	}
+	g.counts.Lost++
+	g.counts.LastError = err.Error()
+}
+
+func (g *Generator) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if r.URL.Path == StopPath {
+		g.stop()
+		g.inFlight.Wait()
+	}
+	g.mu.Lock()
+	counts := g.counts
+	g.mu.Unlock()
+	if err := json.NewEncoder(w).Encode(counts); err != nil {
+		log.Printf("answering: %v", err)
+	}
+}
