@@ -11,6 +11,12 @@ import (
 	"postlude.dev/postlude/notice"
 )
 
+// IntentionFor says what would come next if the pod ended for the reason.
+func IntentionFor(e Evidence, reason notice.Reason) notice.Intention {
+	e.Owners = attached(e.Owners)
+	return intention(e, reason)
+}
+
 // intention reads what comes next from the owners' live state. The reason only
 // adds what that state cannot show, such as which pod a ReplicaSet picked.
 func intention(e Evidence, reason notice.Reason) notice.Intention {

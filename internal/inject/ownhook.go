@@ -62,3 +62,9 @@ func handlerOf(step *plan.Step) *corev1.LifecycleHandler {
 	}
 	return nil
 }
+
+// OwnHook returns the preStop hook that a container of the pod came with, as a step, or nil.
+func OwnHook(spec *corev1.PodSpec, container *corev1.Container) *plan.Step {
+	step, _ := (&arranger{own: kube.LongRunning(spec)}).ownHook(container)
+	return step
+}

@@ -151,3 +151,11 @@ func setFinished(rec *v1alpha1.Termination, status metav1.ConditionStatus, messa
 	}
 	meta.SetStatusCondition(&rec.Status.Conditions, condition)
 }
+
+// Began is when a termination began.
+func Began(rec *v1alpha1.Termination) time.Time {
+	if rec.Status.StartedAt != nil {
+		return rec.Status.StartedAt.Time
+	}
+	return rec.CreationTimestamp.Time
+}
