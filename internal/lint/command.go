@@ -1,0 +1,57 @@
+package lint
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"postlude.dev/postlude/internal/lint/shell"
+)
+
+// checkCommands checks how a container's command and hook are cut into arguments.
+func (c *checker) checkCommands(w *workload, ct container) {
+	if in, isShell := shell.Invoked(ct.argv()); isShell {
+		c.checkScript(w.argvAt(ct, in.Index), in)
+	}
+	c.checkExec(w.in(ct, "lifecycle", "preStop", "exec", "command"), ct.preStopCommand())
+}
+
+// checkExec checks a command that is started with no entrypoint before it, and reports whether it is sound.
+func (c *checker) checkExec(at place, command []string) bool {
+	if in, isShell := shell.Invoked(command); isShell {
+		return c.checkScript(at, in)
+	}
+	if len(command) == 0 {
+		return true
+	}
+	remedy := fmt.Sprintf("Give it to a shell as one argument: [sh, -c, %s].", quote(strings.Join(command, " ")))
+	operator := slices.IndexFunc(command, func(word string) bool { return slices.Contains([]string{"&&", "||", "|", ">", ">>"}, word) })
+	switch {
+	case strings.Contains(command[0], " ") && !strings.Contains(command[0], `\`):
+		c.add(at, RuleSplitScript, Error, fmt.Sprintf("%s is taken as the name of one program, since no shell splits it.", quote(command[0])), remedy)
+	case len(command) > 1 && strings.HasSuffix(path.Base(command[0]), "sh") && strings.HasPrefix(command[1], "-c "):
+		c.add(at, RuleSplitScript, Error, "-c and the script are in one argument, which the shell refuses.", "Make -c an argument of its own.")
+	case operator > 0 && !slices.ContainsFunc(command[:operator], interprets):
+		c.add(at, RuleSplitScript, Error, fmt.Sprintf("%s is passed to %s as an argument, since no shell reads the command.", quote(command[operator]), command[0]), remedy)
+	default:
+		return true
+	}
+	return false
+}
+
+// interprets reports whether the word starts something that reads operators by itself.
+func interprets(word string) bool {
+	name := strings.TrimSuffix(strings.ToLower(path.Base(word)), ".exe")
+	return strings.HasSuffix(name, "sh") || slices.Contains([]string{"cmd", "powershell", "su"}, name)
+}
+
+func (c *checker) checkScript(at place, in shell.Invocation) bool {
+	lost := in.Lost()
+	if len(lost) > 0 {
+		c.add(at, RuleSplitScript, Error,
+			fmt.Sprintf("%s -c runs only %s. The rest, %s, is never used.", in.Shell, quote(in.Script), quote(strings.Join(lost, " "))),
+			fmt.Sprintf("Write the whole script as one argument: %s.", quote(in.Script+" "+strings.Join(lost, " "))))
+	}
+	return len(lost) == 0
+}

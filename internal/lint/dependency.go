@@ -1,0 +1,155 @@
+package lint
+
+import (
+	"fmt"
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/lint/manifest"
+	"postlude.dev/postlude/internal/lint/shell"
+)
+
+// checkCalls finds what a preStop hook reaches over the network and an uninstall removes under it.
+func (c *checker) checkCalls(at place, w *workload, hook shell.Hook) {
+	const remedy = "Move it to a release that is removed later, or annotate it with helm.sh/resource-policy: keep. With Postlude, list it under keep."
+	for _, command := range hook.Commands {
+		if callsAPI(command) {
+			if account := c.doomed(w.Object, "ServiceAccount", w.spec.ServiceAccountName); account != nil {
+				c.add(at, RuleDependency, Warning, fmt.Sprintf("the hook calls the Kubernetes API as %s, which an uninstall deletes without waiting for the pod.", account), remedy)
+			}
+		}
+		for _, word := range command {
+			if service := c.doomed(w.Object, "Service", serviceIn(word, w.Namespace)); service != nil {
+				c.add(at, RuleDependency, Warning, fmt.Sprintf("the hook calls %s, which an uninstall deletes without waiting for the pod.", service), remedy)
+			}
+		}
+	}
+}
+
+func callsAPI(command []string) bool {
+	return len(command) > 0 && slices.Contains([]string{"kubectl", "oc", "helm"}, path.Base(command[0])) ||
+		slices.ContainsFunc(command, func(word string) bool {
+			return strings.Contains(word, "kubernetes.io/serviceaccount") || strings.Contains(word, "://kubernetes.default")
+		})
+}
+
+// serviceIn returns the name of the Service in the namespace that a URL may point at.
+func serviceIn(word, namespace string) string {
+	address, err := url.Parse(word)
+	if err != nil {
+		return ""
+	}
+	parts := strings.Split(address.Hostname(), ".")
+	if len(parts) == 1 || parts[1] == namespace || len(parts) > 2 && parts[2] == "svc" && namespace == "" {
+		return parts[0]
+	}
+	return ""
+}
+
+// checkJobNeeds finds what a hook's Job cannot start without, and an uninstall removes before it starts.
+func (c *checker) checkJobNeeds(p *policy, h policyHook, spec *corev1.PodSpec) {
+	for _, need := range needsOf(spec) {
+		object := c.doomed(p.Object, need.Kind, need.Name)
+		if object == nil || !runsOnUninstall(h) {
+			continue
+		}
+		remedy := fmt.Sprintf("Add `{kind: %s, name: %s}` to keep.", need.Kind, need.Name)
+		if need.Kind == "Secret" {
+			remedy = "Move it to a release that is removed later, or annotate it with helm.sh/resource-policy: keep."
+		}
+		c.add(p.field(h.path+".job"), RuleDependency, Warning,
+			fmt.Sprintf("hook %q needs %s, which an uninstall deletes before the hook starts.", h.Name, object), remedy)
+	}
+}
+
+func (c *checker) checkReceiverStays(at place, p *policy, h policyHook, s *service) {
+	if runsOnUninstall(h) && c.doomed(p.Object, "Service", s.Name) != nil {
+		c.add(at, RuleDependency, Warning, fmt.Sprintf("hook %q calls %s, which an uninstall deletes before the hook starts.", h.Name, s),
+			fmt.Sprintf("Move the receiver to a release that is removed later. If its pods stay, add `{kind: Service, name: %s}` to keep.", s.Name))
+	}
+}
+
+func needsOf(spec *corev1.PodSpec) []corev1.ObjectReference {
+	var needs []corev1.ObjectReference
+	add := func(kind, name string, optional *bool) {
+		if optional == nil || !*optional {
+			needs = append(needs, corev1.ObjectReference{Kind: kind, Name: name})
+		}
+	}
+	add("ServiceAccount", spec.ServiceAccountName, nil)
+	for _, secret := range spec.ImagePullSecrets {
+		add("Secret", secret.Name, nil)
+	}
+	for _, volume := range spec.Volumes {
+		if v := volume.ConfigMap; v != nil {
+			add("ConfigMap", v.Name, v.Optional)
+		}
+		if v := volume.Secret; v != nil {
+			add("Secret", v.SecretName, v.Optional)
+		}
+	}
+	for _, container := range slices.Concat(spec.InitContainers, spec.Containers) {
+		for _, from := range container.EnvFrom {
+			if ref := from.ConfigMapRef; ref != nil {
+				add("ConfigMap", ref.Name, ref.Optional)
+			}
+			if ref := from.SecretRef; ref != nil {
+				add("Secret", ref.Name, ref.Optional)
+			}
+		}
+		for _, variable := range container.Env {
+			if from := variable.ValueFrom; from != nil && from.ConfigMapKeyRef != nil {
+				add("ConfigMap", from.ConfigMapKeyRef.Name, from.ConfigMapKeyRef.Optional)
+			} else if from != nil && from.SecretKeyRef != nil {
+				add("Secret", from.SecretKeyRef.Name, from.SecretKeyRef.Optional)
+			}
+		}
+	}
+	return needs
+}
+
+// doomed returns the named object if it is deleted along with the user and nothing keeps it, or else nil.
+func (c *checker) doomed(user *manifest.Object, kind, name string) *manifest.Object {
+	object := c.find(kind, user.Namespace, name)
+	if object == nil || !c.sameRelease(user, object) || survivesUninstall(object) || c.kept(object) {
+		return nil
+	}
+	return object
+}
+
+// sameRelease takes files that are linted together for one release, unless their objects say otherwise.
+func (c *checker) sameRelease(a, b *manifest.Object) bool {
+	release := func(o *manifest.Object) string {
+		if name := o.Annotations["meta.helm.sh/release-name"]; name != "" {
+			return name
+		}
+		return o.Labels["app.kubernetes.io/instance"]
+	}
+	if release(a) == "" || release(b) == "" {
+		return !c.live
+	}
+	return release(a) == release(b)
+}
+
+func survivesUninstall(o *manifest.Object) bool {
+	return o.Annotations["helm.sh/resource-policy"] == "keep" || o.Annotations["helm.sh/hook"] != "" ||
+		o.Annotations["kustomize.toolkit.fluxcd.io/prune"] == "disabled" ||
+		strings.Contains(o.Annotations["argocd.argoproj.io/sync-options"], "Delete=false")
+}
+
+func (c *checker) kept(o *manifest.Object) bool {
+	covers := func(keep v1alpha1.Keep) bool {
+		selector, err := metav1.LabelSelectorAsSelector(keep.Selector)
+		return keep.Kind == o.Kind && (keep.Name == o.Name || err == nil && selector.Matches(labels.Set(o.Labels)))
+	}
+	return slices.ContainsFunc(c.policies, func(p *policy) bool {
+		return sameNamespace(p.Namespace, o.Namespace) && slices.ContainsFunc(slices.Concat(p.pods.Keep, p.teardown.Keep), covers)
+	})
+}

@@ -1,0 +1,118 @@
+package lint
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/lint/shell"
+)
+
+// checkHook checks a container's own preStop hook.
+func (c *checker) checkHook(w *workload, ct container) {
+	handler, at := ct.preStop(), w.in(ct, "lifecycle", "preStop")
+	if handler == nil || !c.checkHandler(at, ct, handler) {
+		return
+	}
+	hook := ct.hook()
+	c.checkHookTime(w, at, hook)
+	c.checkPrograms(at, ct, ct.preStopCommand(), "Use `preStop: {sleep: {seconds: N}}`, which needs nothing from the image (Kubernetes 1.30 and later).")
+	c.checkCalls(at, w, hook)
+
+	// Under a policy's stop, nothing follows the hook but the signal that the policy names.
+	switch {
+	case hook.Signal == "":
+	case hook.Then == shell.Returns && c.stopOf(w, ct) == nil:
+		c.add(at, RuleSignalAndReturn, Warning,
+			fmt.Sprintf("the hook ends with %s, which does not wait. The kubelet sends its own stop signal at once, and that can cut the graceful stop short.", quote(hook.Signal)),
+			"Make the right signal the image's STOPSIGNAL and drop the command, or wait in the hook until the process has gone. With Postlude, set stop.signal.")
+	case hook.Then == shell.SleepsOn:
+		c.add(at, RuleSignalThenSleep, Warning,
+			fmt.Sprintf("the hook runs %s and then sleeps. A slower stop is cut short, and a faster one kills the hook, which raises FailedPreStopHook.", quote(hook.Signal)),
+			"Make the right signal the image's STOPSIGNAL and drop both commands. With Postlude, set stop.signal.")
+	}
+}
+
+// hook describes the container's preStop hook, whatever its kind.
+func (c container) hook() shell.Hook {
+	switch handler := c.preStop(); {
+	case handler == nil:
+		return shell.Hook{}
+	case handler.Sleep != nil:
+		return shell.Hook{Sleeps: kube.Seconds(handler.Sleep.Seconds), WorksFirst: handler.Sleep.Seconds > 0}
+	case handler.Exec != nil:
+		return shell.AsHook(handler.Exec.Command)
+	}
+	return shell.Hook{WorksFirst: c.preStop().HTTPGet != nil}
+}
+
+// checkHandler reports whether the kubelet can run the handler.
+func (c *checker) checkHandler(at place, ct container, handler *corev1.LifecycleHandler) bool {
+	switch {
+	case handler.TCPSocket != nil:
+		c.add(at, RuleNeverRuns, Error, "the kubelet does not run tcpSocket hooks.", "Use exec, httpGet or sleep.")
+	case handler.HTTPGet != nil && !hasPort(ct.Container, handler.HTTPGet.Port):
+		c.add(at, RuleNeverRuns, Error, fmt.Sprintf("the hook calls the port %q, and the container has no port of that name.", handler.HTTPGet.Port.StrVal),
+			"Name a port under ports, or give the number.")
+	case handler.HTTPGet == nil && handler.Sleep == nil && len(ct.preStopCommand()) == 0:
+		c.add(at, RuleNeverRuns, Error, "the preStop hook has no action.", "Give it exec.command, httpGet or sleep, and check the indentation.")
+	default:
+		return true
+	}
+	return false
+}
+
+func hasPort(container *corev1.Container, port intstr.IntOrString) bool {
+	return port.IntValue() != 0 || slices.ContainsFunc(container.Ports, func(p corev1.ContainerPort) bool { return p.Name == port.StrVal })
+}
+
+func (c *checker) checkHookTime(w *workload, at place, hook shell.Hook) {
+	switch {
+	case w.grace() == 0:
+		c.add(at, RuleHookTooLong, Error, "it has a preStop hook, but terminationGracePeriodSeconds is 0, so the hook is cut off at once.",
+			"Raise terminationGracePeriodSeconds to cover the hook and the application's own stop, or remove the hook.")
+	case hook.Sleeps >= shell.Forever:
+		c.add(at, RuleHookTooLong, Error, "the preStop hook sleeps for ever, so the application has 2s to stop once the grace period is over.", "Give the sleep an end.")
+	case hook.Sleeps >= w.grace() && (hook.Signal == "" || hook.Sleeps > w.grace()):
+		c.add(at, RuleHookTooLong, Error,
+			fmt.Sprintf("the preStop hook sleeps for %s, and the grace period is %s. That period includes the hook, so the application is left 2s to stop.", hook.Sleeps, w.grace()),
+			fmt.Sprintf("Raise terminationGracePeriodSeconds to %.0f plus the time that the application needs, or shorten the sleep.", hook.Sleeps.Seconds()))
+	}
+}
+
+// checkPlacement finds hooks and labels that stand where nothing reads them.
+func (c *checker) checkPlacement(w *workload) {
+	if spec := w.template.Get("spec"); spec.Get("lifecycle", "preStop") != nil {
+		c.add(w.at(spec.Line("lifecycle"), ""), RuleNeverRuns, Error, "lifecycle is set on the pod, which has no such field.", "Move it into a container.")
+	}
+	for _, ct := range w.containers {
+		if ct.runsToEnd && ct.preStop() != nil {
+			c.add(w.in(ct, "lifecycle"), RuleNeverRuns, Error, "an init container cannot have a preStop hook.",
+				"Move the hook to a regular container, or make this one a sidecar with restartPolicy: Always.")
+		}
+		if ct.node.Get("preStop") != nil {
+			c.add(w.in(ct, "preStop"), RuleNeverRuns, Error, "preStop is not under lifecycle.", "Write lifecycle.preStop.")
+		}
+		for _, key := range ct.node.Get("lifecycle").Keys() {
+			if key != "preStop" && slices.Contains([]string{"prestop", "poststop"}, strings.ToLower(strings.NewReplacer("-", "", "_", "").Replace(key))) {
+				c.add(w.in(ct, "lifecycle", key), RuleNeverRuns, Error, fmt.Sprintf("Kubernetes has no hook named %s.", key), "Write preStop.")
+			}
+		}
+	}
+	if w.labels[v1alpha1.LabelPolicy] != "" {
+		return
+	}
+	remedy := "Make it a label of the pod template."
+	if w.template.Get("metadata", "annotations", v1alpha1.LabelPolicy) != nil {
+		c.add(w.at(w.template.Line("metadata", "annotations", v1alpha1.LabelPolicy), ""), RuleNeverRuns, Error,
+			v1alpha1.LabelPolicy+" is an annotation here, so the pods get no policy.", remedy)
+	} else if w.Labels[v1alpha1.LabelPolicy] != "" {
+		c.add(w.at(w.Root.Line("metadata", "labels", v1alpha1.LabelPolicy), ""), RuleNeverRuns, Error,
+			fmt.Sprintf("%s is on the %s and not on its pods, so they get no policy.", v1alpha1.LabelPolicy, w.Kind), remedy)
+	}
+}

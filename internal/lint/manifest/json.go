@@ -1,0 +1,92 @@
+package manifest
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+)
+
+// jsonReader reads JSON by its own grammar, since the YAML parser refuses some
+// of it: surrogate pairs, long keys, and one value after another.
+type jsonReader struct {
+	decoder *json.Decoder
+	text    string
+	// line is the line of text[counted].
+	line, counted int
+}
+
+var errTooDeep = errors.New("nested too deeply")
+
+// parseJSON returns the values up to the first error.
+func parseJSON(text string) ([]*Node, *Error) {
+	r := jsonReader{decoder: json.NewDecoder(strings.NewReader(text)), text: text, line: 1}
+	r.decoder.UseNumber()
+	var documents []*Node
+	for strings.TrimSpace(text[r.counted:]) != "" {
+		node, err := r.value(0)
+		switch {
+		case errors.Is(err, errTooDeep):
+			return documents, depthError(r.line)
+		case errors.Is(err, io.EOF):
+			err = io.ErrUnexpectedEOF
+		}
+		if err != nil {
+			return documents, &Error{Line: r.line, Cause: "it is not valid JSON: " + err.Error(), Remedy: remedySyntax}
+		}
+		documents = append(documents, node)
+	}
+	return documents, nil
+}
+
+func (r *jsonReader) token() (json.Token, error) {
+	token, err := r.decoder.Token()
+	offset := int(r.decoder.InputOffset())
+	r.line += strings.Count(r.text[r.counted:offset], "\n")
+	r.counted = offset
+	return token, err
+}
+
+func (r *jsonReader) value(depth int) (*Node, error) {
+	token, err := r.token()
+	if err != nil {
+		return nil, err
+	}
+	switch token := token.(type) {
+	case string:
+		return &Node{kind: kindText, line: r.line, text: token}, nil
+	case nil:
+		return &Node{kind: kindLiteral, line: r.line, text: "null"}, nil
+	case json.Delim:
+		if depth >= MaxDepth {
+			return nil, errTooDeep
+		}
+		return r.collection(token, depth+1)
+	}
+	return &Node{kind: kindLiteral, line: r.line, text: fmt.Sprint(token)}, nil
+}
+
+func (r *jsonReader) collection(open json.Delim, depth int) (*Node, error) {
+	node := &Node{kind: kindList, line: r.line}
+	if open == '{' {
+		node.kind, node.fields = kindMap, map[string]field{}
+	}
+	for r.decoder.More() {
+		first, err := r.value(depth)
+		if err != nil {
+			return nil, err
+		}
+		if node.kind == kindList {
+			node.items = append(node.items, first)
+			continue
+		}
+		value, err := r.value(depth)
+		if err != nil {
+			return nil, err
+		}
+		node.fields[first.text] = field{line: first.line, value: value}
+	}
+	_, err := r.token()
+	return node, err
+}

@@ -1,0 +1,166 @@
+// Package manifest reads Kubernetes objects from YAML and JSON as people have
+// them, and remembers the line of every field.
+package manifest
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// The limits on one file.
+const (
+	// MaxBytes bounds a file, and also what its aliases add to it.
+	MaxBytes = 16 << 20
+	// MaxDepth bounds how deeply lists and maps nest.
+	MaxDepth = 200
+)
+
+// Object is one Kubernetes object.
+type Object struct {
+	File       string
+	APIVersion string
+	Kind       string
+	// Namespace is empty where the manifest leaves it to whoever applies it.
+	Namespace   string
+	Name        string
+	Labels      map[string]string
+	Annotations map[string]string
+	Root        *Node
+}
+
+// Group is the object's API group.
+func (o *Object) Group() string {
+	return schema.FromAPIVersionAndKind(o.APIVersion, o.Kind).Group
+}
+
+// String is KIND/NAME.
+func (o *Object) String() string { return o.Kind + "/" + o.Name }
+
+// Error says why some input cannot be read.
+type Error struct {
+	File string
+	// Line is 0 where the whole file is at fault.
+	Line   int
+	Cause  string
+	Remedy string
+}
+
+// Set is all that was read, and all that could not be.
+type Set struct {
+	Objects []*Object
+	Errors  []*Error
+	// Files counts the files that were opened.
+	Files int
+}
+
+// Read adds the objects of one file. A document that cannot be read is added to
+// the errors and does not hide the others.
+func (s *Set) Read(file string, r io.Reader) {
+	if foreign := s.read(file, r); foreign != nil {
+		s.fail(file, foreign)
+	}
+}
+
+// read returns an error if the file holds something, but nothing meant for Kubernetes.
+func (s *Set) read(file string, r io.Reader) (foreign *Error) {
+	s.Files++
+	text, err := readText(r)
+	if err != nil {
+		s.fail(file, err)
+		return nil
+	}
+	before := len(s.Objects) + len(s.Errors)
+	documents, errs := parse(file, text)
+	for _, err := range errs {
+		s.fail(file, err)
+	}
+	for _, document := range documents {
+		if !s.add(file, document, "", "") && foreign == nil {
+			foreign = &Error{Line: document.line, Cause: "this is not a Kubernetes manifest: it has no kind",
+				Remedy: "Name a file of objects with apiVersion and kind, or pipe in the output of helm template or kubectl kustomize."}
+		}
+	}
+	if len(s.Objects)+len(s.Errors) > before {
+		return nil
+	}
+	return foreign
+}
+
+func parse(file, text string) ([]*Node, []*Error) {
+	start := strings.TrimLeft(text, " \t\n")
+	if !strings.HasPrefix(start, "{") && !strings.HasPrefix(start, "[") {
+		return parseYAML(text)
+	}
+	documents, err := parseJSON(text)
+	if err == nil {
+		return documents, nil
+	}
+	if err.Remedy == remedyLimit {
+		return documents, []*Error{err}
+	}
+	// YAML's flow style starts the same way.
+	yamlDocuments, yamlErrs := parseYAML(text)
+	if len(yamlErrs) > 0 && yamlErrs[0].Remedy != remedyTemplate && strings.HasSuffix(strings.ToLower(file), ".json") {
+		return documents, []*Error{err}
+	}
+	return yamlDocuments, yamlErrs
+}
+
+// add reports whether the node is meant for Kubernetes. The entries of a typed
+// list, such as a PodList, take their kind and version from it.
+func (s *Set) add(file string, node *Node, apiVersion, kind string) bool {
+	if own := node.Get("kind").Text(); own != "" {
+		apiVersion, kind = node.Get("apiVersion").Text(), own
+	}
+	name := node.Get("metadata", "name").Text()
+	switch {
+	case node.kind == kindList:
+		ours := false
+		for _, item := range node.items {
+			ours = s.add(file, item, "", "") || ours
+		}
+		return ours
+	case kind == "" && node.Get("metadata") != nil && (node.Get("apiVersion") != nil || node.Get("spec") != nil):
+		s.fail(file, &Error{Line: node.line, Cause: "this object has no kind", Remedy: "Add its kind, or remove a stray --- above it."})
+	case kind == "":
+		return false
+	case strings.HasSuffix(kind, "List") && node.Get("items") != nil:
+		for _, item := range node.Get("items").Items() {
+			s.add(file, item, apiVersion, strings.TrimSuffix(kind, "List"))
+		}
+	case strings.Contains(name, "{{"):
+		s.fail(file, templateError(node.Line("metadata", "name")))
+	default:
+		if name == "" {
+			name = node.Get("metadata", "generateName").Text()
+		}
+		s.Objects = append(s.Objects, &Object{
+			File: file, APIVersion: apiVersion, Kind: kind, Name: name, Root: node,
+			Namespace:   node.Get("metadata", "namespace").Text(),
+			Labels:      node.Get("metadata", "labels").TextMap(),
+			Annotations: node.Get("metadata", "annotations").TextMap(),
+		})
+	}
+	return true
+}
+
+func (s *Set) fail(file string, err *Error) {
+	err.File = file
+	s.Errors = append(s.Errors, err)
+}
+
+const (
+	remedyLimit    = "Split the input, or leave this file out."
+	remedyTemplate = "Render it first, for example: helm template CHART | kubectl postlude lint -f -"
+)
+
+func templateError(line int) *Error {
+	return &Error{Line: line, Cause: "this is a template that has not been rendered: it holds {{ }}", Remedy: remedyTemplate}
+}
+
+func depthError(line int) *Error {
+	return &Error{Line: line, Cause: fmt.Sprintf("lists and maps nest deeper than the limit of %d levels", MaxDepth), Remedy: remedyLimit}
+}

@@ -1,0 +1,198 @@
+package manifest
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	kjson "sigs.k8s.io/json"
+)
+
+type nodeKind int
+
+const (
+	kindText nodeKind = iota
+	// kindLiteral is a number, a boolean or null, held as JSON writes it.
+	kindLiteral
+	kindList
+	kindMap
+)
+
+// Node is a value of a manifest that knows its line. Every method accepts a nil
+// Node, which is a value that is absent.
+type Node struct {
+	kind   nodeKind
+	line   int
+	text   string
+	items  []*Node
+	fields map[string]field
+}
+
+type field struct {
+	line  int
+	value *Node
+}
+
+// Get follows a path of keys.
+func (n *Node) Get(path ...string) *Node {
+	for _, key := range path {
+		if n == nil {
+			return nil
+		}
+		n = n.fields[key].value
+	}
+	if n != nil && n.kind == kindLiteral && n.text == "null" {
+		return nil
+	}
+	return n
+}
+
+// Items returns the entries of a list.
+func (n *Node) Items() []*Node {
+	if n == nil {
+		return nil
+	}
+	return n.items
+}
+
+// Item returns one entry of a list.
+func (n *Node) Item(i int) *Node {
+	if i < 0 || i >= len(n.Items()) {
+		return nil
+	}
+	return n.items[i]
+}
+
+// Text returns a scalar's text.
+func (n *Node) Text() string {
+	if n == nil {
+		return ""
+	}
+	return n.text
+}
+
+// TextMap returns the entries of a map such as labels, with each scalar as text.
+func (n *Node) TextMap() map[string]string {
+	if n == nil {
+		return nil
+	}
+	texts := make(map[string]string, len(n.fields))
+	for key := range n.fields {
+		texts[key] = n.Get(key).Text()
+	}
+	return texts
+}
+
+// Line is the line of the last key of the path that exists, or else the node's own.
+func (n *Node) Line(path ...string) int {
+	if n == nil {
+		return 0
+	}
+	line := n.line
+	for _, key := range path {
+		next, ok := n.fields[key]
+		if !ok {
+			break
+		}
+		line, n = next.line, next.value
+	}
+	return line
+}
+
+// Keys returns the keys of a map, sorted.
+func (n *Node) Keys() []string {
+	if n == nil {
+		return nil
+	}
+	keys := make([]string, 0, len(n.fields))
+	for key := range n.fields {
+		keys = append(keys, key)
+	}
+	slices.Sort(keys)
+	return keys
+}
+
+// Decode reads the named keys of a map into a struct, as the API server would.
+// Other keys may hold anything, so that old and new API versions can be read.
+func (n *Node) Decode(into any, keys ...string) *Error {
+	if n != nil && n.kind != kindMap {
+		return &Error{Line: n.line, Cause: "expected a map of fields here", Remedy: remedyType}
+	}
+	for _, key := range keys {
+		value := n.Get(key)
+		if value == nil {
+			continue
+		}
+		one := &Node{kind: kindMap, fields: map[string]field{key: {value: value}}}
+		if err := kjson.UnmarshalCaseSensitivePreserveInts(one.JSON(), into); err != nil {
+			return typeError(n.Line(key), key, value, err)
+		}
+	}
+	return nil
+}
+
+const remedyType = "Correct the field; the API server would refuse it too."
+
+func typeError(line int, key string, value *Node, err error) *Error {
+	if strings.Contains(value.Text(), "{{") {
+		return templateError(line)
+	}
+	var mismatch *json.UnmarshalTypeError
+	if !errors.As(err, &mismatch) {
+		return &Error{Line: line, Cause: fmt.Sprintf("%s cannot be read: %v", key, err), Remedy: remedyType}
+	}
+	found, _, _ := strings.Cut(mismatch.Value, " ")
+	names := map[string]string{"string": "text", "number": "a number", "bool": "a boolean", "array": "a list", "object": "a map"}
+	wanted := "a whole number"
+	switch mismatch.Type.Kind() {
+	case reflect.String:
+		wanted = "text (put it in quotes)"
+	case reflect.Bool:
+		wanted = "true or false"
+	case reflect.Slice:
+		wanted = "a list"
+	case reflect.Map, reflect.Struct:
+		wanted = "a map"
+	}
+	cause := fmt.Sprintf("%s holds %s where Kubernetes takes %s", key, names[found], wanted)
+	return &Error{Line: line, Cause: cause, Remedy: remedyType}
+}
+
+// JSON writes the value as JSON.
+func (n *Node) JSON() []byte { return n.appendJSON(nil) }
+
+func (n *Node) appendJSON(out []byte) []byte {
+	switch {
+	case n == nil:
+		return append(out, "null"...)
+	case n.kind == kindLiteral:
+		return append(out, n.text...)
+	case n.kind == kindText:
+		return appendQuoted(out, n.text)
+	case n.kind == kindList:
+		out = append(out, '[')
+		for i, item := range n.items {
+			if i > 0 {
+				out = append(out, ',')
+			}
+			out = item.appendJSON(out)
+		}
+		return append(out, ']')
+	}
+	out = append(out, '{')
+	for i, key := range n.Keys() {
+		if i > 0 {
+			out = append(out, ',')
+		}
+		out = n.fields[key].value.appendJSON(append(appendQuoted(out, key), ':'))
+	}
+	return append(out, '}')
+}
+
+func appendQuoted(out []byte, text string) []byte {
+	quoted, _ := json.Marshal(text) // Every string can be encoded.
+	return append(out, quoted...)
+}

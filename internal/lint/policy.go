@@ -1,0 +1,211 @@
+package lint
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	kjson "sigs.k8s.io/json"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/lint/manifest"
+	"postlude.dev/postlude/internal/validate"
+)
+
+const remedyInvalid = "Correct it. kubectl explain describes every field of a policy."
+
+// policy is a policy of either kind. The spec of the other kind is empty.
+type policy struct {
+	source
+	checked  bool
+	pods     v1alpha1.TerminationPolicySpec
+	teardown v1alpha1.TeardownPolicySpec
+}
+
+func (c *checker) loadPolicy(object *manifest.Object, checked bool) {
+	p := &policy{source: newSource(object, nil), checked: checked}
+	var strict []error
+	var err error
+	switch spec := object.Root.Get("spec").JSON(); object.Kind {
+	case v1alpha1.KindTerminationPolicy:
+		strict, err = kjson.UnmarshalStrict(spec, &p.pods)
+	case v1alpha1.KindTeardownPolicy:
+		strict, err = kjson.UnmarshalStrict(spec, &p.teardown)
+	default:
+		return
+	}
+	c.policies = append(c.policies, p)
+	if !checked {
+		return
+	}
+	if err != nil {
+		c.add(p.field("spec"), RulePolicyInvalid, Error, strings.TrimPrefix(err.Error(), "json: ")+".", remedyInvalid)
+	}
+	for _, err := range strict {
+		var unknown kjson.FieldError
+		if errors.As(err, &unknown) {
+			c.add(p.field("spec."+unknown.FieldPath()), RulePolicyInvalid, Error, "there is no such field.", remedyInvalid)
+		}
+	}
+}
+
+var pathStep = regexp.MustCompile(`[^.\[\]]+`)
+
+// field is the place of a path such as spec.cleanup[0].job.
+func (p *policy) field(path string) place {
+	node, line := p.Root, p.Root.Line()
+	for _, step := range pathStep.FindAllString(path, -1) {
+		if i, err := strconv.Atoi(step); err == nil && node.Item(i) != nil {
+			node = node.Item(i)
+			line = node.Line()
+		} else if slices.Contains(node.Keys(), step) {
+			node, line = node.Get(step), node.Line(step)
+		} else {
+			break
+		}
+	}
+	return p.at(line, path)
+}
+
+// policyOf returns the policy that the workload's label names, or nil.
+func (i *inventory) policyOf(w *workload) *policy {
+	for _, p := range i.policies {
+		if p.Kind == v1alpha1.KindTerminationPolicy && p.Name == w.labels[v1alpha1.LabelPolicy] && sameNamespace(p.Namespace, w.Namespace) {
+			return p
+		}
+	}
+	return nil
+}
+
+// usersOf lists the workloads that name the policy.
+func (i *inventory) usersOf(p *policy) []*workload {
+	return slices.DeleteFunc(slices.Clone(i.workloads), func(w *workload) bool { return i.policyOf(w) != p })
+}
+
+// entryOf returns what the workload's policy says of the container, or nil.
+func (i *inventory) entryOf(w *workload, ct container) *v1alpha1.ContainerPolicy {
+	if p := i.policyOf(w); p != nil {
+		if index := p.entryIndex(ct); index >= 0 {
+			return &p.pods.Containers[index]
+		}
+	}
+	return nil
+}
+
+func (p *policy) entryIndex(ct container) int {
+	named := func(name string) int {
+		return slices.IndexFunc(p.pods.Containers, func(e v1alpha1.ContainerPolicy) bool { return e.Name == name })
+	}
+	switch index := named(ct.Name); {
+	case ct.runsToEnd:
+		return -1
+	case index >= 0 || ct.isSidecar():
+		return index
+	}
+	return named(v1alpha1.AllContainers)
+}
+
+func (i *inventory) stopOf(w *workload, ct container) *v1alpha1.Stop {
+	if entry := i.entryOf(w, ct); entry != nil {
+		return entry.Stop
+	}
+	return nil
+}
+
+// checkPolicyOf checks a workload against the policy that it names.
+func (c *checker) checkPolicyOf(w *workload) {
+	name, p := w.labels[v1alpha1.LabelPolicy], c.policyOf(w)
+	if name == "" {
+		return
+	}
+	if p != nil {
+		c.checkFit(w, p)
+		return
+	}
+	severity, where, effect := Warning, "the input has none of that name for their namespace", "Without it they run with no steps and no cleanup."
+	if c.live {
+		severity, where = Error, "their namespace has none of that name"
+	}
+	if w.labels[v1alpha1.LabelRequired] == "true" {
+		effect = "Without it they are refused."
+	}
+	c.add(w.at(w.template.Line("metadata", "labels", v1alpha1.LabelPolicy), ""), RulePolicyMissing, severity,
+		fmt.Sprintf("its pods name the TerminationPolicy %q, and %s. %s", name, where, effect),
+		"Correct the label, or add the policy. If it is kept in another file, lint both together.")
+}
+
+// checkPolicy checks what can be said of a policy by itself.
+func (c *checker) checkPolicy(p *policy) {
+	c.report.Checked++
+	c.checkIgnores(p.source)
+	c.checkValid(p)
+	users := c.usersOf(p)
+	for i, entry := range p.pods.Containers {
+		c.checkEntry(p, fmt.Sprintf("spec.containers[%d]", i), entry, users)
+	}
+	for i, deferred := range p.pods.DeferContainers {
+		path := fmt.Sprintf("spec.deferContainers[%d]", i)
+		c.checkWhen(p.field(path+".when"), deferred.When, v1alpha1.StageDefer, users)
+		if container, err := deferred.DecodeContainer(); err == nil {
+			c.checkExec(p.field(path+".container.command"), slices.Concat(container.Command, container.Args))
+		}
+	}
+	for _, h := range p.hooks() {
+		c.checkWhen(p.field(h.path+".when"), h.When, h.stage, users)
+		c.checkPolicyHook(p, h, users)
+	}
+}
+
+// checkValid applies the checks of the policy webhook. Those of the schema need an API server.
+func (c *checker) checkValid(p *policy) {
+	errs := validate.TerminationPolicy(p.pods)
+	if p.Kind == v1alpha1.KindTeardownPolicy {
+		errs = validate.TeardownPolicy(p.teardown)
+	}
+	for _, err := range errs {
+		c.add(p.field(err.Field), RulePolicyInvalid, Error, err.ErrorBody()+".", remedyInvalid)
+	}
+}
+
+func (c *checker) checkEntry(p *policy, path string, entry v1alpha1.ContainerPolicy, users []*workload) {
+	if entry.Name != v1alpha1.AllContainers {
+		c.checkNamed(p.field(path+".name"), entry.Name, users)
+	}
+	for i, step := range entry.Steps {
+		path := fmt.Sprintf("%s.steps[%d]", path, i)
+		c.checkWhen(p.field(path+".when"), step.When, v1alpha1.StageStep, users)
+		c.checkStepTimeout(p.field(path+".timeout"), step)
+		if step.Exec != nil {
+			c.checkExec(p.field(path+".exec.command"), step.Exec.Command)
+		}
+		if step.AwaitExit != nil {
+			c.checkNamed(p.field(path+".awaitExit.container"), step.AwaitExit.Container, users)
+		}
+	}
+	if entry.Stop != nil && entry.Stop.Exec != nil {
+		c.checkExec(p.field(path+".stop.exec.command"), entry.Stop.Exec.Command)
+	}
+}
+
+// policyHook is a hook with its place in its policy.
+type policyHook struct {
+	v1alpha1.Hook
+	stage v1alpha1.Stage
+	path  string
+}
+
+func (p *policy) hooks() []policyHook {
+	var all []policyHook
+	add := func(stage v1alpha1.Stage, hooks []v1alpha1.Hook) {
+		for i, h := range hooks {
+			all = append(all, policyHook{h, stage, fmt.Sprintf("spec.%s[%d]", strings.ToLower(string(stage)), i)})
+		}
+	}
+	add(v1alpha1.StageCleanup, p.pods.Cleanup)
+	add(v1alpha1.StageBefore, p.teardown.Before)
+	add(v1alpha1.StageAfter, p.teardown.After)
+	return all
+}
