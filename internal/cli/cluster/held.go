@@ -1,0 +1,54 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/discovery"
+
+	"postlude.dev/postlude/internal/finalizer"
+	"postlude.dev/postlude/internal/kube"
+)
+
+// Held lists every object with one of Postlude's finalizers, in one namespace
+// or, for "", in all. With an error, it still returns what it found.
+//
+// It searches every kind, since what the chart's extraKinds granted cannot be
+// known once the chart is gone.
+func (c *Cluster) Held(ctx context.Context, namespace string) ([]*metav1.PartialObjectMetadata, error) {
+	usual := finalizer.Holdable(kube.Grants{})
+	var held []*metav1.PartialObjectMetadata
+	var unsearched []string
+	for _, kind := range c.otherKinds(usual) {
+		found, err := finalizer.Search(ctx, c, c.RESTMapper(), namespace, []schema.GroupKind{kind})
+		if held = append(held, found...); err != nil {
+			unsearched = append(unsearched, kind.String())
+		}
+	}
+	if len(unsearched) > 0 {
+		c.Warn(fmt.Sprintf("could not search %d kinds that Postlude holds only if extraKinds names them, such as %s", len(unsearched), unsearched[0]))
+	}
+	found, err := finalizer.Search(ctx, c, c.RESTMapper(), namespace, usual)
+	return append(held, found...), err
+}
+
+func (c *Cluster) otherKinds(usual []schema.GroupKind) []schema.GroupKind {
+	lists, err := c.Discovery.ServerPreferredNamespacedResources()
+	if discovery.IsGroupDiscoveryFailedError(err) {
+		c.Warn(err.Error())
+	}
+	var kinds []schema.GroupKind
+	for _, list := range discovery.FilteredBy(discovery.SupportsAllVerbs{Verbs: []string{"list", "patch"}}, lists) {
+		for _, resource := range list.APIResources {
+			kind := schema.FromAPIVersionAndKind(list.GroupVersion, resource.Kind).GroupKind()
+			if !slices.Contains(usual, kind) && kind.Kind != "Event" && !strings.Contains(resource.Name, "/") {
+				kinds = append(kinds, kind)
+			}
+		}
+	}
+	return kinds
+}

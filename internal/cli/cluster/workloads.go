@@ -1,0 +1,169 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/evidence"
+	"postlude.dev/postlude/internal/kube"
+)
+
+var replicaSetKind = appsv1.SchemeGroupVersion.WithKind("ReplicaSet")
+
+// PodsOf lists the pods that an object owns, directly or not. For a pod, that is the pod.
+func (c *Cluster) PodsOf(ctx context.Context, object *unstructured.Unstructured) ([]*corev1.Pod, error) {
+	if object.GroupVersionKind() == PodKind {
+		pod := &corev1.Pod{}
+		return []*corev1.Pod{pod}, runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, pod)
+	}
+	owners := map[types.UID]bool{object.GetUID(): true}
+	for _, kind := range kindsBelow(object.GroupVersionKind().GroupKind()) {
+		between, err := c.ListMetadata(ctx, kind, object.GetNamespace())
+		if err != nil {
+			return nil, err
+		}
+		for _, candidate := range between {
+			if ownedBy(&candidate, owners) {
+				owners[candidate.UID] = true
+			}
+		}
+	}
+	matchLabels, _, _ := unstructured.NestedStringMap(object.Object, "spec", "selector", "matchLabels")
+	var all corev1.PodList
+	if err := c.List(ctx, &all, client.InNamespace(object.GetNamespace()), client.MatchingLabels(matchLabels)); err != nil {
+		return nil, fmt.Errorf("listing the pods of %s: %w", RefOf(object), err)
+	}
+	var pods []*corev1.Pod
+	for i := range all.Items {
+		pod := &all.Items[i]
+		lineage, _ := evidence.Lineage(pod)
+		if ownedBy(pod, owners) || len(pod.OwnerReferences) > 0 && slices.ContainsFunc(lineage, func(o v1alpha1.Owner) bool { return owners[o.UID] }) {
+			pod.SetGroupVersionKind(PodKind)
+			pods = append(pods, pod)
+		}
+	}
+	return pods, nil
+}
+
+// kindsBelow lists the kinds that may stand between a kind and its pods.
+func kindsBelow(kind schema.GroupKind) []schema.GroupVersionKind {
+	job := batchv1.SchemeGroupVersion.WithKind("Job")
+	switch {
+	case kind.String() == "Deployment.apps":
+		return []schema.GroupVersionKind{replicaSetKind}
+	case kind.String() == "CronJob.batch":
+		return []schema.GroupVersionKind{job}
+	case kind.Group == "" || slices.Contains(kube.WorkloadKinds(), kind):
+		return nil
+	}
+	return []schema.GroupVersionKind{appsv1.SchemeGroupVersion.WithKind("Deployment"), appsv1.SchemeGroupVersion.WithKind("StatefulSet"), replicaSetKind, job}
+}
+
+func ownedBy(object metav1.Object, owners map[types.UID]bool) bool {
+	return slices.ContainsFunc(object.GetOwnerReferences(), func(ref metav1.OwnerReference) bool { return owners[ref.UID] })
+}
+
+// Workloads lists the pods and built-in workloads that no other one of those controls.
+func (c *Cluster) Workloads(ctx context.Context, namespace string, selector labels.Selector) ([]*unstructured.Unstructured, error) {
+	kinds := append(kube.WorkloadKinds(), schema.GroupKind{Kind: "ReplicationController"}, PodKind.GroupKind())
+	var top []*unstructured.Unstructured
+	for _, kind := range kinds {
+		objects, err := c.listAll(ctx, kind.WithVersion("v1"), namespace, selector)
+		if err != nil {
+			return nil, err
+		}
+		for _, object := range objects {
+			owner := metav1.GetControllerOf(object)
+			replicas, counted, _ := unstructured.NestedInt64(object.Object, "spec", "replicas")
+			if owner == nil || !slices.Contains(kinds, schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind()) && (!counted || replicas > 0) {
+				top = append(top, object)
+			}
+		}
+	}
+	return top, nil
+}
+
+// GetAll reads the objects that the arguments name: KIND/NAME..., or KIND NAME....
+func (c *Cluster) GetAll(ctx context.Context, args []string) ([]*unstructured.Unstructured, error) {
+	var kind []string
+	if len(args) > 1 && !strings.Contains(args[0], "/") {
+		kind, args = args[:1:1], args[1:]
+	}
+	var objects []*unstructured.Unstructured
+	for _, arg := range args {
+		object, err := c.Require(ctx, append(kind, arg)...)
+		if err != nil {
+			return nil, err
+		}
+		objects = append(objects, object)
+	}
+	return objects, nil
+}
+
+// Surroundings lists the policies, and the other objects that bear on how a namespace's pods stop.
+func (c *Cluster) Surroundings(ctx context.Context, namespace string) (policies, others []*unstructured.Unstructured, err error) {
+	for _, kind := range []string{v1alpha1.KindTerminationPolicy, v1alpha1.KindTeardownPolicy} {
+		found, err := c.listAll(ctx, v1alpha1.GroupVersion.WithKind(kind), namespace, labels.Everything())
+		if err != nil && !absent(err) {
+			return nil, nil, err
+		}
+		policies = append(policies, found...)
+	}
+	if others, err = c.listAll(ctx, corev1.SchemeGroupVersion.WithKind("Service"), namespace, labels.Everything()); err != nil {
+		return nil, nil, err
+	}
+	for _, kind := range []string{"ServiceAccount", "ConfigMap"} {
+		found, err := c.ListMetadata(ctx, corev1.SchemeGroupVersion.WithKind(kind), namespace)
+		if apierrors.IsForbidden(err) {
+			c.Warn(fmt.Sprintf("you may not list each %s, so hooks are not checked against them", kind))
+		} else if err != nil {
+			return nil, nil, err
+		}
+		for i := range found {
+			content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&found[i])
+			if err != nil {
+				return nil, nil, err
+			}
+			others = append(others, &unstructured.Unstructured{Object: content})
+		}
+	}
+	return policies, others, nil
+}
+
+func (c *Cluster) listAll(ctx context.Context, kind schema.GroupVersionKind, namespace string, selector labels.Selector) ([]*unstructured.Unstructured, error) {
+	var list unstructured.UnstructuredList
+	list.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
+	if err := c.List(ctx, &list, client.InNamespace(namespace), client.MatchingLabelsSelector{Selector: selector}); err != nil {
+		return nil, fmt.Errorf("listing each %s: %w", kind.Kind, err)
+	}
+	objects := make([]*unstructured.Unstructured, len(list.Items))
+	for i := range list.Items {
+		objects[i] = &list.Items[i]
+	}
+	return objects, nil
+}
+
+// User is the user's name as the cluster knows it, or "you" if it does not say.
+func (c *Cluster) User(ctx context.Context) string {
+	var review authenticationv1.SelfSubjectReview
+	if err := c.Create(ctx, &review); err != nil || review.Status.UserInfo.Username == "" {
+		return "you"
+	}
+	return review.Status.UserInfo.Username
+}

@@ -1,0 +1,173 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/cli/cluster"
+	"postlude.dev/postlude/internal/cli/forecast"
+	"postlude.dev/postlude/internal/finalizer"
+	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/notice"
+)
+
+// waiting holds the flags --wait and --timeout.
+type waiting struct {
+	wait    bool
+	timeout time.Duration
+}
+
+func (w *waiting) addFlags(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&w.wait, "wait", true, "Show progress until it is gone")
+	cmd.Flags().DurationVar(&w.timeout, "timeout", 0, "Stop waiting after this long, such as 5m")
+}
+
+type deleteOptions struct {
+	waiting
+	message   string
+	intention notice.Intention
+	cascade   string
+	grace     int64
+}
+
+func (a *app) deleteCommand() *cobra.Command {
+	o := deleteOptions{cascade: "background"}
+	cmd := &cobra.Command{
+		Use:   "delete KIND/NAME --reason TEXT",
+		Short: "Delete a pod or workload with a message for its hooks",
+		Long: `Delete a pod or workload, and show what runs until it is gone.
+
+TEXT reaches the hooks as the notice's message, also those of a workload's
+pods. The notice's reason still says what happened, such as Deletion. If the
+delete fails, no annotation is left behind.`,
+		Example: `  kubectl postlude delete deployment/web --reason "replaced by web-v2"
+  kubectl postlude delete pod/db-2 --reason "disk failing" --intention NoRestart`,
+		Args:              oneObject,
+		ValidArgsFunction: a.completeObjects,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := o.check(); err != nil {
+				return usageError(cmd, "%v", err)
+			}
+			return a.delete(cmd.Context(), o, args)
+		},
+	}
+	cmd.Flags().StringVar(&o.message, "reason", "", "Why, in your own words (required, up to 1 KiB)")
+	cmd.Flags().Int64Var(&o.grace, "grace-period", -1, "Seconds for a pod to stop in, or -1 for its own")
+	addChoice(cmd, &o.intention, "intention", "", "For a pod, what comes next, such as NoRestart", notice.Intentions())
+	addChoice(cmd, &o.cascade, "cascade", "", "background or foreground, as for kubectl delete", []string{"background", "foreground"})
+	completeFlag(cmd, "reason", cobra.NoFileCompletions)
+	o.addFlags(cmd)
+	return cmd
+}
+
+func (o deleteOptions) check() error {
+	switch {
+	case strings.TrimSpace(o.message) == "":
+		return errors.New("say why with --reason TEXT")
+	case len(o.message) > notice.MaxMessageBytes:
+		return fmt.Errorf("--reason has %d bytes, and a notice carries at most %d; shorten it", len(o.message), notice.MaxMessageBytes)
+	case notice.CleanMessage(o.message) != o.message:
+		return errors.New("--reason is not UTF-8 text")
+	case o.grace == 0:
+		return errors.New("--grace-period=0 removes a pod that may still run; use 1, or kubectl delete --force")
+	}
+	return nil
+}
+
+func (a *app) delete(ctx context.Context, o deleteOptions, args []string) error {
+	c, object, err := a.require(ctx, args)
+	if err != nil {
+		return err
+	}
+	pods, err := c.PodsOf(ctx, object)
+	if err != nil {
+		return err
+	}
+	if err := o.checkEffect(ctx, c, object, pods); err != nil {
+		return err
+	}
+	f, ref := a.follower(c, object, pods, a.out), cluster.RefOf(object)
+	if object.GetDeletionTimestamp() != nil {
+		a.warn(ref.String() + " is already being deleted, so the message comes too late")
+	} else {
+		if !heard(object, pods) {
+			a.warn(fmt.Sprintf("nothing will get the message: no running pod has the label %s, and no TeardownPolicy holds %s", v1alpha1.LabelPolicy, ref))
+		}
+		if err := c.DeleteWith(ctx, object, o.annotations(), o.options()...); err != nil {
+			return err
+		}
+		a.out.Say("%s deleted", ref)
+	}
+	if !o.wait {
+		return nil
+	}
+	if err := f.run(ctx, o.timeout); err != nil {
+		return err
+	}
+	f.conclude()
+	return nil
+}
+
+func heard(object client.Object, pods []*corev1.Pod) bool {
+	return finalizer.Has(object, v1alpha1.FinalizerTeardown) ||
+		slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod.Labels[v1alpha1.LabelPolicy] != "" && !kube.Ending(pod) })
+}
+
+// checkEffect refuses a flag that would do nothing, since a person may be counting on it.
+func (o deleteOptions) checkEffect(ctx context.Context, c *cluster.Cluster, object *unstructured.Unstructured, pods []*corev1.Pod) error {
+	ref := cluster.RefOf(object)
+	refuse := func(why string) error {
+		return fmt.Errorf("--intention would have no effect: %s. Nothing was deleted; leave it out", why)
+	}
+	switch isPod := ref.Kind == cluster.PodKind; {
+	case o.grace > 0 && !isPod:
+		return fmt.Errorf("--grace-period would have no effect: the pods of %s get their own. Nothing was deleted; leave it out", ref)
+	case o.intention == "":
+		return nil
+	case !isPod:
+		return refuse(fmt.Sprintf("it counts on a pod only, and the pods of %s are told what follows from its deletion", ref))
+	case kube.Ending(pods[0]):
+		return refuse(ref.String() + " has already begun to end")
+	case !heard(object, pods):
+		return refuse(fmt.Sprintf("%s has no label %s", ref, v1alpha1.LabelPolicy))
+	}
+	evidence, err := c.Evidence(ctx, pods[0])
+	if err != nil {
+		return err
+	}
+	if told := forecast.IfDeleted(evidence, object.GetUID(), c.User(ctx)); told.Reason != notice.ReasonDeletion {
+		return refuse(fmt.Sprintf("it counts for the reason Deletion only, and this would be %s (%s)", told.Reason, told.Evidence))
+	}
+	return nil
+}
+
+func (o deleteOptions) annotations() map[string]string {
+	annotations := map[string]string{v1alpha1.AnnotationMessage: o.message}
+	if o.intention != "" {
+		annotations[v1alpha1.AnnotationIntention] = string(o.intention)
+	}
+	return annotations
+}
+
+func (o deleteOptions) options() []client.DeleteOption {
+	// Left to the server, a Job or ReplicationController would orphan its pods.
+	options := []client.DeleteOption{client.PropagationPolicy(metav1.DeletePropagationBackground)}
+	if o.cascade == "foreground" {
+		options[0] = client.PropagationPolicy(metav1.DeletePropagationForeground)
+	}
+	if o.grace > 0 {
+		options = append(options, client.GracePeriodSeconds(o.grace))
+	}
+	return options
+}

@@ -1,0 +1,153 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"postlude.dev/postlude/internal/cli/cluster"
+	"postlude.dev/postlude/internal/cli/drill"
+	"postlude.dev/postlude/internal/cli/screen"
+	"postlude.dev/postlude/internal/cli/view"
+	"postlude.dev/postlude/internal/kube"
+)
+
+type drillOptions struct {
+	yes                bool
+	port, path, scheme string
+	lead, timeout      time.Duration
+	output             format
+}
+
+func (a *app) drillCommand() *cobra.Command {
+	o := drillOptions{scheme: "http"}
+	cmd := &cobra.Command{
+		Use:   "drill KIND/NAME",
+		Short: "Delete one real pod, and report whether it stopped cleanly",
+		Long: `Delete one real pod, of a workload or by its name, and report how it stopped.
+It asks first. It needs neither a policy nor Postlude's controller. Like kubectl
+delete, it pays no heed to disruption budgets.
+
+With --port, a GET request is held open to the pod through a port-forward while
+it stops. Choose a --path that takes some seconds to answer.
+
+It exits with 1 if a container was killed, or if the request was cut short or
+answered with a server error.`,
+		Example: `  kubectl postlude drill deployment/web
+  kubectl postlude drill deployment/web --port http --path /export.csv --yes`,
+		Args:              oneObject,
+		ValidArgsFunction: a.completeObjects,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if o.port == "" && (cmd.Flags().Changed("path") || cmd.Flags().Changed("scheme")) {
+				return usageError(cmd, "--path and --scheme need --port")
+			}
+			return a.drill(cmd.Context(), o, args)
+		},
+	}
+	cmd.Flags().BoolVarP(&o.yes, "yes", "y", false, "Do not ask first")
+	cmd.Flags().StringVar(&o.port, "port", "", "Hold a request open to this port, a number or a name")
+	cmd.Flags().StringVar(&o.path, "path", "/", "The request's path and query")
+	cmd.Flags().DurationVar(&o.lead, "lead", 500*time.Millisecond, "How long the request is open before the delete")
+	cmd.Flags().DurationVar(&o.timeout, "timeout", 0, "Stop waiting after this long, such as 5m")
+	addChoice(cmd, &o.scheme, "scheme", "", "http or https, whose certificate is not verified", []string{"http", "https"})
+	addOutput(cmd, &o.output, formatJSON, formatYAML)
+	return cmd
+}
+
+func (a *app) drill(ctx context.Context, o drillOptions, args []string) error {
+	c, object, err := a.require(ctx, args)
+	if err != nil {
+		return err
+	}
+	pods, err := c.PodsOf(ctx, object)
+	if err != nil {
+		return err
+	}
+	pod := firstToGo(pods)
+	if pod == nil || kube.Ending(pod) || pod.Status.Phase != corev1.PodRunning {
+		return fmt.Errorf("%s has no running pod to drill; see: kubectl get pods -n %s", cluster.RefOf(object), object.GetNamespace())
+	}
+	var port int32
+	if o.port != "" {
+		if port, err = drill.Port(pod, o.port); err != nil {
+			return err
+		}
+	}
+	if !o.yes {
+		if err := a.confirmDrill(ctx, c, pod); err != nil {
+			return err
+		}
+	}
+	result, err := a.runDrill(ctx, c, o, pod, port)
+	if err != nil {
+		return err
+	}
+	if o.output.structured() {
+		err = a.print(o.output, result)
+	} else {
+		view.Drill(a.out, result, a.now())
+	}
+	if err == nil && !result.Passed {
+		err = errors.New("the drill failed: " + strings.Join(result.Faults, "; "))
+	}
+	return err
+}
+
+func (a *app) confirmDrill(ctx context.Context, c *cluster.Cluster, pod *corev1.Pod) error {
+	sequel := "It has no owner, so nothing will replace it."
+	if owner := metav1.GetControllerOf(pod); owner != nil {
+		sequel = fmt.Sprintf("It belongs to %s %s.", owner.Kind, owner.Name)
+	}
+	a.err.Say("This deletes the real pod %s/%s on %s, and runs its hooks. %s", pod.Namespace, pod.Name, c.Config.Host, sequel)
+	return a.confirm(ctx, "Go on?")
+}
+
+func (a *app) runDrill(ctx context.Context, c *cluster.Cluster, o drillOptions, pod *corev1.Pod, port int32) (drill.Result, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	exit, err := c.WatchExit(ctx, pod)
+	if err != nil {
+		return drill.Result{}, err
+	}
+	var request *drill.Request
+	if port != 0 {
+		address, err := c.Forward(ctx, pod, port)
+		if err == nil {
+			request, err = drill.Hold(ctx, o.scheme+"://"+address+"/"+strings.TrimPrefix(o.path, "/"), o.lead)
+		}
+		if err != nil {
+			return drill.Result{}, fmt.Errorf("%w\nNothing was deleted.", err) //nolint:staticcheck // It is shown as a sentence.
+		}
+	}
+	progress := a.out
+	if o.output.structured() {
+		progress = a.err
+	}
+	f := a.follower(c, pod, []*corev1.Pod{pod}, progress)
+	if err := c.Delete(ctx, pod.DeepCopy(), client.Preconditions{UID: &pod.UID}); err != nil {
+		return drill.Result{}, fmt.Errorf("deleting pod %s: %w", pod.Name, err)
+	}
+	f.progress.Say(a.now(), screen.Plain.Of(cluster.RefOf(pod).String()+" deleted"))
+	if err := f.run(ctx, o.timeout); err != nil {
+		return drill.Result{}, err
+	}
+	seen := drill.Seen{Before: pod, After: pod, Deleted: f.progress.Start}
+	select {
+	case seen.After = <-exit:
+	case <-time.After(recordLag):
+	}
+	if len(f.records) > 0 {
+		seen.Record = f.records[0]
+	}
+	if request != nil {
+		seen.Answer = new(request.Await(recordLag))
+	}
+	return drill.Judge(seen), nil
+}

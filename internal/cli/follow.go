@@ -1,0 +1,176 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/cli/cluster"
+	"postlude.dev/postlude/internal/cli/screen"
+	"postlude.dev/postlude/internal/cli/view"
+	"postlude.dev/postlude/internal/finalizer"
+)
+
+const (
+	// pollEvery, and pollPerPod on top, keep the load that one user makes about the same for any workload.
+	pollEvery, pollPerPod = 250 * time.Millisecond, 5 * time.Millisecond
+	// recordLag is how long a record may take to be finished once its subject is gone.
+	recordLag = 5 * time.Second
+	// quietAfter is how long the progress stays silent before it says what is left.
+	quietAfter = 10 * time.Second
+	// maxFailures is how many polls in a row may fail, as they do while an API server restarts.
+	maxFailures = 20
+)
+
+// follower shows a termination's progress until the object and its pods are gone.
+type follower struct {
+	*app
+	cluster  *cluster.Cluster
+	object   client.Object
+	pods     []*corev1.Pod
+	progress view.Progress
+	// heldAt has the versions of records that were held before, which is no news.
+	heldAt []string
+	// stays is set for an object that is not deleted. The wait is then for its records alone.
+	stays bool
+
+	// records is the latest state of those found.
+	records []*v1alpha1.Termination
+	// blind is set where records cannot be read.
+	blind bool
+}
+
+func (a *app) follower(c *cluster.Cluster, object client.Object, pods []*corev1.Pod, out *screen.Screen) *follower {
+	return &follower{app: a, cluster: c, object: object, pods: pods, progress: view.Progress{Screen: out, Start: a.now()}}
+}
+
+// errHeld ends a wait that only a person can end.
+var errHeld = errors.New("is held, since a hook failed")
+
+// run returns nil once all is gone. A timeout of 0 is none.
+func (f *follower) run(ctx context.Context, timeout time.Duration) error {
+	var goneAt time.Time
+	said, spokeAt := "", f.now()
+	for failures := 0; ; {
+		left, err := f.poll(ctx)
+		if failures++; err == nil {
+			failures = 0
+		}
+		switch now := f.now(); {
+		case ctx.Err() != nil || timeout > 0 && now.Sub(f.progress.Start) > timeout && (err != nil || left != ""):
+			return fmt.Errorf("stopped waiting, and the deletion goes on\nSee where it stands: %s", view.Command("why", subjectOf(f.object)))
+		case errors.Is(err, errHeld), apierrors.IsForbidden(err), failures > maxFailures:
+			return err
+		case err != nil:
+		case f.stays && finished(f.records):
+			return nil
+		case left == "":
+			if goneAt.IsZero() {
+				goneAt = now
+			}
+			if f.recorded() || now.Sub(goneAt) > recordLag {
+				return nil
+			}
+		case left != said && now.Sub(spokeAt) > quietAfter:
+			f.progress.Say(now, screen.Dim.Of("still there: "+left))
+			said, spokeAt = left, now
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(pollEvery + time.Duration(len(f.pods))*pollPerPod):
+		}
+	}
+}
+
+// poll tells the news, and says what still exists, or "" if nothing does.
+func (f *follower) poll(ctx context.Context) (string, error) {
+	left, err := f.remaining(ctx)
+	if err != nil || f.blind {
+		return left, err
+	}
+	records, err := f.cluster.RecordsOf(ctx, f.object.GetNamespace(), slices.Sorted(maps.Keys(f.subjects()))...)
+	if f.blind = errors.Is(err, cluster.ErrNotInstalled) || apierrors.IsForbidden(err); f.blind {
+		if apierrors.IsForbidden(err) {
+			f.warn("you may not read records, so no progress is shown")
+		}
+		return left, nil
+	} else if err != nil {
+		return left, err
+	}
+	f.records = records
+	for _, rec := range records {
+		f.progress.Tell(rec, f.now())
+	}
+	for _, rec := range records {
+		if subject := rec.Spec.Subject; rec.Status.Phase == v1alpha1.PhaseHeld && !slices.Contains(f.heldAt, rec.ResourceVersion) {
+			return left, fmt.Errorf("%s %w\nRun it again: %s\nOr let it go: %s", view.SubjectName(rec), errHeld, view.Command("retry", subject), view.Command("release", subject))
+		}
+	}
+	return left, nil
+}
+
+// subjects says of the object and each pod whether a record is to be expected.
+func (f *follower) subjects() map[types.UID]bool {
+	subjects := map[types.UID]bool{f.object.GetUID(): finalizer.Has(f.object, v1alpha1.FinalizerTeardown)}
+	for _, pod := range f.pods {
+		subjects[pod.UID] = pod.Labels[v1alpha1.LabelPolicy] != "" && pod.Annotations[v1alpha1.AnnotationRecorded] == ""
+	}
+	return subjects
+}
+
+func (f *follower) recorded() bool {
+	expected := f.subjects()
+	for _, rec := range f.records {
+		expected[rec.Spec.Subject.UID] = !rec.Status.Phase.Finished()
+	}
+	return f.blind || !slices.Contains(slices.Collect(maps.Values(expected)), true)
+}
+
+func (f *follower) remaining(ctx context.Context) (string, error) {
+	ref := cluster.RefOf(f.object)
+	var left []string
+	object, err := f.cluster.Find(ctx, ref)
+	if err != nil {
+		return "", err
+	}
+	if object != nil && object.GetUID() == f.object.GetUID() {
+		left = append(left, withFinalizers(ref.String(), object))
+	}
+	if ref.Kind == cluster.PodKind || len(f.pods) == 0 {
+		return view.Some(left), nil
+	}
+	pods, err := f.cluster.ListMetadata(ctx, cluster.PodKind, ref.Namespace)
+	subjects := f.subjects()
+	for i := range pods {
+		if _, ours := subjects[pods[i].UID]; ours {
+			left = append(left, withFinalizers(view.Name("Pod", pods[i].Name), &pods[i]))
+		}
+	}
+	return view.Some(left), err
+}
+
+func withFinalizers(name string, object metav1.Object) string {
+	if len(object.GetFinalizers()) == 0 {
+		return name
+	}
+	return fmt.Sprintf("%s (held by %s)", name, view.Some(object.GetFinalizers()))
+}
+
+// conclude says that it is over, and where to look if it went badly.
+func (f *follower) conclude() {
+	f.out.Say("%s is gone after %s.", cluster.RefOf(f.object), view.Span(f.now().Sub(f.progress.Start)))
+	failed := slices.DeleteFunc(slices.Clone(f.records), func(rec *v1alpha1.Termination) bool { return rec.Status.Phase != v1alpha1.PhaseFailed })
+	if len(failed) > 0 {
+		f.warn(fmt.Sprintf("%s did not go well\nSee: %s", view.Count(len(failed), "termination"), view.Command("why", failed[0].Spec.Subject)))
+	}
+}

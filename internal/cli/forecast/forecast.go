@@ -1,0 +1,122 @@
+// Package forecast works out what would run if a pod or workload ended, with the
+// code that the controller and the agent decide by. It reads and changes nothing.
+package forecast
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/record"
+	"postlude.dev/postlude/notice"
+)
+
+// Forecast is what would happen to one object.
+type Forecast struct {
+	Subject   v1alpha1.Subject `json:"subject"`
+	Teardowns []Teardown       `json:"teardowns,omitempty"`
+	// Pod stands for all of a workload's pods. It is nil for an object that has none.
+	Pod      *Pod     `json:"pod,omitempty"`
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+// Told is the part of a notice that decides what runs.
+type Told struct {
+	Reason    notice.Reason    `json:"reason"`
+	Intention notice.Intention `json:"intention"`
+	Evidence  string           `json:"evidence,omitempty"`
+}
+
+// Action is one thing that would run, or be skipped.
+type Action struct {
+	Name      string         `json:"name"`
+	Stage     v1alpha1.Stage `json:"stage"`
+	Container string         `json:"container,omitempty"`
+	Does      string         `json:"does"`
+	// Limit is the longest that it can take.
+	Limit v1alpha1.Duration `json:"limit,omitempty"`
+	// Skipped says why it would not run.
+	Skipped string `json:"skipped,omitempty"`
+}
+
+// Teardown is what one TeardownPolicy would do.
+type Teardown struct {
+	Policy string `json:"policy"`
+	Told
+	Before      []Action          `json:"before,omitempty"`
+	PodsTimeout v1alpha1.Duration `json:"podsTimeout"`
+	After       []Action          `json:"after,omitempty"`
+	Keep        []string          `json:"keep,omitempty"`
+}
+
+// ForTeardown says what the policy would do for a target with these annotations.
+func ForTeardown(policy *v1alpha1.TeardownPolicy, annotations map[string]string, reason notice.Reason) Teardown {
+	spec, told := policy.Spec, Told{Reason: reason, Intention: notice.IntentionNoRestart}
+	var skipBefore, skipAfter string
+	if annotations[v1alpha1.AnnotationSkip] == "true" {
+		skipAfter = "the target is annotated " + v1alpha1.AnnotationSkip
+	}
+	if skipBefore = skipAfter; reason == notice.ReasonNamespaceDeletion {
+		skipBefore = cmp.Or(skipBefore, "the pods go first when their namespace is deleted")
+	}
+	gone := reason == notice.ReasonNamespaceDeletion && policy.TargetNamespace() == policy.Namespace
+	return Teardown{
+		Policy: policy.Namespace + "/" + policy.Name, Told: told,
+		Before:      hooks(spec.Before, v1alpha1.StageBefore, told, skipBefore, gone),
+		PodsTimeout: span(spec.PodsTimeout.Or(v1alpha1.DefaultPodsTimeout)),
+		After:       hooks(spec.After, v1alpha1.StageAfter, told, skipAfter, gone),
+		Keep:        kept(spec.Keep),
+	}
+}
+
+// hooks takes a cause for skipping all of them, or "", and whether their namespace is terminating.
+func hooks(all []v1alpha1.Hook, stage v1alpha1.Stage, told Told, skipped string, namespaceGone bool) []Action {
+	var actions []Action
+	for _, h := range all {
+		a := Action{Name: h.Name, Stage: stage, Does: hookDoes(h), Limit: span(h.Timeout.Or(v1alpha1.DefaultHookTimeout)),
+			Skipped: cmp.Or(skipped, record.When(h.When).Excludes(told.Reason, told.Intention))}
+		if namespaceGone && h.Job != nil {
+			a.Skipped = cmp.Or(a.Skipped, "no Job can be created in a namespace that is being deleted")
+		}
+		actions = append(actions, a)
+	}
+	return actions
+}
+
+func hookDoes(h v1alpha1.Hook) string {
+	var does string
+	if h.HTTP != nil {
+		does = fmt.Sprintf("POST %s to Service %s:%s", cmp.Or(h.HTTP.Path, "/"), h.HTTP.Service.Name, h.HTTP.Service.Port.String())
+	} else if h.Job != nil {
+		where := map[v1alpha1.Placement]string{v1alpha1.SameNode: " on the pod's node", v1alpha1.EachNode: " on each node"}
+		does = "run a Job" + where[h.Job.Placement]
+		if template, err := h.Job.DecodePodTemplate(); err == nil && len(template.Spec.Containers) > 0 {
+			does += " with " + template.Spec.Containers[0].Image
+		}
+	}
+	if h.OnFailure == v1alpha1.HookHold {
+		does += "; a failure holds the object"
+	}
+	return does
+}
+
+func kept(entries []v1alpha1.Keep) []string {
+	var names []string
+	for _, keep := range entries {
+		names = append(names, fmt.Sprintf("%s %s (at most %s)", keep.Kind, cmp.Or(keep.Name, "by selector"), span(keep.Timeout.Or(v1alpha1.DefaultKeepTimeout))))
+	}
+	return names
+}
+
+// span writes a duration as a person would: 5m, not 5m0s.
+func span(d time.Duration) v1alpha1.Duration {
+	text := d.String()
+	for _, zero := range []string{"m0s", "h0m"} {
+		if strings.HasSuffix(text, zero) {
+			text = text[:len(text)-2]
+		}
+	}
+	return v1alpha1.Duration(text)
+}

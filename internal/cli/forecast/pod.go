@@ -1,0 +1,192 @@
+package forecast
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/finalizer"
+	"postlude.dev/postlude/internal/inject"
+	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/notice"
+)
+
+// Pod is how one pod would end.
+type Pod struct {
+	// Name is empty for a pod that is only a template.
+	Name   string `json:"name,omitempty"`
+	Policy string `json:"policy,omitempty"`
+	Told
+	GracePeriod v1alpha1.Duration `json:"gracePeriod"`
+	// Actions are in order, except that containers stop side by side.
+	Actions []Action `json:"actions"`
+	Keep    []string `json:"keep,omitempty"`
+}
+
+// ForPod says how the pod would end, with warnings. A pod without a UID is a
+// template, and gets the policy as it is now; any other has what is inside it.
+// The policy may be nil.
+func ForPod(pod *corev1.Pod, policy *v1alpha1.TerminationPolicy, told Told) (Pod, []string) {
+	var spec v1alpha1.TerminationPolicySpec
+	if policy != nil {
+		spec = policy.Spec
+	}
+	layout := inject.Arrange(&pod.Spec, spec)
+	if pod.UID != "" {
+		layout.Plans, layout.Deferred = inside(pod)
+	}
+	grace := kube.Grace(&pod.Spec)
+	f := Pod{Name: pod.Name, Policy: pod.Labels[v1alpha1.LabelPolicy], Told: told, GracePeriod: span(grace), Keep: kept(spec.Keep)}
+	for _, container := range kube.LongRunning(&pod.Spec) {
+		p := plan.Plan{Container: container.Name, OwnHook: inject.OwnHook(&pod.Spec, container)}
+		if i := slices.IndexFunc(layout.Plans, func(p plan.Plan) bool { return p.Container == container.Name }); i >= 0 {
+			p = layout.Plans[i]
+		}
+		if p.Defer == nil {
+			f.Actions = append(f.Actions, inContainer(p, told, grace, kube.IsSidecar(container))...)
+		}
+	}
+	var skipped string
+	if told.Reason == notice.ReasonContainerRestart {
+		skipped = "only a container is restarting"
+	}
+	for i, p := range slices.DeleteFunc(layout.Plans, func(p plan.Plan) bool { return p.Defer == nil }) {
+		container := layout.Deferred[i]
+		command := slices.Concat(container.Command, container.Args)
+		f.Actions = append(f.Actions, Action{Name: p.Defer.Name, Stage: v1alpha1.StageDefer, Limit: span(p.Defer.Timeout),
+			Does:    fmt.Sprintf("run %s in %s", commandLine(command[slices.Index(command, "--")+1:]), container.Image),
+			Skipped: cmp.Or(skipped, p.Defer.When.Excludes(told.Reason, told.Intention))})
+	}
+	f.Actions = append(f.Actions, hooks(spec.Cleanup, v1alpha1.StageCleanup, told, skipped, told.Reason == notice.ReasonNamespaceDeletion)...)
+	return f, append(layout.Warnings, podWarnings(pod, policy)...)
+}
+
+// inside returns the plans that a pod was created with, and its deferred containers in the order that they run.
+func inside(pod *corev1.Pod) (plans []plan.Plan, deferred []corev1.Container) {
+	for _, container := range slices.Backward(kube.LongRunning(&pod.Spec)) {
+		if p := inject.PlanOf(container); p != nil {
+			if plans = append(plans, *p); p.Defer != nil {
+				deferred = append(deferred, *container)
+			}
+		}
+	}
+	return plans, deferred
+}
+
+func podWarnings(pod *corev1.Pod, policy *v1alpha1.TerminationPolicy) []string {
+	name, injected := pod.Labels[v1alpha1.LabelPolicy], pod.Annotations[v1alpha1.AnnotationInjected]
+	switch {
+	case name == "":
+		return nil
+	case policy == nil:
+		return []string{fmt.Sprintf("the pod names the TerminationPolicy %q, which does not exist", name)}
+	case pod.UID == "":
+		return nil
+	case injected == "" && inject.Digest(policy.Spec) != "":
+		return []string{"the pod was created while its policy or Postlude was absent, and has none of the policy's steps; restart it"}
+	case injected != inject.Digest(policy.Spec):
+		return []string{"the pod has an earlier version of its policy inside it, which is what is shown; restart it to update it"}
+	case len(policy.Spec.Cleanup) > 0 && !finalizer.Has(pod, v1alpha1.FinalizerCleanup):
+		return []string{"the pod lacks the finalizer " + v1alpha1.FinalizerCleanup + ", so its cleanup is not guaranteed"}
+	}
+	return nil
+}
+
+func inContainer(p plan.Plan, told Told, grace time.Duration, sidecar bool) []Action {
+	restart, start := told.Reason == notice.ReasonContainerRestart, time.Time{}
+	left := max(p.StepsEnd(start.Add(grace), grace, restart).Sub(start), 0)
+	var actions []Action
+	for _, step := range p.Steps {
+		a := Action{Name: step.Name, Stage: v1alpha1.StageStep, Container: p.Container, Does: stepDoes(step), Skipped: step.Excludes(told.Reason, told.Intention)}
+		if step.AwaitExit != nil {
+			a.Skipped = cmp.Or(a.Skipped, step.AwaitExit.Unfit)
+		}
+		if left == 0 {
+			a.Skipped = cmp.Or(a.Skipped, "no time is left for steps")
+		}
+		if a.Skipped == "" && step.Signal == nil {
+			least, most := stepTime(step, left)
+			a.Limit, left = span(most), left-least
+		}
+		actions = append(actions, a)
+	}
+	if own := p.OwnHook; own != nil {
+		_, most := stepTime(*own, grace)
+		actions = append(actions, Action{Name: own.Name, Stage: v1alpha1.StageStep, Container: p.Container, Does: stepDoes(*own), Limit: span(most)})
+	}
+	return append(actions, Action{Name: plan.StopName, Stage: v1alpha1.StageStop, Container: p.Container, Does: stopDoes(p.Stop, sidecar && !restart)})
+}
+
+// stepTime is the least and the most that a step takes, of the time that is left.
+func stepTime(step plan.Step, left time.Duration) (least, most time.Duration) {
+	most = min(cmp.Or(step.Timeout, left), left)
+	switch {
+	case step.Sleep != nil:
+		least, most = *step.Sleep, min(most, *step.Sleep)
+	case step.AwaitQuiet != nil:
+		least, most = step.AwaitQuiet.Min, min(most, step.AwaitQuiet.Max)
+	}
+	return min(least, most), most
+}
+
+func stepDoes(step plan.Step) string {
+	switch {
+	case step.Exec != nil:
+		return "run " + commandLine(step.Exec.Command)
+	case step.HTTP != nil:
+		return fmt.Sprintf("%s %s on port %s", step.HTTP.Method, cmp.Or(step.HTTP.Path, "/"), cmp.Or(step.HTTP.PortName, fmt.Sprint(step.HTTP.Port)))
+	case step.Sleep != nil:
+		return fmt.Sprintf("sleep for %s", span(*step.Sleep))
+	case step.Signal != nil:
+		return fmt.Sprintf("send %s", step.Signal.Signal)
+	case step.AwaitQuiet != nil:
+		return fmt.Sprintf("wait until port %s has been quiet for %s", cmp.Or(step.AwaitQuiet.PortName, fmt.Sprint(step.AwaitQuiet.Port)), span(step.AwaitQuiet.Period))
+	case step.AwaitExit != nil:
+		return fmt.Sprintf("wait for container %s to exit", step.AwaitExit.Container)
+	}
+	return "something that this version of the plugin does not know"
+}
+
+func stopDoes(stop *plan.Stop, last bool) string {
+	switch {
+	case stop == nil && last:
+		return "the kubelet signals it once the other containers have exited"
+	case stop == nil:
+		return "the kubelet sends the image's stop signal"
+	}
+	targets := map[plan.Target]string{plan.TargetChildren: "the main process's children", plan.TargetAll: "every process", plan.TargetMatching: "the processes that match " + stop.Match}
+	signal := "SIGTERM"
+	if stop.Supervised != nil {
+		signal = "the image's stop signal"
+	}
+	does := fmt.Sprintf("send %s to %s", cmp.Or(string(stop.Signal), signal), cmp.Or(targets[stop.Target], "the main process"))
+	if stop.Exec != nil {
+		does = "run " + commandLine(stop.Exec.Command)
+	}
+	for _, next := range stop.Escalate {
+		does += fmt.Sprintf(", %s after %s", next.Signal, span(next.After))
+	}
+	return does + ", and wait for the exit"
+}
+
+func commandLine(command []string) string {
+	const limit = 100
+	words := slices.Clone(command)
+	for i, word := range words {
+		if word == "" || strings.ContainsAny(word, " \t\n\"") {
+			words[i] = strconv.Quote(word)
+		}
+	}
+	line := strings.Join(words, " ")
+	if len(line) > limit {
+		return kube.Head(line, limit) + "..."
+	}
+	return line
+}

@@ -1,0 +1,165 @@
+package cli
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"postlude.dev/postlude/internal/cli/view"
+	"postlude.dev/postlude/internal/lint"
+	"postlude.dev/postlude/internal/lint/images"
+	"postlude.dev/postlude/internal/lint/manifest"
+	"postlude.dev/postlude/internal/version"
+)
+
+// exitUnreadable is lint's exit code for any run that did not check all of its input.
+const exitUnreadable = 2
+
+// errFindings ends a run of lint whose output has said all there is to say.
+var errFindings = errors.New("lint found errors")
+
+type lintOptions struct {
+	scope
+	files, archives   []string
+	recursive, strict bool
+	output            format
+}
+
+func (a *app) lintCommand() *cobra.Command {
+	var o lintOptions
+	cmd := &cobra.Command{
+		Use:   "lint [-f FILE|DIR|-]... [KIND/NAME]...",
+		Short: "Find what makes pods stop badly, in manifests or on a cluster",
+		Long: `Find what makes pods stop badly. With -f it needs no cluster, and it never
+needs Postlude's controller. Without -f it checks live workloads.
+
+It exits with 0, with 1 if it found errors, and with 2 if it could not read
+all of its input. The annotation ` + lint.AnnotationIgnore + ` lists rules that
+do not apply to an object.
+
+Rules:
+
+` + ruleTable(),
+		Example: `  kubectl postlude lint -f deploy/
+  helm template shop ./chart | kubectl postlude lint -f - -o sarif
+  kubectl postlude lint deployment/web`,
+		ValidArgsFunction: a.completeObjects,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(o.files) > 0 && (o.allNamespaces || o.selector != "") {
+				return usageError(cmd, "-A and -l choose live workloads, and cannot go with -f")
+			}
+			return a.lint(cmd.Context(), o, args)
+		},
+	}
+	cmd.Flags().StringSliceVarP(&o.files, "filename", "f", nil, "A file or directory of manifests, or - for standard input")
+	cmd.Flags().BoolVarP(&o.recursive, "recursive", "R", true, "Look into subdirectories")
+	cmd.Flags().BoolVar(&o.strict, "strict", false, "Exit with 1 on warnings too")
+	cmd.Flags().StringArrayVar(&o.archives, "image-archive", nil, "An archive from docker save, to look for hooks' programs in")
+	o.addFlags(cmd, "live workloads")
+	addOutput(cmd, &o.output, formatText, formatJSON, formatYAML, formatSARIF)
+	return cmd
+}
+
+func ruleTable() string {
+	var lines []string
+	for _, rule := range lint.Rules() {
+		lines = append(lines, fmt.Sprintf("    %-23s  %s", rule, rule.Summary()))
+	}
+	return strings.Join(lines, "\n")
+}
+
+func (a *app) lint(ctx context.Context, o lintOptions, args []string) error {
+	catalog := images.Catalog{}
+	for _, archive := range o.archives {
+		if err := catalog.Add(archive); err != nil {
+			return err
+		}
+	}
+	in := lint.Input{Images: catalog, Live: len(o.files) == 0}
+	if in.Live {
+		if err := a.readLive(ctx, &in, o.scope, args); err != nil {
+			return err
+		}
+	} else {
+		a.readFiles(&in.Set, append(o.files, args...), o.recursive) // As a shell expands -f *.yaml.
+	}
+	report := lint.Check(in)
+
+	var err error
+	switch o.output {
+	case formatSARIF:
+		err = a.print(o.output, report.SARIF(version.Version))
+	case formatJSON, formatYAML:
+		err = a.print(o.output, report)
+	default:
+		view.Findings(a.out, report)
+	}
+	switch {
+	case err != nil:
+		return err
+	case report.Unreadable():
+		return errors.New("some input could not be read, and was not checked")
+	case report.Count(lint.Error) > 0, o.strict && len(report.Findings) > 0:
+		return errFindings
+	}
+	return nil
+}
+
+func (a *app) readFiles(set *manifest.Set, paths []string, recursive bool) {
+	for _, path := range paths {
+		if path == "-" {
+			set.Read("<stdin>", a.streams.In)
+		} else {
+			set.ReadPath(path, recursive)
+		}
+	}
+}
+
+func (a *app) readLive(ctx context.Context, in *lint.Input, s scope, args []string) error {
+	c, err := a.connect()
+	if err != nil {
+		return fmt.Errorf("without -f, lint reads a cluster: %w", err)
+	}
+	namespace, selector, err := s.resolve(c)
+	if err != nil {
+		return err
+	}
+	var workloads []*unstructured.Unstructured
+	if len(args) == 0 {
+		workloads, err = c.Workloads(ctx, namespace, selector)
+	} else {
+		workloads, err = c.GetAll(ctx, args)
+	}
+	if err != nil {
+		return err
+	}
+	policies, others, err := c.Surroundings(ctx, namespace)
+	if err != nil {
+		return err
+	}
+	if len(args) == 0 && selector.Empty() {
+		workloads, policies = append(workloads, policies...), nil
+	}
+	var surroundings manifest.Set
+	err = errors.Join(readObjects(&in.Set, workloads), readObjects(&surroundings, append(policies, others...)))
+	in.Context = surroundings.Objects
+	return err
+}
+
+func readObjects(set *manifest.Set, objects []*unstructured.Unstructured) error {
+	for _, object := range objects {
+		object.SetManagedFields(nil)
+		data, err := object.MarshalJSON()
+		if err != nil {
+			return fmt.Errorf("encoding %s %s: %w", object.GetKind(), object.GetName(), err)
+		}
+		set.Read(path.Join(object.GetNamespace(), view.Name(object.GetKind(), object.GetName())), bytes.NewReader(data))
+	}
+	return nil
+}

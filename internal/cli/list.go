@@ -1,0 +1,184 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/cli/cluster"
+	"postlude.dev/postlude/internal/cli/screen"
+	"postlude.dev/postlude/internal/cli/view"
+	"postlude.dev/postlude/internal/record"
+	"postlude.dev/postlude/notice"
+)
+
+type listOptions struct {
+	scope
+	reasons                          []string
+	failed, killed, watch, noHeaders bool
+	since                            time.Duration
+	output                           format
+	// ref has no name unless the list is for one object.
+	ref cluster.Ref
+}
+
+func (a *app) listCommand() *cobra.Command {
+	var o listOptions
+	cmd := &cobra.Command{
+		Use:     "list [NAME | KIND/NAME]",
+		Aliases: []string{"ls"},
+		Short:   "List recent terminations",
+		Long:    "List recent terminations, oldest first: all, or those of one pod or workload.",
+		Example: `  kubectl postlude list -A --killed
+  kubectl postlude list statefulset/db --reason ScaleDown,Eviction --watch`,
+		ValidArgsFunction: a.completeSubjects,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := oneObject(cmd, args); len(args) > 0 && err != nil {
+				return err
+			}
+			for i, text := range o.reasons {
+				reason, err := pick(text, notice.Reasons())
+				if err != nil {
+					return usageError(cmd, "%q is no reason: %v", text, err)
+				}
+				o.reasons[i] = string(reason)
+			}
+			return a.list(cmd.Context(), o, args)
+		},
+	}
+	o.addFlags(cmd, "records")
+	cmd.Flags().StringSliceVar(&o.reasons, "reason", nil, "Only these reasons, such as ScaleDown,Eviction")
+	cmd.Flags().BoolVar(&o.failed, "failed", false, "Only those that failed or are held")
+	cmd.Flags().BoolVar(&o.killed, "killed", false, "Only those with a container that was killed")
+	cmd.Flags().DurationVar(&o.since, "since", 0, "Only those that began within this time, such as 1h")
+	cmd.Flags().BoolVarP(&o.watch, "watch", "w", false, "Go on to print changes")
+	cmd.Flags().BoolVar(&o.noHeaders, "no-headers", false, "Leave out the first row")
+	completeFlag(cmd, "reason", cobra.FixedCompletions(words(notice.Reasons()), cobra.ShellCompDirectiveNoFileComp))
+	addOutput(cmd, &o.output, formatJSON, formatYAML, formatWide, formatName)
+	return cmd
+}
+
+func (o listOptions) wants(rec *v1alpha1.Termination, now time.Time) bool {
+	ref, phase := o.ref, rec.Status.Phase
+	if o.allNamespaces {
+		ref.Namespace = rec.Spec.Subject.Namespace
+	}
+	failed := phase == v1alpha1.PhaseFailed || phase == v1alpha1.PhaseHeld
+	return (ref.Name == "" || concerns(rec, ref)) &&
+		(len(o.reasons) == 0 || slices.Contains(o.reasons, rec.Status.Notice.Reason)) &&
+		(!o.failed && !o.killed || o.failed && failed || o.killed && view.Killed(rec)) &&
+		(o.since == 0 || now.Sub(record.Began(rec)) <= o.since)
+}
+
+func (a *app) list(ctx context.Context, o listOptions, args []string) error {
+	c, err := a.connect()
+	if err != nil {
+		return err
+	}
+	if len(args) > 0 {
+		if o.ref, err = c.Parse(args...); err != nil {
+			return err
+		}
+	}
+	namespace, selector, err := o.resolve(c)
+	if err != nil {
+		return err
+	}
+	all, err := c.Records(ctx, namespace, selector)
+	if err != nil {
+		return err
+	}
+	records := slices.DeleteFunc(slices.Clone(all), func(rec *v1alpha1.Termination) bool { return !o.wants(rec, a.now()) })
+	if o.output.structured() && !o.watch {
+		return a.print(o.output, listOf(records))
+	}
+	if len(records) == 0 && !o.watch {
+		a.err.Say("%s", o.nothingFound(namespace, len(all)))
+		return nil
+	}
+	l := &lister{app: a, listOptions: o, table: screen.Table{Screen: a.out}, shown: map[types.UID]string{}}
+	if err := l.show(records...); err != nil || !o.watch {
+		return err
+	}
+	for changes := c.WatchRecords(ctx, namespace, selector); err == nil; {
+		select {
+		case <-ctx.Done():
+			return nil
+		case rec := <-changes:
+			if o.wants(rec, a.now()) {
+				err = l.show(rec)
+			}
+		}
+	}
+	return err
+}
+
+func (o listOptions) nothingFound(namespace string, unfiltered int) string {
+	where := "in namespace " + namespace
+	if namespace == "" {
+		where = "in any namespace"
+	}
+	switch {
+	case o.selector != "":
+		return fmt.Sprintf("No terminations %s match. -l goes by the labels of records; for a workload's, name it: list deployment/NAME", where)
+	case unfiltered > 0:
+		return fmt.Sprintf("No terminations %s match, of %d.", where, unfiltered)
+	}
+	return fmt.Sprintf("No terminations %s.", where)
+}
+
+func listOf(records []*v1alpha1.Termination) v1alpha1.TerminationList {
+	list := v1alpha1.TerminationList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "List"}, Items: make([]v1alpha1.Termination, len(records))}
+	for i, rec := range records {
+		list.Items[i] = *rec
+	}
+	return list
+}
+
+// lister prints records as they come, and each again only when what is shown of it has changed.
+type lister struct {
+	*app
+	listOptions
+	table screen.Table
+	shown map[types.UID]string
+}
+
+func (l *lister) show(records ...*v1alpha1.Termination) error {
+	columns := view.Columns{Namespace: l.allNamespaces, Wide: l.output == formatWide}
+	var rows [][]screen.Span
+	for _, rec := range records {
+		state := fmt.Sprint(rec.Status.Notice.Reason, rec.Status.Phase, record.Began(rec).UnixMicro())
+		if l.output.structured() {
+			state = rec.ResourceVersion
+		}
+		if l.shown[rec.UID] == state {
+			continue
+		}
+		l.shown[rec.UID] = state
+		switch {
+		case l.output == formatName:
+			l.out.Line(screen.Plain.Of(strings.ToLower(v1alpha1.KindTermination) + "." + v1alpha1.GroupVersion.Group + "/" + rec.Name))
+		case l.output.structured():
+			if l.output == formatYAML {
+				l.out.Line(screen.Plain.Of("---"))
+			}
+			if err := l.print(l.output, rec); err != nil {
+				return err
+			}
+		default:
+			rows = append(rows, columns.Row(rec, l.now()))
+		}
+	}
+	if len(rows) > 0 && !l.noHeaders {
+		rows, l.noHeaders = slices.Insert(rows, 0, columns.Header()), true
+	}
+	l.table.Write(rows...)
+	return nil
+}

@@ -1,0 +1,171 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/cli/cluster"
+	"postlude.dev/postlude/internal/cli/forecast"
+	"postlude.dev/postlude/internal/cli/view"
+	"postlude.dev/postlude/internal/finalizer"
+	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/notice"
+)
+
+type planOptions struct {
+	reason    notice.Reason
+	intention notice.Intention
+	output    format
+}
+
+func (a *app) planCommand() *cobra.Command {
+	var o planOptions
+	cmd := &cobra.Command{
+		Use:   "plan KIND/NAME",
+		Short: "Show what would run if a pod or workload ended, changing nothing",
+		Long: `Show what would run, in which order and for how long at most. Nothing is
+changed.
+
+Without --reason it answers for deleting the object now. With --reason it
+answers for a pod, or one pod of a workload, that ends for that reason.`,
+		Example: `  kubectl postlude plan pod/db-2
+  kubectl postlude plan statefulset/db --reason ScaleDown`,
+		Args:              oneObject,
+		ValidArgsFunction: a.completeObjects,
+		RunE:              func(cmd *cobra.Command, args []string) error { return a.plan(cmd.Context(), o, args) },
+	}
+	addChoice(cmd, &o.reason, "reason", "", "Suppose this reason, such as Update, ScaleDown or Eviction", notice.Reasons())
+	addChoice(cmd, &o.intention, "intention", "", "Suppose this intention in place of the one that follows", notice.Intentions())
+	addOutput(cmd, &o.output, formatJSON, formatYAML)
+	return cmd
+}
+
+func (a *app) plan(ctx context.Context, o planOptions, args []string) error {
+	c, object, err := a.require(ctx, args)
+	if err != nil {
+		return err
+	}
+	f := forecast.Forecast{Subject: subjectOf(object)}
+	if err := o.forecastPod(ctx, c, object, &f); err != nil {
+		return err
+	}
+	if err := o.forecastTeardowns(ctx, c, object, &f); err != nil {
+		return err
+	}
+	if o.output.structured() {
+		return a.print(o.output, f)
+	}
+	event := "if it were deleted now"
+	if o.reason != "" {
+		event = "for the reason " + string(o.reason)
+	}
+	view.Plan(a.out, f, event)
+	for _, warning := range f.Warnings {
+		a.warn(warning)
+	}
+	return nil
+}
+
+func (o planOptions) forecastPod(ctx context.Context, c *cluster.Cluster, object *unstructured.Unstructured, f *forecast.Forecast) error {
+	pods, err := c.PodsOf(ctx, object)
+	if err != nil {
+		return err
+	}
+	pod := firstToGo(pods)
+	if pod == nil {
+		if pod, err = fromTemplate(object); pod == nil {
+			return err
+		}
+	}
+	policy, err := c.PolicyOf(ctx, pod)
+	if err != nil {
+		return err
+	}
+	evidence, err := c.Evidence(ctx, pod)
+	if err != nil {
+		return err
+	}
+	var told forecast.Told
+	if o.reason == "" {
+		told = forecast.IfDeleted(evidence, object.GetUID(), c.User(ctx))
+	} else if told, err = forecast.IfEndedFor(evidence, o.reason); err != nil {
+		return err
+	}
+	told.Intention = cmp.Or(o.intention, told.Intention)
+	f.Pod = new(forecast.Pod)
+	*f.Pod, f.Warnings = forecast.ForPod(pod, policy, told)
+	return nil
+}
+
+func (o planOptions) forecastTeardowns(ctx context.Context, c *cluster.Cluster, object *unstructured.Unstructured, f *forecast.Forecast) error {
+	if object.GroupVersionKind() == cluster.PodKind {
+		return nil
+	}
+	policies, err := c.TeardownsOf(ctx, object)
+	if err != nil {
+		return err
+	}
+	if held := finalizer.Has(object, v1alpha1.FinalizerTeardown); held && len(policies) == 0 {
+		f.Warnings = append(f.Warnings, "a TeardownPolicy that you cannot see holds it, and its hooks are not shown")
+	} else if !held && len(policies) > 0 {
+		f.Warnings = append(f.Warnings, "it lacks the finalizer "+v1alpha1.FinalizerTeardown+", so no teardown would run yet; check that the policy is Ready")
+	}
+	reason := cmp.Or(o.reason, notice.ReasonDeletion)
+	if o.reason == notice.ReasonOwnerDeletion && len(object.GetOwnerReferences()) == 0 {
+		reason = notice.ReasonDeletion // It is the owner that its pods are told of.
+	}
+	deleted := o.reason == "" || o.reason == notice.ReasonOwnerDeletion || o.reason == notice.ReasonNamespaceDeletion || o.reason == notice.ReasonDeletion && f.Pod == nil
+	for i := range policies {
+		if deleted {
+			f.Teardowns = append(f.Teardowns, forecast.ForTeardown(&policies[i], object.GetAnnotations(), reason))
+		} else if o.reason == notice.ReasonDeletion {
+			f.Warnings = append(f.Warnings, fmt.Sprintf("this is for deleting one pod; leave out --reason to see TeardownPolicy %s", policies[i].Name))
+		}
+	}
+	return nil
+}
+
+// firstToGo picks the pod that stands for a workload: of those not yet ending,
+// the one with the highest ordinal, which is the one that a scale-down takes.
+func firstToGo(pods []*corev1.Pod) *corev1.Pod {
+	if len(pods) == 0 {
+		return nil
+	}
+	rank := func(pod *corev1.Pod) int {
+		switch {
+		case kube.Ending(pod):
+			return 0
+		case pod.Status.Phase != corev1.PodRunning:
+			return 1
+		}
+		return 2
+	}
+	return slices.MaxFunc(pods, func(a, b *corev1.Pod) int {
+		return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(len(a.Name), len(b.Name)), cmp.Compare(a.Name, b.Name))
+	})
+}
+
+// fromTemplate returns the pod that a workload would create, or nil if it has no template.
+func fromTemplate(object *unstructured.Unstructured) (*corev1.Pod, error) {
+	for _, path := range [][]string{{"spec", "template"}, {"spec", "jobTemplate", "spec", "template"}} {
+		if template, found, _ := unstructured.NestedMap(object.Object, path...); found {
+			pod := &corev1.Pod{}
+			if err := runtime.DefaultUnstructuredConverter.FromUnstructured(template, pod); err != nil {
+				return nil, fmt.Errorf("reading the pod template of %s: %w", cluster.RefOf(object), err)
+			}
+			pod.Name, pod.Namespace = "", object.GetNamespace()
+			pod.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(object, object.GroupVersionKind())}
+			return pod, nil
+		}
+	}
+	return nil, nil
+}

@@ -1,0 +1,171 @@
+// Package cli holds the commands of kubectl postlude. They parse flags and put
+// the packages below together: cluster reads and writes, forecast decides, and view words the result.
+package cli
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"k8s.io/cli-runtime/pkg/genericiooptions"
+	"k8s.io/client-go/tools/clientcmd"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/cli/cluster"
+	"postlude.dev/postlude/internal/cli/screen"
+	"postlude.dev/postlude/internal/version"
+)
+
+// app is what every command is given.
+type app struct {
+	streams  genericiooptions.IOStreams
+	out, err *screen.Screen
+	config   *genericclioptions.ConfigFlags
+	home     string
+	now      func() time.Time
+	connect  func() (*cluster.Cluster, error)
+}
+
+func newApp(streams genericiooptions.IOStreams) *app {
+	a := &app{streams: streams, out: screen.New(streams.Out), err: screen.New(streams.ErrOut), config: genericclioptions.NewConfigFlags(true), now: time.Now}
+	a.connect = func() (*cluster.Cluster, error) { return cluster.Connect(a.config, a.home, a.warn) }
+	return a
+}
+
+// NewCommand returns the plugin's root command.
+func NewCommand(streams genericiooptions.IOStreams) *cobra.Command { return newApp(streams).command() }
+
+func (a *app) command() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "kubectl-postlude",
+		Short:         "See why a pod ended, what would happen, and what is wrong with a manifest",
+		Annotations:   map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl postlude"},
+		Version:       version.Version,
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.SetIn(a.streams.In)
+	root.SetOut(a.streams.Out)
+	root.SetErr(a.streams.ErrOut)
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usageError(cmd, "%v", err) })
+	for _, group := range []struct {
+		title    string
+		commands []*cobra.Command
+	}{
+		{"Look:", []*cobra.Command{a.whyCommand(), a.listCommand(), a.planCommand(), a.lintCommand()}},
+		{"Act:", []*cobra.Command{a.deleteCommand(), a.drillCommand(), a.retryCommand(), a.releaseCommand()}},
+	} {
+		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
+		for _, cmd := range group.commands {
+			cmd.GroupID = group.title
+			root.AddCommand(cmd)
+		}
+	}
+	root.AddCommand(a.versionCommand())
+	a.addGlobalFlags(root)
+	return root
+}
+
+// Run runs the command line, whose first word is the program, and returns the exit code.
+func Run(ctx context.Context, argv []string, streams genericiooptions.IOStreams) int {
+	args := argv[1:]
+	// kubectl completes a plugin's arguments by running a program of this name.
+	if strings.HasPrefix(filepath.Base(argv[0]), "kubectl_complete-") {
+		args = append([]string{cobra.ShellCompRequestCmd}, args...)
+	}
+	return newApp(streams).run(ctx, args)
+}
+
+func (a *app) run(ctx context.Context, args []string) int {
+	root := a.command()
+	root.SetArgs(args)
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	if !errors.Is(err, errFindings) {
+		a.err.Hang(screen.Red.Of("error: "), screen.Plain.Of(explain(err)))
+		if cmd.Name() == "lint" {
+			return exitUnreadable
+		}
+	}
+	return 1
+}
+
+// explain adds what to do next to the errors that every command can meet.
+func explain(err error) string {
+	_, unreachable := errors.AsType[*net.OpError](err)
+	switch {
+	case clientcmd.IsEmptyConfig(err):
+		return "no cluster is configured; set KUBECONFIG or pass --kubeconfig"
+	case unreachable:
+		return fmt.Sprintf("%v\nThe cluster does not answer. Check which one is meant: kubectl config current-context", err)
+	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), " cannot "):
+		return fmt.Sprintf("%v\nAsk for that right. This lists yours: kubectl auth can-i --list", err)
+	case apierrors.IsUnauthorized(err):
+		return fmt.Sprintf("%v\nLog in to the cluster again.", err)
+	}
+	return err.Error()
+}
+
+func usageError(cmd *cobra.Command, format string, args ...any) error {
+	return fmt.Errorf("%s\nSee: %s --help", fmt.Sprintf(format, args...), cmd.CommandPath())
+}
+
+// require connects, and reads the object that the arguments name.
+func (a *app) require(ctx context.Context, args []string) (*cluster.Cluster, *unstructured.Unstructured, error) {
+	c, err := a.connect()
+	if err != nil {
+		return nil, nil, err
+	}
+	object, err := c.Require(ctx, args...)
+	return c, object, err
+}
+
+func subjectOf(object client.Object) v1alpha1.Subject {
+	apiVersion, kind := object.GetObjectKind().GroupVersionKind().ToAPIVersionAndKind()
+	return v1alpha1.Subject{APIVersion: apiVersion, Kind: kind, Namespace: object.GetNamespace(), Name: object.GetName(), UID: object.GetUID()}
+}
+
+func (a *app) warn(text string) { a.err.Hang(screen.Yellow.Of("warning: "), screen.Plain.Of(text)) }
+
+// confirm asks a question and returns an error unless the answer is yes.
+func (a *app) confirm(ctx context.Context, question string) error {
+	fmt.Fprintf(a.streams.ErrOut, "%s [y/N] ", screen.Clean(question))
+	answers := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(a.streams.In).ReadString('\n') // A closed input is no yes.
+		answers <- line
+	}()
+	var answer string
+	select {
+	case answer = <-answers:
+	case <-ctx.Done():
+	}
+	if word := strings.ToLower(strings.TrimSpace(answer)); word == "y" || word == "yes" {
+		return nil
+	}
+	if !strings.HasSuffix(answer, "\n") {
+		fmt.Fprintln(a.streams.ErrOut)
+	}
+	return errors.New("not confirmed, so nothing was changed; answer y, or pass --yes")
+}
+
+func (a *app) versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "version",
+		Short: "Print the plugin's version",
+		Args:  cobra.NoArgs,
+		Run:   func(*cobra.Command, []string) { a.out.Say("kubectl-postlude %s", version.Version) },
+	}
+}

@@ -1,0 +1,76 @@
+package view
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/notice"
+)
+
+// overdueAfter is how long past its deadline a wait suggests that no controller is running.
+const overdueAfter = 30 * time.Second
+
+// advise says what a person might do about a record, the most pressing first.
+func advise(rec *v1alpha1.Termination, now time.Time) []Tip {
+	var tips []Tip
+	add := func(text string, commands ...string) {
+		if !slices.ContainsFunc(tips, func(t Tip) bool { return t.Text == text }) {
+			tips = append(tips, Tip{text, commands})
+		}
+	}
+	status, subject := rec.Status, rec.Spec.Subject
+	if status.Phase == v1alpha1.PhaseHeld {
+		add("Mend the cause, then run the failed hook again:", Command("retry", subject))
+		add("Or give the hook up and let the object go:", Command("release", subject))
+	}
+	if until := status.WaitingUntil; until != nil && !status.Phase.Finished() && now.Sub(until.Time) > overdueAfter {
+		add("This wait is overdue. Check that Postlude's controller is running, or let the object go without it:", Command("release", subject))
+	}
+	for _, c := range status.Containers {
+		if c.Killed {
+			add(killAdvice(c.Name, c.Diagnosis))
+		}
+	}
+	if grace := status.GracePeriod; grace != nil && Killed(rec) && grace.Effective.Or(0) < grace.Requested.Or(0) {
+		add("The pod got less time than it asks for. Whoever ended it chose that, so a longer grace period would not have helped.")
+	}
+	for _, a := range status.Actions {
+		if text := actionAdvice(a); text != "" {
+			add(text)
+		}
+	}
+	if status.StopConfirmed != nil && !*status.StopConfirmed {
+		add("No exit was seen, so something may still have been running. Check the node before you reuse its data or identity.")
+	}
+	if notice.Reason(status.Notice.Reason) == notice.ReasonUnknown {
+		add("The reason could not be proved, so actions that list reasons ran only if they name Unknown.")
+	}
+	if rec.Spec.PolicyRef.UID == "" {
+		add(fmt.Sprintf("There was no policy %q. Create it, or correct the label %s.", rec.Spec.PolicyRef.Name, v1alpha1.LabelPolicy))
+	}
+	return tips
+}
+
+// killAdvice says what to do about a container that was killed.
+func killAdvice(container, diagnosis string) string {
+	return fmt.Sprintf("Container %s was still running when its time ran out. %s", container,
+		cmp.Or(diagnosis, "It ignores its stop signal, or needs a longer grace period; kubectl postlude lint finds the usual causes."))
+}
+
+func actionAdvice(a v1alpha1.Action) string {
+	inside := a.Stage == v1alpha1.StageStep || a.Stage == v1alpha1.StageDefer
+	switch {
+	case a.Result == v1alpha1.ResultTimedOut && inside:
+		return fmt.Sprintf("%s ran out of time. Raise its timeout, and the grace period with it.", a.Name)
+	case a.Result == v1alpha1.ResultTimedOut && a.Stage != v1alpha1.StageStop:
+		return fmt.Sprintf("Hook %s ran out of time, so its work may be undone. See its output, or raise its timeout.", a.Name)
+	case a.Result == v1alpha1.ResultFailed && a.ExitCode != nil && *a.ExitCode == 127:
+		return fmt.Sprintf("%s runs a program that its image does not have.", a.Name)
+	case a.Result == v1alpha1.ResultUnknown:
+		return "The pod never reported how some actions ended. It was killed, or it cannot reach Postlude; check its NetworkPolicy."
+	}
+	return ""
+}

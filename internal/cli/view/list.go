@@ -1,0 +1,63 @@
+package view
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/cli/screen"
+	"postlude.dev/postlude/internal/record"
+)
+
+// Columns chooses what a list of records shows.
+type Columns struct{ Namespace, Wide bool }
+
+// Header is the first row.
+func (c Columns) Header() []screen.Span {
+	return c.choose(screen.Plain.Of("RESULT"), "NAMESPACE", "NAME", "REASON", "INTENTION", "TOOK", "AGE", "NODE", "ACTOR", "RECORD", "MESSAGE")
+}
+
+// Row is one record's row.
+func (c Columns) Row(rec *v1alpha1.Termination, now time.Time) []screen.Span {
+	took, told := "-", rec.Status.Notice
+	if rec.Status.FinishedAt != nil {
+		took = Span(rec.Status.FinishedAt.Sub(record.Began(rec)))
+	}
+	return c.choose(phase(rec), rec.Spec.Subject.Namespace, SubjectName(rec), told.Reason, string(told.Intention), took, age(rec, now),
+		cmp.Or(rec.Spec.NodeName, "-"), cmp.Or(told.Actor, "-"), rec.Name, screen.Fit(told.Message, 60))
+}
+
+func (c Columns) choose(result screen.Span, namespace, name, reason, intention, took, age string, wide ...string) []screen.Span {
+	row := []screen.Span{{Text: name}, {Text: reason}, {Text: intention}, result, {Text: took}, {Text: age}}
+	if c.Namespace {
+		row = append([]screen.Span{{Text: namespace}}, row...)
+	}
+	if c.Wide {
+		for _, text := range wide {
+			row = append(row, screen.Plain.Of(text))
+		}
+	}
+	return row
+}
+
+func age(rec *v1alpha1.Termination, now time.Time) string {
+	return duration.HumanDuration(max(now.Sub(record.Began(rec)), 0))
+}
+
+// Others hints at further records, which come newest first.
+func Others(s *screen.Screen, records []*v1alpha1.Termination, now time.Time) {
+	const shown = 5
+	if len(records) == 0 {
+		return
+	}
+	heading(s, Count(len(records), "other record"))
+	var rows [][]screen.Span
+	for _, rec := range records[:min(len(records), shown)] {
+		rows = append(rows, []screen.Span{{Text: rec.Name}, {Text: rec.Status.Notice.Reason}, phase(rec), {Text: age(rec, now) + " ago"}})
+	}
+	(&screen.Table{Screen: s, Indent: "  "}).Write(rows...)
+	s.Line(screen.Dim.Of(fmt.Sprintf("  To see one: kubectl postlude why RECORD -n %s", records[0].Spec.Subject.Namespace)))
+}

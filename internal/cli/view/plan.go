@@ -1,0 +1,86 @@
+package view
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/cli/forecast"
+	"postlude.dev/postlude/internal/cli/screen"
+)
+
+// Plan writes a forecast in the order that things would happen. event says what is supposed.
+func Plan(s *screen.Screen, f forecast.Forecast, event string) {
+	s.Hang(screen.Span{}, screen.Bold.Of(fmt.Sprintf("%s %s/%s, %s", f.Subject.Kind, f.Subject.Namespace, f.Subject.Name, event)))
+	if pod := f.Pod; pod != nil {
+		if f.Subject.Kind != "Pod" {
+			field(s, "Pod", cmp.Or(pod.Name, "none runs, so this is from the template"))
+		}
+		field(s, "Reason", string(pod.Reason))
+		field(s, "Intention", intentionText(pod.Intention))
+		field(s, "Evidence", pod.Evidence)
+		field(s, "Policy", cmp.Or(pod.Policy, "none, so nothing is told the reason and nothing is recorded"))
+		field(s, "Keeps", strings.Join(pod.Keep, "\n"))
+	}
+	for _, t := range f.Teardowns {
+		field(s, "Teardown", fmt.Sprintf("%s, told %s; waits up to %s for the pods", t.Policy, t.Reason, t.PodsTimeout))
+		field(s, "Keeps", strings.Join(t.Keep, "\n"))
+	}
+	for _, t := range f.Teardowns {
+		section(s, "While the pods still run", t.Before)
+	}
+	if f.Pod != nil {
+		podSections(s, f.Pod)
+	}
+	for _, t := range f.Teardowns {
+		section(s, "Once the pods are gone", t.After)
+	}
+	if f.Pod == nil && len(f.Teardowns) == 0 {
+		s.Say("Nothing would run: it has no pods, and no TeardownPolicy applies.")
+	}
+}
+
+func podSections(s *screen.Screen, pod *forecast.Pod) {
+	titleOf := func(a forecast.Action) string {
+		switch a.Stage {
+		case v1alpha1.StageDefer:
+			return "After those have exited, within the same grace period"
+		case v1alpha1.StageCleanup:
+			return "After the pod has stopped"
+		}
+		return fmt.Sprintf("In container %s, within the grace period of %s", a.Container, pod.GracePeriod)
+	}
+	for left := pod.Actions; len(left) > 0; {
+		title := titleOf(left[0])
+		end := slices.IndexFunc(left, func(a forecast.Action) bool { return titleOf(a) != title })
+		if end < 0 {
+			end = len(left)
+		}
+		section(s, title, left[:end])
+		left = left[end:]
+	}
+}
+
+func section(s *screen.Screen, title string, actions []forecast.Action) {
+	if len(actions) == 0 {
+		return
+	}
+	heading(s, title)
+	names, number := 12, 0
+	for _, a := range actions {
+		names = min(max(names, len(a.Name)), 24)
+	}
+	for _, a := range actions {
+		if a.Skipped != "" {
+			s.Hang(screen.Dim.Of(fmt.Sprintf("   - %s  %-9s  ", screen.Fit(a.Name, names), "skipped")), screen.Dim.Of(a.Skipped))
+			continue
+		}
+		limit := ""
+		if number++; a.Limit != "" {
+			limit = "max " + string(a.Limit)
+		}
+		s.Hang(screen.Plain.Of(fmt.Sprintf("  %2d %s  %-9s  ", number, screen.Fit(a.Name, names), limit)), screen.Plain.Of(a.Does))
+	}
+}

@@ -1,0 +1,62 @@
+package view
+
+import (
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/cli/screen"
+	"postlude.dev/postlude/internal/record"
+)
+
+// Progress tells what changes in some records, a line for each change.
+type Progress struct {
+	Screen *screen.Screen
+	Start  time.Time
+	seen   map[types.UID]*v1alpha1.Termination
+}
+
+// Know takes a record's state as already told.
+func (p *Progress) Know(rec *v1alpha1.Termination) {
+	if p.seen == nil {
+		p.seen = map[types.UID]*v1alpha1.Termination{}
+	}
+	p.seen[rec.UID] = rec
+}
+
+// Tell writes what is new in a record.
+func (p *Progress) Tell(rec *v1alpha1.Termination, now time.Time) {
+	before := p.seen[rec.UID]
+	p.Know(rec)
+	say := func(style screen.Style, text string) { p.Say(now, style.Of(SubjectName(rec)+": "+text)) }
+	news := record.Compare(before, rec)
+	if news.Told {
+		say(screen.Plain, fmt.Sprintf("told %s, %s", rec.Status.Notice.Reason, rec.Status.Notice.Intention))
+	}
+	for _, a := range news.Ended {
+		text := actionName(a) + " " + outcome(a)
+		if a.Message != "" {
+			text += ": " + a.Message
+		}
+		say(styleOf(a.Result), text)
+		if a.Output != "" {
+			p.Screen.Quote("          │ ", a.Output)
+		}
+	}
+	for _, c := range news.Killed {
+		say(screen.Red, "container "+c.Name+" was killed")
+	}
+	if awaited := Awaited(rec); awaited != "" && (before == nil || Awaited(before) != awaited) {
+		say(screen.Dim, awaited)
+	}
+	if news.Finished || news.Held {
+		say(phase(rec).Style, phase(rec).Text)
+	}
+}
+
+// Say writes a line with the time since the start.
+func (p *Progress) Say(now time.Time, text screen.Span) {
+	p.Screen.Hang(screen.Dim.Of(fmt.Sprintf("%6s  ", Span(now.Sub(p.Start)))), text)
+}

@@ -1,0 +1,136 @@
+// Package view words records, plans and findings for people. Its functions read
+// no cluster and no clock.
+package view
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/cli/screen"
+	"postlude.dev/postlude/notice"
+)
+
+// Name is an object as kubectl takes it.
+func Name(kind, name string) string { return strings.ToLower(kind) + "/" + name }
+
+// SubjectName names what a record is about.
+func SubjectName(rec *v1alpha1.Termination) string {
+	name := Name(rec.Spec.Subject.Kind, rec.Spec.Subject.Name)
+	if rec.Spec.Container != "" {
+		name += " (" + rec.Spec.Container + ")"
+	}
+	return name
+}
+
+// Command is a command of the plugin for a record's subject, ready to be pasted.
+func Command(verb string, subject v1alpha1.Subject) string {
+	return fmt.Sprintf("kubectl postlude %s %s -n %s", verb, Name(subject.Kind, subject.Name), subject.Namespace)
+}
+
+// Span words a length of time, finely where it is short.
+func Span(d time.Duration) string {
+	if d = max(d, 0).Round(100 * time.Millisecond); d < time.Minute {
+		return strings.TrimSuffix(fmt.Sprintf("%.1f", d.Seconds()), ".0") + "s"
+	}
+	return duration.HumanDuration(d)
+}
+
+// Count words a number of things.
+func Count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// Some lists a few names, and counts the rest.
+func Some(names []string) string {
+	const shown = 3
+	if len(names) <= shown {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+}
+
+// Killed reports whether any container was still running when its time ran out.
+func Killed(rec *v1alpha1.Termination) bool {
+	return slices.ContainsFunc(rec.Status.Containers, func(c v1alpha1.ContainerResult) bool { return c.Killed })
+}
+
+// Awaited says what an unfinished record waits for.
+func Awaited(rec *v1alpha1.Termination) string {
+	if finished := meta.FindStatusCondition(rec.Status.Conditions, v1alpha1.ConditionFinished); finished != nil && !rec.Status.Phase.Finished() {
+		return finished.Message
+	}
+	return ""
+}
+
+func phase(rec *v1alpha1.Termination) screen.Span {
+	switch p := rec.Status.Phase; {
+	case p == v1alpha1.PhaseFailed && Killed(rec):
+		return screen.Red.Of("Killed")
+	case p == v1alpha1.PhaseFailed || p == v1alpha1.PhaseHeld:
+		return screen.Red.Of(string(p))
+	case p == v1alpha1.PhaseSucceeded:
+		return screen.Green.Of(string(p))
+	}
+	return screen.Yellow.Of(string(rec.Status.Phase))
+}
+
+func styleOf(result v1alpha1.Result) screen.Style {
+	switch {
+	case result.Bad():
+		return screen.Red
+	case result == v1alpha1.ResultSucceeded:
+		return screen.Green
+	case result == v1alpha1.ResultSkipped:
+		return screen.Dim
+	}
+	return screen.Yellow
+}
+
+// actionName tells an action from the others of its record.
+func actionName(a v1alpha1.Action) string {
+	name := strings.ToLower(string(a.Stage)) + ": " + a.Name
+	if a.Container != "" && a.Stage != v1alpha1.StageDefer {
+		name = a.Container + ": " + a.Name
+	}
+	if a.NodeName != "" {
+		name += " on " + a.NodeName
+	}
+	return name
+}
+
+func intentionText(intention notice.Intention) string {
+	meaning := map[notice.Intention]string{
+		notice.IntentionRestartInPlace:   " (a successor takes the same identity)",
+		notice.IntentionRestartElsewhere: " (a successor under another name, or on another node)",
+		notice.IntentionNoRestart:        " (no successor is wanted)",
+	}
+	return string(intention) + meaning[intention]
+}
+
+func moment(at, now time.Time) string {
+	clock := at.UTC().Format(time.RFC3339)
+	if at.After(now) {
+		return fmt.Sprintf("%s (in %s)", clock, duration.HumanDuration(at.Sub(now)))
+	}
+	return fmt.Sprintf("%s (%s ago)", clock, duration.HumanDuration(now.Sub(at)))
+}
+
+func field(s *screen.Screen, label, value string) {
+	if value != "" {
+		s.Hang(screen.Dim.Of(fmt.Sprintf("  %-11s", label)), screen.Plain.Of(value))
+	}
+}
+
+func heading(s *screen.Screen, title string) {
+	s.Line()
+	s.Hang(screen.Span{}, screen.Bold.Of(title))
+}

@@ -1,0 +1,144 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/cli/cluster"
+	"postlude.dev/postlude/internal/cli/view"
+	"postlude.dev/postlude/internal/finalizer"
+	"postlude.dev/postlude/internal/record"
+)
+
+func (a *app) whyCommand() *cobra.Command {
+	var output format
+	cmd := &cobra.Command{
+		Use:   "why NAME | KIND/NAME",
+		Short: "Show why a pod or workload ended, and what ran",
+		Long: `Show why a pod or workload ended or is ending: the reason, who asked, the
+evidence, a timeline, each action's output, and advice. For a held object, show
+what it waits for and until when.
+
+Of several records, it shows the newest and names the others. A workload with
+no record of its own stands for its pods.`,
+		Example: `  kubectl postlude why db-2
+  kubectl postlude why deployment/web -o json`,
+		Args:              oneObject,
+		ValidArgsFunction: a.completeSubjects,
+		RunE:              func(cmd *cobra.Command, args []string) error { return a.why(cmd.Context(), output, args) },
+	}
+	addOutput(cmd, &output, formatJSON, formatYAML, formatWide)
+	return cmd
+}
+
+func (a *app) why(ctx context.Context, output format, args []string) error {
+	c, err := a.connect()
+	if err != nil {
+		return err
+	}
+	ref, err := c.Parse(args...)
+	if err != nil {
+		return err
+	}
+	records, err := recordsAbout(ctx, c, ref)
+	if err != nil {
+		return err
+	}
+	if ref.Kind.Empty() && len(records) > 0 && records[0].Spec.Subject.Name == ref.Name {
+		ref.Kind = schema.FromAPIVersionAndKind(records[0].Spec.Subject.APIVersion, records[0].Spec.Subject.Kind)
+	}
+	// The records are worth showing even to someone who may not read the object.
+	live, err := c.Find(ctx, ref)
+	if err != nil && (len(records) == 0 || !apierrors.IsForbidden(err)) {
+		return err
+	}
+	if live != nil && live.GetDeletionTimestamp() != nil && !explains(records, live) {
+		return a.whyHeld(ctx, c, output, live)
+	}
+	if len(records) == 0 {
+		return noRecord(ref, live)
+	}
+	rec := records[0]
+	if output.structured() {
+		return a.print(output, rec)
+	}
+	view.Why(a.out, rec, a.now(), output == formatWide)
+	view.Others(a.out, records[1:], a.now())
+	if live != nil && live.GetName() == rec.Spec.Subject.Name && live.GetUID() != rec.Spec.Subject.UID {
+		a.out.Line()
+		a.out.Say("This is about an earlier %s. A new one has its name now.", rec.Spec.Subject.Kind)
+	}
+	return nil
+}
+
+// recordsAbout lists the records that answer for a reference, the most telling first.
+func recordsAbout(ctx context.Context, c *cluster.Cluster, ref cluster.Ref) ([]*v1alpha1.Termination, error) {
+	near, err := c.Records(ctx, ref.Namespace, labels.Everything())
+	if records := about(near, ref); err != nil || len(records) > 0 && isSubject(records[0], ref) {
+		return records, err
+	}
+	// A teardown's record is in its policy's namespace, which can be any.
+	all, err := c.RecordsAnywhere(ctx, ref.Namespace, labels.Everything())
+	return about(all, ref), err
+}
+
+// about takes records oldest first. A workload's own record leads those of the pods that ended with it.
+func about(records []*v1alpha1.Termination, ref cluster.Ref) []*v1alpha1.Termination {
+	records = slices.DeleteFunc(slices.Clone(records), func(rec *v1alpha1.Termination) bool { return !concerns(rec, ref) })
+	slices.Reverse(records)
+	own := slices.IndexFunc(records, func(rec *v1alpha1.Termination) bool { return isSubject(rec, ref) })
+	if own <= 0 {
+		return records
+	}
+	rec := records[own]
+	if ended := rec.Status.FinishedAt; ended == nil || !record.Began(records[0]).After(ended.Time) {
+		return slices.Insert(slices.Delete(records, own, own+1), 0, rec)
+	}
+	return records
+}
+
+func concerns(rec *v1alpha1.Termination, ref cluster.Ref) bool {
+	owns := func(owner v1alpha1.Owner) bool { return refersTo(ref, owner.APIVersion, owner.Kind, owner.Name) }
+	return isSubject(rec, ref) || rec.Spec.Subject.Namespace == ref.Namespace && slices.ContainsFunc(rec.Status.Owners, owns)
+}
+
+func isSubject(rec *v1alpha1.Termination, ref cluster.Ref) bool {
+	subject := rec.Spec.Subject
+	return refersTo(ref, subject.APIVersion, subject.Kind, subject.Name) && (subject.Namespace == ref.Namespace || rec.Spec.PolicyRef.Namespace == ref.Namespace) ||
+		refersTo(ref, v1alpha1.GroupVersion.String(), v1alpha1.KindTermination, rec.Name)
+}
+
+func refersTo(ref cluster.Ref, apiVersion, kind, name string) bool {
+	return ref.Name == name && (ref.Kind.Empty() || ref.Kind.GroupKind() == schema.FromAPIVersionAndKind(apiVersion, kind).GroupKind())
+}
+
+// explains reports whether the first record accounts for the state of a deleted object.
+func explains(records []*v1alpha1.Termination, live *unstructured.Unstructured) bool {
+	if len(records) == 0 {
+		return false
+	}
+	rec, free := records[0], len(finalizer.Ours(live)) == 0
+	if rec.Spec.Subject.UID == live.GetUID() {
+		return rec.Spec.Container == "" && (free || !rec.Status.Phase.Finished() || !finalizer.Has(live, v1alpha1.FinalizerKeep))
+	}
+	return free && slices.ContainsFunc(rec.Status.Owners, func(owner v1alpha1.Owner) bool { return owner.UID == live.GetUID() })
+}
+
+func noRecord(ref cluster.Ref, live *unstructured.Unstructured) error {
+	switch {
+	case live == nil:
+		return fmt.Errorf("no record of %s in namespace %s. Only what has a policy is recorded, and records expire.\nSee those that exist: kubectl postlude list -A", ref, ref.Namespace)
+	case live.GroupVersionKind() == cluster.PodKind && live.GetLabels()[v1alpha1.LabelPolicy] == "":
+		return errors.New(cluster.RefOf(live).String() + " has no record, and will get none: it lacks the label " + v1alpha1.LabelPolicy)
+	}
+	return fmt.Errorf("%s is not ending and has no record\nSee what would happen: %s", cluster.RefOf(live), view.Command("plan", subjectOf(live)))
+}
