@@ -36,6 +36,9 @@ image: ## Write the image postlude.local/postlude:dev to dist/postlude.tar
 generate: ## Regenerate the deep-copy code and the CRDs from api/
 	$(TOOL) controller-gen object crd paths=./api/... output:crd:dir=charts/postlude/templates/crds
 
+release: ## Write the plugin, the images, the chart and install.yaml to dist/release
+	VERSION=$(VERSION) LDFLAGS='$(LDFLAGS)' hack/release
+
 ##@ Check
 
 verify: ## Check generated files, go.mod, the build and the linters
@@ -61,6 +64,9 @@ e2e-only: ## Run the end-to-end tests against what is installed (RUN=regex)
 	$(CLUSTER) exec $(CLUSTER_TEST) -tags e2e -timeout 45m ./test/e2e
 
 test: unit e2e ## Run the unit tests, then the end-to-end tests
+
+release-test: ## Make a release from a clone, and install from both on a fresh cluster
+	$(CLUSTER) with $(CLUSTER_TEST) -tags release -timeout 2h ./test/release
 
 bench: ## Measure Postlude beside plain Kubernetes (RUN=regex)
 	$(CLUSTER) with $(MAKE) --no-print-directory deploy bench-only
