@@ -9,6 +9,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/kube"
 )
 
 // What a record lists of an EachNode hook, however many nodes there are.
@@ -16,9 +17,11 @@ const (
 	listedFailures = 100
 	listedOthers   = 20
 	// outputBudget and listBudget are sizes of a record's encoded actions. Past
-	// the first, further nodes are listed without output; past the second, not at all.
-	outputBudget = 256 << 10
-	listBudget   = 512 << 10
+	// the first, further nodes are listed without output and with a short message;
+	// past the second, not at all.
+	outputBudget      = 256 << 10
+	listBudget        = 512 << 10
+	shortMessageBytes = 200
 )
 
 // advanceEachNode advances a hook that has an action for each node. Until it
@@ -145,16 +148,25 @@ func (e *eachNode) stepNode(ctx context.Context, i int, room *int) error {
 	}
 	if a.Result.Open() {
 		*room--
-	} else if !e.count(i, &a) {
-		delete(e.listed, t.node)
-		return nil
+	}
+	e.note(i, a)
+	return nil
+}
+
+// note counts a node that has ended, and lists of it what the record has room for.
+func (e *eachNode) note(i int, a v1alpha1.Action) {
+	if before, found := e.listed[a.NodeName]; found {
+		e.size -= encodedSize(before)
+		delete(e.listed, a.NodeName)
+	}
+	if !a.Result.Open() && !e.count(i, &a) {
+		return
 	}
 	if e.size > outputBudget {
-		a.Output = ""
+		a.Output, a.Message = "", kube.Head(a.Message, shortMessageBytes)
 	}
-	e.listed[t.node] = a
+	e.listed[a.NodeName] = a
 	e.size += encodedSize(a)
-	return nil
 }
 
 // count notes a node's result, and reports whether the record has room to list it.

@@ -1,0 +1,224 @@
+package hook
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/notice"
+)
+
+func jobHook(fields string) string {
+	return fmt.Sprintf("[{name: h, job: {%s}, %s}]", anyTemplate, fields)
+}
+
+func TestEachJobStartsOnceWhicheverWriteIsLost(t *testing.T) {
+	for failWrite := 1; ; failWrite++ {
+		w := newWorld(t, fmt.Sprintf("[{name: first, job: {%s}}, {name: second, job: {%[1]s}}]", anyTemplate))
+		w.failWrite = failWrite
+		for passes := 0; ; passes++ {
+			progress, err := w.tryReconcile(w.stored())
+			if err == nil && progress.Done {
+				break
+			}
+			if passes > 10 || (err != nil && !errors.Is(err, errCrash)) {
+				t.Fatalf("with write %d lost: %+v, %v", failWrite, progress, err)
+			}
+			w.restart()
+			w.pass(time.Hour)
+			w.exit(0)
+		}
+		w.expect(v1alpha1.ResultSucceeded, 1, "")
+		if len(w.created) != 2 || !strings.HasPrefix(w.created[0], "first-") || !strings.HasPrefix(w.created[1], "second-") || len(w.jobs()) > 0 {
+			t.Errorf("with write %d lost, %v were created and %d are left", failWrite, w.created, len(w.jobs()))
+		}
+		if failWrite > w.writes {
+			return
+		}
+	}
+}
+
+func TestAStaleRecordStartsNothing(t *testing.T) {
+	w := newWorld(t, jobHook(""))
+	w.reconcile()
+	stale := w.stored()
+	w.exit(0)
+	w.reconcile()
+	if _, err := w.tryReconcile(stale); !errors.Is(err, errStale) || len(w.created) != 1 {
+		t.Errorf("got %v and the Jobs %v", err, w.created)
+	}
+}
+
+func TestRetriesBackOffAndThenHoldUntilAskedAgain(t *testing.T) {
+	w := newWorld(t, jobHook("retries: 2, onFailure: Hold"))
+	w.run.Retry = "left from earlier"
+	for _, want := range []time.Duration{2 * time.Second, 4 * time.Second} {
+		w.reconcile()
+		w.exit(3)
+		if got := w.reconcile().RecheckIn.Round(time.Second); got != want {
+			t.Fatalf("the backoff is %s, want %s", got, want)
+		}
+		w.pass(want)
+	}
+	w.reconcile()
+	w.exit(3)
+	w.reconcile()
+	w.pass(time.Hour)
+	progress := w.reconcile()
+	if a := w.expect(v1alpha1.ResultFailed, 3, "exited with code 3"); !progress.Held || *a.ExitCode != 3 || a.Output != "its log\n" {
+		t.Errorf("got %+v and %+v", progress, a)
+	}
+
+	w.run.Retry = "again"
+	w.reconcile()
+	w.exit(0)
+	if !w.reconcile().Done {
+		t.Error("the retry did not end the hold")
+	}
+	w.expect(v1alpha1.ResultSucceeded, 4, "")
+}
+
+func TestDowntimeDuringABackoffIsGivenBack(t *testing.T) {
+	w := newWorld(t, jobHook("timeout: 1m"))
+	w.reconcile()
+	w.exit(1)
+	w.reconcile()
+	w.pass(time.Hour)
+	w.reconcile()
+	if left := w.expect(v1alpha1.ResultRunning, 2, "").Deadline.Sub(w.clock.Now()); left.Round(time.Second) != 58*time.Second {
+		t.Errorf("%s are left", left)
+	}
+}
+
+func TestAJobThatDoesNotStartSaysWhy(t *testing.T) {
+	waiting := func(reason, message string) func(*world) {
+		return func(w *world) {
+			w.addPod(&w.jobs()[0], corev1.PodPending, corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: reason, Message: message}})
+		}
+	}
+	warned := func(message string) func(*world) {
+		return func(w *world) {
+			w.must(w.client.Create(w.t.Context(), &corev1.Event{
+				ObjectMeta: metav1.ObjectMeta{Namespace: testNamespace, Name: "e"}, Type: corev1.EventTypeWarning,
+				InvolvedObject: corev1.ObjectReference{UID: w.jobs()[0].UID}, Message: message,
+			}))
+		}
+	}
+	for name, c := range map[string]struct {
+		happen  func(*world)
+		want    v1alpha1.Result
+		message string
+	}{
+		"a missing image lets go at the timeout": {waiting("ImagePullBackOff", `pulling image "i"`), v1alpha1.ResultTimedOut, "ImagePullBackOff"},
+		"a full quota lets go at the timeout":    {warned("exceeded quota: q"), v1alpha1.ResultTimedOut, "exceeded quota"},
+		"a missing Secret fails the attempt":     {waiting("CreateContainerConfigError", `secret "s" not found`), v1alpha1.ResultFailed, `secret "s"`},
+		"a missing ServiceAccount does too":      {warned(`serviceaccount "a" not found`), v1alpha1.ResultFailed, `serviceaccount "a"`},
+		"a Job that someone deletes does too":    {func(w *world) { w.must(w.client.Delete(w.t.Context(), &w.jobs()[0])) }, v1alpha1.ResultFailed, "was deleted"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, jobHook("retries: 0, timeout: 1m"))
+			w.reconcile()
+			c.happen(w)
+			w.pass(5 * time.Second)
+			w.reconcile()
+			w.pass(time.Minute)
+			if !w.reconcile().Done || len(w.jobs()) > 0 {
+				t.Error("the hook has not ended, or its Job is left")
+			}
+			w.expect(c.want, 1, c.message)
+		})
+	}
+}
+
+func TestAJobThatCannotBeCreatedEndsInTime(t *testing.T) {
+	for want, refusal := range map[v1alpha1.Result]error{
+		v1alpha1.ResultFailed:   apierrors.NewForbidden(schema.GroupResource{}, "", errors.New("no way")),
+		v1alpha1.ResultTimedOut: apierrors.NewInternalError(errors.New("no way")),
+	} {
+		w := newWorld(t, jobHook("retries: 0, timeout: 1m"))
+		w.refuseJob = refusal
+		for range 4 {
+			w.reconcile()
+			w.pass(25 * time.Second)
+		}
+		w.expect(want, 1, "no way")
+	}
+}
+
+func podWithVolumes(node string) *corev1.Pod {
+	return &corev1.Pod{Spec: corev1.PodSpec{NodeName: node, Volumes: []corev1.Volume{
+		{Name: "scratch", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}},
+		{Name: "host", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/srv"}}},
+		{Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}}},
+	}}}
+}
+
+func TestAHookThatCannotRunIsSkippedAtOnce(t *testing.T) {
+	leaving := metav1.ObjectMeta{Name: "data", Namespace: testNamespace, DeletionTimestamp: new(metav1.Now()), Finalizers: []string{"a/b"}}
+	for why, c := range map[string]struct{ hook, job, node, namespace string }{
+		"not in when.reasons":           {hook: "when: {reasons: [ScaleDown]}"},
+		"namespace gone is terminating": {namespace: "gone"},
+		"never given a node":            {job: "placement: SameNode"},
+		"node gone was deleted":         {job: "placement: SameNode", node: "gone"},
+		"node off is out of service":    {job: "placement: SameNode", node: "off"},
+		"claim data is being deleted":   {job: "podVolumes: [data]"},
+		"use deferContainers":           {job: "podVolumes: [scratch]"},
+	} {
+		t.Run(why, func(t *testing.T) {
+			objects := []client.Object{node("off", corev1.Taint{Key: corev1.TaintNodeOutOfService}), &corev1.PersistentVolumeClaim{ObjectMeta: leaving}}
+			w := newWorld(t, fmt.Sprintf("[{name: h, onFailure: Hold, job: {%s, %s}, %s}]", anyTemplate, c.job, c.hook), objects...)
+			if w.run.Pod = podWithVolumes(c.node); c.namespace != "" {
+				w.run.Namespace = c.namespace
+			}
+			if !w.reconcile().Done || len(w.created) > 0 {
+				t.Error("the hook was started")
+			}
+			w.expect(v1alpha1.ResultSkipped, 0, why)
+		})
+	}
+}
+
+func TestTheJobCarriesTheNoticeAsText(t *testing.T) {
+	w := newWorld(t, `[{name: `+strings.Repeat("h", 63)+`, job: {placement: SameNode, podVolumes: [host], podTemplate: {
+  metadata: {labels: {postlude.dev/policy: p}}, spec: {containers: [{name: c, env: [{name: OWN, value: $(KUBE_DELETE_NAME)}]}]}}}}]`, node("n"))
+	w.run.Pod, w.run.Notice.Message = podWithVolumes("n"), "$(PASSWORD) costs $5"
+	w.reconcile()
+	job := w.jobs()[0]
+	pod, env := job.Spec.Template, job.Spec.Template.Spec.Containers[0].Env
+	if !slices.Contains(env, corev1.EnvVar{Name: notice.EnvMessage, Value: "$$(PASSWORD) costs $$5"}) || env[len(env)-1].Name != "OWN" {
+		t.Errorf("the environment is %v", env)
+	}
+	if !strings.Contains(pod.Annotations[annotationNotice], `"$(PASSWORD) costs $5"`) || pod.Labels[v1alpha1.LabelPolicy] != "" {
+		t.Errorf("the pod has %v and %v", pod.Labels, pod.Annotations)
+	}
+	pinned := pod.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms[0].MatchFields[0]
+	if pinned.Values[0] != "n" || pod.Spec.Tolerations[0].Operator != corev1.TolerationOpExists || pod.Spec.Volumes[0].HostPath == nil {
+		t.Errorf("the pod's spec is %+v", pod.Spec)
+	}
+	if subject, _ := SubjectOf(&job); subject.Name != "db" || len(job.Name) > 57 {
+		t.Errorf("Job %s is for %+v", job.Name, subject)
+	}
+}
+
+func TestTheJobOfAVanishedRecordIsRemoved(t *testing.T) {
+	w := newWorld(t, jobHook(""))
+	w.reconcile()
+	if w.must(w.runner.tidy(t.Context())); len(w.jobs()) != 1 {
+		t.Fatal("a running Job was removed")
+	}
+	w.must(w.client.Delete(t.Context(), w.stored()))
+	w.pass(lease + time.Second)
+	if w.must(w.runner.tidy(t.Context())); len(w.jobs()) > 0 || w.runner.slots.used > 0 || len(w.runner.attempts.byRun) > 0 {
+		t.Error("the Job, its slot or its attempt is left")
+	}
+}
