@@ -11,6 +11,9 @@ import (
 	"postlude.dev/postlude/notice"
 )
 
+// eventFreshness is how long an event speaks for a stop. A kubelet that restarts forgets what it had begun.
+const eventFreshness = 2 * time.Minute
+
 // stoppedByKubelet finds a stop of the whole pod that passes through no delete.
 // The kubelet withholds its reason from the pod's status until every container
 // has stopped. Before that there are only its events, which are best effort.
@@ -22,7 +25,7 @@ func stoppedByKubelet(e Evidence) finding {
 		return finding{}
 	}
 	for _, event := range e.Events {
-		if f := kubeletReason(event.Reason, event.Message); f.ok() && fromKubelet(event) {
+		if f := kubeletReason(event.Reason, event.Message); f.ok() && fromKubelet(event) && e.Now.Sub(event.LastTimestamp.Time) < eventFreshness {
 			return f
 		}
 	}

@@ -2,11 +2,13 @@ package kube
 
 import (
 	"context"
+	"encoding/json"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -36,3 +38,20 @@ func Find[T any, P interface {
 
 // IsStale reports whether a write failed only because it was based on an outdated read.
 func IsStale(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
+
+// Annotate sets one annotation, or removes it for nil. It fails on another
+// object of the same name and, if object has a resource version, on any change since.
+func Annotate(ctx context.Context, c client.Writer, object client.Object, key string, value *string) error {
+	type metadata struct {
+		UID             types.UID          `json:"uid"`
+		ResourceVersion string             `json:"resourceVersion,omitempty"`
+		Annotations     map[string]*string `json:"annotations"`
+	}
+	patch, err := json.Marshal(map[string]metadata{
+		"metadata": {UID: object.GetUID(), ResourceVersion: object.GetResourceVersion(), Annotations: map[string]*string{key: value}},
+	})
+	if err != nil {
+		return err
+	}
+	return c.Patch(ctx, object, client.RawPatch(types.MergePatchType, patch))
+}

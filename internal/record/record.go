@@ -139,6 +139,12 @@ func Finish(rec *v1alpha1.Termination, now time.Time) {
 	setFinished(rec, metav1.ConditionTrue, message)
 }
 
+// GiveUp closes the record as Failed where nobody will see it through.
+func GiveUp(rec *v1alpha1.Termination, why string, now time.Time) {
+	rec.Status.Phase, rec.Status.WaitingUntil, rec.Status.FinishedAt = v1alpha1.PhaseFailed, nil, Instant(now)
+	setFinished(rec, metav1.ConditionTrue, why)
+}
+
 func setFinished(rec *v1alpha1.Termination, status metav1.ConditionStatus, message string) {
 	condition := metav1.Condition{
 		Type:    v1alpha1.ConditionFinished,

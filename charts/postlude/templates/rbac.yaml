@@ -1,0 +1,76 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: postlude
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "postlude.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: postlude
+  labels: {{- include "postlude.labels" . | nindent 4 }}
+rules:
+# Policies and records.
+- {apiGroups: [postlude.dev], resources: [terminationpolicies, teardownpolicies], verbs: [get, list, watch, patch]}
+- {apiGroups: [postlude.dev], resources: [terminationpolicies/status, teardownpolicies/status], verbs: [update]}
+- {apiGroups: [postlude.dev], resources: [terminations], verbs: [get, list, watch, create, update, delete]}
+- {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+# A pod's stamp and finalizer, and the evidence for its reason.
+- {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
+- {apiGroups: [""], resources: [namespaces, nodes], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [replicationcontrollers], verbs: [get]}
+- {apiGroups: [""], resources: [events], verbs: [list]}
+# Hooks: their Jobs, their output, and whether their claims are being deleted.
+- {apiGroups: [batch], resources: [jobs], verbs: [create]}
+- {apiGroups: [""], resources: [pods/log, persistentvolumeclaims], verbs: [get]}
+# The targets of a teardown, which are also the owners of pods.
+- {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets, replicasets], verbs: [get, list, watch, patch, delete]}
+- {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [get, list, watch, patch, delete]}
+- {apiGroups: [""], resources: [services], verbs: [get, list, watch, patch, delete]}
+# Objects that are kept, and the stand-in for a kept Service's slices.
+- {apiGroups: [""], resources: [configmaps, serviceaccounts], verbs: [get, list, watch, patch]}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch, create, patch, delete]}
+# Checking an agent's token and a policy's author.
+- {nonResourceURLs: [/openid/v1/jwks], verbs: [get]}
+- {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+- {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+# Giving our own webhooks the CA.
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+  resourceNames: [postlude]
+  verbs: [get, patch]
+{{- range .Values.extraKinds }}
+- {apiGroups: [{{ .group | default "" | quote }}], resources: [{{ .resource }}], verbs: [get, list, watch, patch, delete]}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: postlude
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "postlude.labels" . | nindent 4 }}
+rules:
+# RBAC cannot limit a create to one name.
+- {apiGroups: [""], resources: [secrets], verbs: [create]}
+- {apiGroups: [""], resources: [secrets], resourceNames: [postlude-certs], verbs: [get, update]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [postlude], verbs: [get, update]}
+- {apiGroups: [""], resources: [events], verbs: [create, patch]}
+# Bookkeeping: notes of deletes, lists of nodes, and revisions of policies.
+- {apiGroups: [""], resources: [configmaps], verbs: [create, update, delete]}
+- {apiGroups: [apps], resources: [controllerrevisions], verbs: [list, watch, create, delete]}
+{{- range $kind := list "ClusterRole" "Role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: postlude
+  {{- if eq $kind "Role" }}
+  namespace: {{ $.Release.Namespace }}
+  {{- end }}
+  labels: {{- include "postlude.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: postlude}
+subjects:
+- {kind: ServiceAccount, name: postlude, namespace: {{ $.Release.Namespace | quote }}}
+{{- end }}

@@ -1,0 +1,98 @@
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: postlude
+  labels: {{- include "postlude.labels" . | nindent 4 }}
+webhooks:
+{{- /* The same handler twice: it fails open, except for pods that ask to be refused instead. */}}
+{{- range $required := list false true }}
+- name: {{ ternary "inject-required" "inject" $required }}.postlude.dev
+  {{- include "postlude.call" (list $ "/inject-pod") | nindent 2 }}
+  failurePolicy: {{ ternary "Fail" "Ignore" $required }}
+  reinvocationPolicy: IfNeeded
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 5
+  rules:
+  - {operations: [CREATE], scope: Namespaced, apiGroups: [""], apiVersions: [v1], resources: [pods]}
+  {{- include "postlude.notOurNamespace" $ | nindent 2 }}
+  objectSelector:
+    matchExpressions:
+    - {key: postlude.dev/policy, operator: Exists}
+    - {key: postlude.dev/required, operator: {{ ternary "In" "NotIn" $required }}, values: ["true"]}
+  matchConditions:
+  - name: not-a-mirror-pod
+    expression: "!has(object.metadata.annotations) || !('kubernetes.io/config.mirror' in object.metadata.annotations)"
+{{- end }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: postlude
+  labels: {{- include "postlude.labels" . | nindent 4 }}
+webhooks:
+- name: stamp.postlude.dev
+  {{- include "postlude.call" (list . "/stamp-pod") | nindent 2 }}
+  failurePolicy: Ignore
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 5
+  rules:
+  - {operations: [DELETE], scope: Namespaced, apiGroups: [""], apiVersions: [v1], resources: [pods]}
+  {{- include "postlude.notOurNamespace" . | nindent 2 }}
+  objectSelector:
+    matchExpressions:
+    - {key: postlude.dev/policy, operator: Exists}
+  matchConditions:
+  - name: first-delete
+    expression: "!has(oldObject.metadata.deletionTimestamp)"
+
+- name: note.postlude.dev
+  {{- include "postlude.call" (list . "/note-delete") | nindent 2 }}
+  failurePolicy: Ignore
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 5
+  rules:
+  {{- include "postlude.targetRules" (list . "DELETE") | nindent 2 }}
+  - {operations: [DELETE], scope: Namespaced, apiGroups: [""], apiVersions: [v1], resources: [replicationcontrollers]}
+  {{- include "postlude.notOurNamespace" . | nindent 2 }}
+  matchConditions:
+  - name: first-delete
+    expression: "!has(oldObject.metadata.deletionTimestamp)"
+  - name: held-or-has-our-pods
+    expression: >-
+      (has(oldObject.metadata.finalizers) && oldObject.metadata.finalizers.exists(f,
+        f == 'postlude.dev/teardown' || (f == 'postlude.dev/keep' && request.kind.kind == 'Service')))
+      || (has(oldObject.spec)
+        && [has(oldObject.spec.jobTemplate) ? oldObject.spec.jobTemplate.spec : oldObject.spec].exists(spec,
+          has(spec.template) && has(spec.template.metadata) && has(spec.template.metadata.labels)
+          && 'postlude.dev/policy' in spec.template.metadata.labels)
+        && !(request.kind.kind == 'ReplicaSet' && oldObject.spec.replicas == 0 && oldObject.status.replicas == 0)
+        && !(request.kind.kind == 'Job' && has(oldObject.status.conditions)
+          && oldObject.status.conditions.exists(c, c.type in ['Complete', 'Failed'] && c.status == 'True')))
+
+- name: warn-held.postlude.dev
+  {{- include "postlude.call" (list . "/warn-held") | nindent 2 }}
+  failurePolicy: Ignore
+  sideEffects: None
+  timeoutSeconds: 2
+  rules:
+  {{- include "postlude.targetRules" (list . "UPDATE") | nindent 2 }}
+  - {operations: [UPDATE], scope: Namespaced, apiGroups: [""], apiVersions: [v1], resources: [configmaps, serviceaccounts]}
+  - {operations: [UPDATE], scope: Namespaced, apiGroups: [postlude.dev], apiVersions: [v1alpha1], resources: [terminationpolicies, teardownpolicies]}
+  matchConditions:
+  - name: deleted-and-held
+    expression: >-
+      has(object.metadata.deletionTimestamp) && has(object.metadata.finalizers)
+      && object.metadata.finalizers.exists(f, f.startsWith('postlude.dev/'))
+  - name: not-a-release
+    expression: "has(oldObject.metadata.finalizers) && object.metadata.finalizers == oldObject.metadata.finalizers"
+
+- name: check-policy.postlude.dev
+  {{- include "postlude.call" (list . "/check-policy") | nindent 2 }}
+  failurePolicy: Fail
+  sideEffects: None
+  timeoutSeconds: 10
+  rules:
+  - {operations: [CREATE, UPDATE], scope: Namespaced, apiGroups: [postlude.dev], apiVersions: [v1alpha1], resources: [terminationpolicies, teardownpolicies]}
+  matchConditions:
+  - name: new-spec
+    expression: "request.operation == 'CREATE' || object.spec != oldObject.spec"

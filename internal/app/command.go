@@ -1,0 +1,124 @@
+// Package app wires the controller's parts together.
+package app
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
+
+	"postlude.dev/postlude/internal/controller/expiry"
+	"postlude.dev/postlude/internal/hook"
+	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/uninstall"
+	"postlude.dev/postlude/internal/version"
+)
+
+// name is what the chart calls the Deployment, the Service, the lease and both webhook configurations.
+const name = "postlude"
+
+type options struct {
+	namespace  string
+	extraKinds []string
+	logLevel   string
+
+	agentImage       string
+	agentPullPolicy  string
+	agentPullSecrets []string
+	maxJobs          int
+	maxRecords       int
+	shutdownDelay    time.Duration
+	pprofAddress     string
+
+	// The rest is worked out from the flags.
+	grants kube.Grants
+	config *rest.Config
+}
+
+// Command returns the program's command line.
+func Command() *cobra.Command {
+	o := &options{}
+	root := &cobra.Command{
+		Use: name, Short: "Run Postlude's webhooks, notice endpoint and controllers", Version: version.Version,
+		Args: cobra.NoArgs, SilenceUsage: true, SilenceErrors: true,
+		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
+		RunE: func(*cobra.Command, []string) error {
+			switch {
+			case o.agentImage == "":
+				return errors.New("--agent-image is required: name the image that this program runs from")
+			case o.maxJobs < 1 || o.maxRecords < 1:
+				return errors.New("--max-jobs and --max-records must be at least 1")
+			}
+			if err := o.complete(); err != nil {
+				return err
+			}
+			return serve(signals.SetupSignalHandler(), o)
+		},
+	}
+	shared := root.PersistentFlags()
+	shared.StringVar(&o.namespace, "namespace", "postlude-system", "Postlude's own namespace")
+	shared.StringSliceVar(&o.extraKinds, "extra-kinds", nil, "further kinds that can be targeted and kept, as Kind.group")
+	shared.StringVar(&o.logLevel, "log-level", "info", "debug, info or error")
+	flags := root.Flags()
+	flags.StringVar(&o.agentImage, "agent-image", "", "the image that pods copy the agent from")
+	flags.StringVar(&o.agentPullPolicy, "agent-pull-policy", "IfNotPresent", "that image's pull policy")
+	flags.StringSliceVar(&o.agentPullSecrets, "agent-pull-secrets", nil, "pull secrets to add to injected pods")
+	flags.IntVar(&o.maxJobs, "max-jobs", hook.DefaultMaxJobs, "how many hook Jobs run at once")
+	flags.IntVar(&o.maxRecords, "max-records", expiry.DefaultMaxRecords, "how many finished records a namespace keeps")
+	flags.DurationVar(&o.shutdownDelay, "shutdown-delay", 3*time.Second, "how long to go on serving after SIGTERM, while the Service forgets this pod")
+	flags.StringVar(&o.pprofAddress, "pprof-address", "", "where to serve profiles, such as 127.0.0.1:6060")
+
+	root.AddCommand(&cobra.Command{
+		Use: "uninstall", Short: "Wait for the controller to be gone, then free every object that it held", Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			if err := o.complete(); err != nil {
+				return err
+			}
+			return runUninstall(signals.SetupSignalHandler(), o)
+		},
+	})
+	return root
+}
+
+func (o *options) complete() (err error) {
+	var level slog.Level
+	if err := level.UnmarshalText([]byte(o.logLevel)); err != nil {
+		return fmt.Errorf("--log-level must be debug, info or error, not %q", o.logLevel)
+	}
+	logger := logr.FromSlogHandler(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
+	log.SetLogger(logger)
+	klog.SetLogger(logger)
+
+	if o.grants, err = kube.ParseGrants(o.extraKinds); err != nil {
+		return fmt.Errorf("--extra-kinds: %w", err)
+	}
+	if o.config, err = rest.InClusterConfig(); err != nil {
+		return fmt.Errorf("finding the cluster that this pod runs in: %w", err)
+	}
+	o.config.QPS = -1 // The API server's priority and fairness does the limiting.
+	o.config.UserAgent = name + "/" + version.Version
+	o.config.WarningHandler = rest.NoWarnings{}
+	return nil
+}
+
+func runUninstall(ctx context.Context, o *options) error {
+	scheme, err := newScheme()
+	if err != nil {
+		return err
+	}
+	live, err := client.New(o.config, client.Options{Scheme: scheme})
+	if err != nil {
+		return fmt.Errorf("making a client: %w", err)
+	}
+	return uninstall.Uninstaller{Client: live, Home: o.namespace, Grants: o.grants}.Run(ctx)
+}

@@ -1,0 +1,47 @@
+package app
+
+import (
+	"context"
+	"errors"
+
+	"postlude.dev/postlude/internal/controller/expiry"
+	"postlude.dev/postlude/internal/controller/keep"
+	"postlude.dev/postlude/internal/controller/kinds"
+	"postlude.dev/postlude/internal/controller/pod"
+	"postlude.dev/postlude/internal/controller/policy"
+	"postlude.dev/postlude/internal/controller/teardown"
+	"postlude.dev/postlude/internal/hook"
+	"postlude.dev/postlude/internal/metrics"
+	"postlude.dev/postlude/internal/revision"
+)
+
+// addControllers adds what only the leader runs.
+func (p *parts) addControllers(ctx context.Context) error {
+	mgr, cached, live := p.mgr, p.mgr.GetClient(), p.mgr.GetAPIReader()
+	revisions := revision.Store{Client: cached, Home: p.namespace}
+	hooks, err := hook.NewRunner(mgr, hook.Options{MaxJobs: p.maxJobs})
+	if err != nil {
+		return err
+	}
+	watcher, err := kinds.NewWatcher(mgr, p.grants)
+	if err != nil {
+		return err
+	}
+	keeper, err := keep.Setup(mgr, keep.Deps{Kinds: watcher, Gatherer: p.teller.Evidence})
+	if err != nil {
+		return err
+	}
+	pods := &pod.Reconciler{Client: cached, Live: live, Pods: p.pods, Records: p.records, Revisions: revisions, Teller: p.teller, Hooks: hooks}
+	policies := &policy.Reconciler{Client: cached, Pods: p.pods, Revisions: revisions, Keeper: keeper}
+	records := &expiry.Records{Client: cached, Max: p.maxRecords}
+	return errors.Join(
+		pods.Setup(ctx, mgr),
+		policies.Setup(mgr),
+		teardown.Setup(ctx, mgr, teardown.Deps{
+			Home: p.namespace, Kinds: watcher, Keeper: keeper, Hooks: hooks, Records: p.records, Revisions: revisions, Notes: p.notes,
+		}),
+		records.Setup(mgr),
+		mgr.Add(&expiry.Bookkeeping{Client: cached, Live: live, Home: p.namespace}),
+		mgr.Add(metrics.State{Cached: cached}),
+	)
+}

@@ -1,0 +1,120 @@
+package app
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	"postlude.dev/postlude/internal/certs"
+	"postlude.dev/postlude/internal/evidence"
+	"postlude.dev/postlude/internal/farewell"
+	"postlude.dev/postlude/internal/podwatch"
+	"postlude.dev/postlude/internal/record/store"
+	"postlude.dev/postlude/internal/teller"
+	"postlude.dev/postlude/internal/version"
+)
+
+// The ports of the controller's pod.
+const (
+	webhookAddress = ":9443"
+	noticeAddress  = ":8443"
+	metricsAddress = ":8080"
+	healthAddress  = ":8081"
+)
+
+// parts is what the servers and the controllers share.
+type parts struct {
+	*options
+	mgr     manager.Manager
+	certs   *certs.Keeper
+	pods    *podwatch.Pods
+	records *store.Store
+	notes   farewell.Store
+	teller  teller.Teller
+}
+
+// everyReplica is a runnable that does not wait for leadership.
+type everyReplica struct{ manager.RunnableFunc }
+
+func (everyReplica) NeedLeaderElection() bool { return false }
+
+// serve runs until shortly after stop ends.
+func serve(stop context.Context, o *options) error {
+	// Requests keep arriving until the API server and kube-proxy have heard that this pod is going.
+	ctx, cancel := context.WithCancel(context.WithoutCancel(stop))
+	defer cancel()
+	context.AfterFunc(stop, func() { time.AfterFunc(o.shutdownDelay, cancel) })
+
+	p, err := newParts(o)
+	if err != nil {
+		return err
+	}
+	ready := func(*http.Request) error { return errors.Join(stop.Err(), p.certs.Ready(), p.pods.Synced()) }
+	err = errors.Join(
+		watchAll(ctx, p.mgr.GetCache()),
+		p.mgr.Add(p.certs),
+		p.mgr.Add(everyReplica{func(ctx context.Context) error { return p.pods.Run(ctx, p.mgr.GetCache()) }}),
+		p.mgr.AddHealthzCheck("ping", healthz.Ping),
+		p.mgr.AddReadyzCheck("serving", ready),
+	)
+	if err != nil {
+		return err
+	}
+	if err := p.addServers(ctx); err != nil {
+		return err
+	}
+	if err := p.addControllers(ctx); err != nil {
+		return fmt.Errorf("setting up the controllers: %w", err)
+	}
+	log.Log.Info("Starting", "version", version.Version)
+	return p.mgr.Start(ctx)
+}
+
+func newParts(o *options) (*parts, error) {
+	scheme, err := newScheme()
+	if err != nil {
+		return nil, err
+	}
+	caching, err := cacheOptions(o.namespace)
+	if err != nil {
+		return nil, err
+	}
+	mgr, err := manager.New(o.config, manager.Options{
+		Scheme:                        scheme,
+		Cache:                         caching,
+		Metrics:                       metricsserver.Options{BindAddress: metricsAddress},
+		HealthProbeBindAddress:        healthAddress,
+		PprofBindAddress:              o.pprofAddress,
+		LeaderElection:                true,
+		LeaderElectionID:              name,
+		LeaderElectionNamespace:       o.namespace,
+		LeaderElectionReleaseOnCancel: true,
+		GracefulShutdownTimeout:       new(15 * time.Second),
+	})
+	if err != nil {
+		return nil, fmt.Errorf("connecting to the cluster: %w", err)
+	}
+	cached, live := mgr.GetClient(), mgr.GetAPIReader()
+	p := &parts{
+		options: o,
+		mgr:     mgr,
+		pods:    podwatch.New(o.namespace),
+		records: store.New(cached, live, o.namespace, store.Publisher{Events: mgr.GetEventRecorder(name)}),
+		notes:   farewell.Store{Writer: cached, Live: live, Home: o.namespace},
+		certs: &certs.Keeper{
+			Writer: cached, Live: live, Configuration: name,
+			Secret:     client.ObjectKey{Namespace: o.namespace, Name: name + "-certs"},
+			ServerName: name + "." + o.namespace + ".svc",
+		},
+	}
+	p.teller = teller.Teller{Evidence: evidence.Gatherer{Live: live, Cached: cached, Notes: p.notes, CountActive: p.pods.CountActive}}
+	return p, nil
+}

@@ -1,0 +1,105 @@
+package app
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
+	"postlude.dev/postlude/internal/controller/keep"
+	"postlude.dev/postlude/internal/inject"
+	"postlude.dev/postlude/internal/noticeserver"
+	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/webhook"
+)
+
+// noticePort is the Service's port for the notice endpoint. It is written into pods, so it never changes.
+const noticePort = "8443"
+
+// addServers adds the webhooks and the notice endpoint. They have a port each,
+// so that a NetworkPolicy can let pods reach only the second.
+func (p *parts) addServers(ctx context.Context) error {
+	webhooks, err := p.webhooks(ctx)
+	if err != nil {
+		return err
+	}
+	core, err := corev1client.NewForConfigAndClient(p.config, p.mgr.GetHTTPClient())
+	if err != nil {
+		return fmt.Errorf("making a client for the cluster's token keys: %w", err)
+	}
+	notices := noticeserver.NewHandler(
+		noticeserver.NewTokens(core.RESTClient(), p.mgr.GetClient()),
+		&noticeserver.Desk{Cached: p.mgr.GetClient(), Live: p.mgr.GetAPIReader(), Pods: p.pods, Records: p.records, Teller: p.teller},
+	)
+	return errors.Join(p.addServer(ctx, "webhooks", webhookAddress, webhooks), p.addServer(ctx, "notices", noticeAddress, notices))
+}
+
+func (p *parts) webhooks(ctx context.Context) (http.Handler, error) {
+	cached, live := p.mgr.GetClient(), p.mgr.GetAPIReader()
+	var service corev1.Service
+	if err := live.Get(ctx, client.ObjectKey{Namespace: p.namespace, Name: name}, &service); err != nil {
+		return nil, fmt.Errorf("reading the address of Postlude's own Service: %w", err)
+	}
+	agent := func() inject.Agent {
+		return inject.Agent{
+			Image: p.agentImage, PullPolicy: corev1.PullPolicy(p.agentPullPolicy), PullSecrets: p.agentPullSecrets, CA: p.certs.CA(),
+			Endpoint: plan.Endpoint{
+				Addresses:  []string{net.JoinHostPort(service.Spec.ClusterIP, noticePort), net.JoinHostPort(p.certs.ServerName, noticePort)},
+				ServerName: p.certs.ServerName,
+			},
+		}
+	}
+	standIn := func(ctx context.Context, namespace, name string) error {
+		return keep.BeforeDelete(ctx, cached, live, namespace, name)
+	}
+	mux := http.NewServeMux()
+	for path, handler := range map[string]admission.Handler{
+		webhook.PathInject:      webhook.NewInjector(p.teller.Evidence, p.mgr.GetEventRecorder(name), agent),
+		webhook.PathStamp:       webhook.Stamper{Writer: cached, Evidence: p.teller.Evidence},
+		webhook.PathFarewell:    webhook.Noter{Live: live, Notes: p.notes, BeforeServiceCascade: standIn},
+		webhook.PathWarnHeld:    admission.HandlerFunc(webhook.WarnHeld),
+		webhook.PathCheckPolicy: webhook.PolicyChecker{Writer: cached, Mapper: p.mgr.GetRESTMapper()},
+	} {
+		// With a path, this also exports controller-runtime's latency histogram.
+		served, err := admission.StandaloneWebhook(&admission.Webhook{Handler: handler}, admission.StandaloneOptions{MetricsPath: path})
+		if err != nil {
+			return nil, fmt.Errorf("serving %s: %w", path, err)
+		}
+		mux.Handle("POST "+path, served)
+	}
+	return mux, nil
+}
+
+func (p *parts) addServer(ctx context.Context, what, address string, handler http.Handler) error {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	if err != nil {
+		return fmt.Errorf("listening for %s: %w", what, err)
+	}
+	return p.mgr.Add(&manager.Server{
+		Name: what,
+		// HTTP/1.1 only: it spreads requests over the replicas, and has no rapid-reset attack.
+		Listener: tls.NewListener(listener, &tls.Config{GetCertificate: p.certs.Certificate, MinVersion: tls.VersionTLS13}),
+		Server: &http.Server{
+			Handler:           handler,
+			ReadHeaderTimeout: 5 * time.Second,
+			ReadTimeout:       10 * time.Second,
+			WriteTimeout:      30 * time.Second,
+			IdleTimeout:       2 * time.Minute, // Longer than the API server's, so that it is the one to close.
+			MaxHeaderBytes:    32 << 10,
+			ErrorLog:          slog.NewLogLogger(logr.ToSlogHandler(log.Log.WithName(what)), slog.LevelDebug),
+		},
+		ShutdownTimeout: new(5 * time.Second),
+	})
+}

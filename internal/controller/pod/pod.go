@@ -1,0 +1,148 @@
+// Package pod sees each pod's termination through: it records the notice, waits
+// for the containers, runs the cleanup, and then lets the pod go.
+package pod
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/finalizer"
+	"postlude.dev/postlude/internal/hook"
+	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/podwatch"
+	"postlude.dev/postlude/internal/record/store"
+	"postlude.dev/postlude/internal/revision"
+	"postlude.dev/postlude/internal/teller"
+)
+
+// staleRecheck is how soon a pass that lost a race is repeated, should no event come first.
+const staleRecheck = 250 * time.Millisecond
+
+// Hooks runs a pod's cleanup. It is a [hook.Runner].
+type Hooks interface {
+	Advance(ctx context.Context, run hook.Run) (hook.Progress, error)
+	Sweep(ctx context.Context, rec *v1alpha1.Termination) error
+}
+
+// Reconciler is the controller. It works by a pod's UID, since names get reused.
+type Reconciler struct {
+	// Client reads from the cache.
+	Client    client.Client
+	Live      client.Reader
+	Pods      *podwatch.Pods
+	Records   *store.Store
+	Revisions revision.Store
+	Teller    teller.Teller
+	Hooks     Hooks
+
+	waker waker
+}
+
+// pass is one look at one pod.
+type pass struct {
+	*Reconciler
+	ref request
+	now time.Time
+	// pod is nil if it went without our seeing its last state. It must not be changed.
+	pod *corev1.Pod
+	// gone means that it is ours no longer: removed, or else unlabelled.
+	gone, unlabelled bool
+	// open lists its unfinished records, as cached.
+	open []v1alpha1.Termination
+
+	recheckIn time.Duration
+}
+
+// Reconcile takes one pod as far as it can go now.
+func (r *Reconciler) Reconcile(ctx context.Context, ref request) (reconcile.Result, error) {
+	p := &pass{Reconciler: r, ref: ref, now: time.Now()}
+	err := p.run(ctx)
+	if kube.IsStale(err) {
+		return reconcile.Result{RequeueAfter: staleRecheck}, nil
+	}
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	return reconcile.Result{RequeueAfter: p.recheckIn}, nil
+}
+
+func (p *pass) run(ctx context.Context) error {
+	seen := p.Pods.Get(p.ref.UID)
+	if seen.Pod != nil && (seen.Pod.Namespace != p.ref.Namespace || seen.Pod.Name != p.ref.Name) {
+		return nil // A hand-made record or Job has paired this UID with another name.
+	}
+	var records v1alpha1.TerminationList
+	if err := p.Client.List(ctx, &records, client.MatchingFields{indexOpenSubject: string(p.ref.UID)}); err != nil {
+		return fmt.Errorf("listing the pod's records: %w", err)
+	}
+	p.pod, p.open = seen.Pod, records.Items
+
+	if seen.Gone() {
+		if seen.Pod == nil && len(p.open) == 0 {
+			return nil
+		}
+		if back, err := p.lookUp(ctx, seen); err != nil || back {
+			return err
+		}
+	}
+	if err := p.followRestarts(ctx); err != nil {
+		return err
+	}
+	switch {
+	case !p.gone && !kube.Ending(p.pod):
+		return p.tend(ctx)
+	case !p.gone && (seen.Settled || p.pod.Annotations[v1alpha1.AnnotationRecorded] == string(p.ref.UID)):
+		return p.release(ctx)
+	}
+	return p.terminate(ctx)
+}
+
+// lookUp finds out what became of a pod that has left the watch, and releases
+// one that has only lost its label. It returns true if the watch is just behind.
+func (p *pass) lookUp(ctx context.Context, seen podwatch.Seen) (back bool, err error) {
+	pod, err := kube.Find[corev1.Pod](ctx, p.Live, p.ref.Namespace, p.ref.Name)
+	if err != nil {
+		return false, fmt.Errorf("reading the pod: %w", err)
+	}
+	if pod == nil || pod.UID != p.ref.UID {
+		p.pod, p.gone = seen.Removed(), true
+		return false, nil
+	}
+	if _, labelled := pod.Labels[v1alpha1.LabelPolicy]; labelled {
+		return true, nil
+	}
+	p.pod, p.gone, p.unlabelled = pod, true, true
+	return false, finalizer.Remove(ctx, p.Client, pod, v1alpha1.FinalizerCleanup)
+}
+
+// recheckAt asks for another pass no later than at. A zero time asks for none.
+func (p *pass) recheckAt(at time.Time) {
+	if in := max(at.Sub(p.now), time.Millisecond); !at.IsZero() && (p.recheckIn == 0 || in < p.recheckIn) {
+		p.recheckIn = in
+	}
+}
+
+// held reports whether our finalizer is on the pod. Only then does cleanup run,
+// so removing the finalizer is all it takes to give cleanup up.
+func (p *pass) held() bool { return !p.gone && finalizer.Has(p.pod, v1alpha1.FinalizerCleanup) }
+
+func (p *pass) release(ctx context.Context) error {
+	if !p.held() {
+		return nil
+	}
+	return finalizer.Remove(ctx, p.Client, p.metadata(), v1alpha1.FinalizerCleanup)
+}
+
+// metadata returns a copy of the pod's metadata to patch, which spares decoding the whole pod in the reply.
+func (p *pass) metadata() *metav1.PartialObjectMetadata {
+	object := kube.Metadata(corev1.SchemeGroupVersion.WithKind("Pod"))
+	p.pod.ObjectMeta.DeepCopyInto(&object.ObjectMeta)
+	return object
+}

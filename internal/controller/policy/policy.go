@@ -1,0 +1,102 @@
+// Package policy puts a TerminationPolicy in force, counts its pods, and lets a
+// deleted one go once nothing depends on it.
+package policy
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/controller/keep"
+	"postlude.dev/postlude/internal/finalizer"
+	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/podwatch"
+	"postlude.dev/postlude/internal/revision"
+)
+
+// countDelay gathers the changes of many pods into one write of the status.
+const countDelay = 2 * time.Second
+
+// Reconciler is the controller.
+type Reconciler struct {
+	// Client reads from the cache.
+	Client    client.Client
+	Pods      *podwatch.Pods
+	Revisions revision.Store
+	Keeper    *keep.Keeper
+}
+
+// Setup adds the controller to the manager.
+func (r *Reconciler) Setup(mgr manager.Manager) error {
+	pods := source.Func(func(ctx context.Context, q workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
+		return r.Pods.Subscribe(ctx, func(pod *corev1.Pod) {
+			q.AddAfter(reconcile.Request{NamespacedName: podwatch.PolicyOf(pod)}, countDelay)
+		})
+	})
+	return builder.ControllerManagedBy(mgr).
+		For(&v1alpha1.TerminationPolicy{}).
+		WatchesRawSource(pods).
+		WithOptions(controller.Options{MaxConcurrentReconciles: 4}).
+		Complete(r)
+}
+
+// Reconcile brings one policy up to date.
+func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	policy, err := kube.Find[v1alpha1.TerminationPolicy](ctx, r.Client, request.Namespace, request.Name)
+	if err != nil || policy == nil {
+		return reconcile.Result{}, err
+	}
+	recheckIn, err := r.reconcile(ctx, policy)
+	if kube.IsStale(err) {
+		return reconcile.Result{RequeueAfter: time.Second}, nil
+	}
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	return reconcile.Result{RequeueAfter: recheckIn}, nil
+}
+
+func (r *Reconciler) reconcile(ctx context.Context, policy *v1alpha1.TerminationPolicy) (recheckIn time.Duration, err error) {
+	if err := finalizer.Add(ctx, r.Client, policy, v1alpha1.FinalizerPolicy); err != nil {
+		return 0, err
+	}
+	if err := revision.Save(ctx, r.Revisions, policy, policy.Spec); err != nil {
+		return 0, err
+	}
+	kept, err := r.Keeper.Standing(ctx, policy)
+	if err != nil {
+		return 0, err
+	}
+	next := Assess(policy, r.Pods.Of(client.ObjectKeyFromObject(policy)), kept, time.Now())
+	if next.Release {
+		return 0, finalizer.Remove(ctx, r.Client, policy, v1alpha1.FinalizerPolicy)
+	}
+	return next.RecheckIn, r.saveStatus(ctx, policy, next)
+}
+
+func (r *Reconciler) saveStatus(ctx context.Context, policy *v1alpha1.TerminationPolicy, next Assessment) error {
+	before := policy.Status.DeepCopy()
+	status := &policy.Status
+	status.CurrentPods, status.OutdatedPods, status.UnprotectedPods = next.Current, next.Outdated, next.Unprotected
+	next.Ready.Type, next.Ready.ObservedGeneration = v1alpha1.ConditionReady, policy.Generation
+	meta.SetStatusCondition(&status.Conditions, next.Ready)
+	if equality.Semantic.DeepEqual(before, status) {
+		return nil
+	}
+	if err := r.Client.Status().Update(ctx, policy); client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("saving the status: %w", err)
+	}
+	return nil
+}

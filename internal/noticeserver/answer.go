@@ -1,0 +1,109 @@
+package noticeserver
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/cause"
+	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/podrecord"
+	"postlude.dev/postlude/internal/record"
+	"postlude.dev/postlude/internal/record/store"
+	"postlude.dev/postlude/notice"
+)
+
+// A stop that the kubelet begins by itself shows in an event or in the pod's
+// status at about the moment that the hook starts. These pace the wait for it.
+const (
+	maxPatience  = time.Second
+	patienceStep = 100 * time.Millisecond
+)
+
+var errForgotten = refusal{http.StatusGone, "the token's pod is gone and has no record"}
+
+// Answer implements [Backend].
+func (d *Desk) Answer(ctx context.Context, ref podrecord.Ref, question plan.Question) (plan.Answer, error) {
+	patience := maxPatience
+	if question.Wait > 0 {
+		patience = min(patience, question.Wait/2)
+	}
+	b, err := d.decide(ctx, ref, question.Container, time.Now().Add(patience))
+	if err != nil {
+		return plan.Answer{}, err
+	}
+	rec, err := d.tell(ctx, ref, question.Container, b)
+	if err != nil {
+		return plan.Answer{}, err
+	}
+	answer := plan.Answer{Version: plan.Version, Notice: record.Notice(rec, nil), Grace: podrecord.Grace(rec)}
+	if b.Pod != nil {
+		if rec.Spec.Container == "" {
+			podrecord.NoteExits(rec, b.Pod)
+		}
+		answer.Notice, answer.Running = record.Notice(rec, b.Pod), kube.Running(b.Pod)
+	}
+	// Without the node the agent waits in the foreground, which is safe on every runtime.
+	if node, err := kube.Find[corev1.Node](ctx, d.Cached, "", rec.Spec.NodeName); err == nil {
+		answer.Runtime = kube.Runtime(node)
+	}
+	return answer, nil
+}
+
+// decide waits until the given time for a better answer than Unknown. Its Pod is nil for a pod that went long ago.
+func (d *Desk) decide(ctx context.Context, ref podrecord.Ref, container string, until time.Time) (podrecord.Beginning, error) {
+	for {
+		pod, err := d.find(ctx, ref)
+		if err != nil || pod == nil {
+			return podrecord.Beginning{Verdict: cause.Verdict{PodEnds: true}}, err
+		}
+		if err := checkContainer(pod, container); err != nil {
+			return podrecord.Beginning{}, err
+		}
+		b, err := d.Teller.Decide(ctx, pod, container)
+		if err != nil || b.Verdict.PodEnds || b.Verdict.Reason != notice.ReasonUnknown || time.Until(until) < patienceStep {
+			return b, err
+		}
+		select {
+		case <-ctx.Done():
+			return b, ctx.Err()
+		case <-time.After(patienceStep):
+		}
+	}
+}
+
+// tell returns the record that holds the notice. A notice that is stored already stands.
+func (d *Desk) tell(ctx context.Context, ref podrecord.Ref, container string, b podrecord.Beginning) (*v1alpha1.Termination, error) {
+	if !b.Verdict.PodEnds {
+		// The event that told an earlier container of the pod's end may have aged since.
+		if whole, err := d.Records.Open(ctx, podrecord.Blank(ref, "")); err != nil {
+			return nil, err
+		} else if whole.Exists() && b.Verdict.Reason == notice.ReasonUnknown {
+			return whole.Record, nil
+		}
+	}
+	id := string(ref.UID)
+	if b.Verdict.PodEnds {
+		container = ""
+	} else {
+		id = podrecord.RestartID(b.Pod, container)
+	}
+	return d.update(ctx, podrecord.Blank(ref, container), func(draft *store.Draft) (save bool, err error) {
+		switch {
+		case b.Pod == nil && !draft.Exists():
+			return false, errForgotten
+		case b.Pod == nil:
+			return false, nil
+		case draft.Exists() && draft.Record.Status.Notice.ID == id:
+			podrecord.Refine(draft.Record, b.Verdict)
+		default:
+			err = d.Teller.Begin(ctx, draft, b)
+		}
+		// A stamp gives every reader the same notice, so the hook need not wait for a write.
+		return b.Stamp == nil && recorded(b.Pod), err
+	})
+}

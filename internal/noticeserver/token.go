@@ -1,0 +1,146 @@
+package noticeserver
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/go-jose/go-jose/v4"
+	"github.com/go-jose/go-jose/v4/jwt"
+	"golang.org/x/time/rate"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/podrecord"
+)
+
+const (
+	// keysFresh is how long a key that the cluster has withdrawn is still believed.
+	keysFresh = 10 * time.Minute
+	// keysRetry is how often an unknown key makes us fetch the keys again.
+	keysRetry = 10 * time.Second
+)
+
+var algorithms = []jose.SignatureAlgorithm{jose.RS256, jose.ES256, jose.ES384, jose.ES512}
+
+// errUnverifiable means that the token may be good, but cannot be checked now.
+var errUnverifiable = errors.New("the token cannot be checked now")
+
+// Tokens finds out which pod a projected token belongs to.
+//
+// It checks the signature itself. The API server would refuse the token once
+// its pod or ServiceAccount is deleted, which is just when a force delete or a
+// `helm uninstall` needs it. A TokenReview is for clusters that publish no keys.
+type Tokens struct {
+	fetch  func(context.Context) ([]byte, error)
+	review func(context.Context, *authenticationv1.TokenReview) error
+	// reviews keeps strangers from making us flood the API server.
+	reviews *rate.Limiter
+
+	mu               sync.Mutex
+	keys             jose.JSONWebKeySet
+	fetched, triedAt time.Time
+}
+
+// NewTokens returns a checker of the tokens of the cluster that these clients talk to.
+func NewTokens(raw rest.Interface, writer client.Writer) *Tokens {
+	return newTokens(
+		func(ctx context.Context) ([]byte, error) { return raw.Get().AbsPath("/openid/v1/jwks").DoRaw(ctx) },
+		func(ctx context.Context, review *authenticationv1.TokenReview) error {
+			return writer.Create(ctx, review)
+		},
+	)
+}
+
+func newTokens(fetch func(context.Context) ([]byte, error), review func(context.Context, *authenticationv1.TokenReview) error) *Tokens {
+	return &Tokens{fetch: fetch, review: review, reviews: rate.NewLimiter(100, 300)}
+}
+
+type claims struct {
+	jwt.Claims
+	Kubernetes struct {
+		Namespace string `json:"namespace"`
+		Pod       struct {
+			Name string    `json:"name"`
+			UID  types.UID `json:"uid"`
+		} `json:"pod"`
+	} `json:"kubernetes.io"`
+}
+
+// Pod returns the pod that the token is bound to.
+func (t *Tokens) Pod(ctx context.Context, token string) (podrecord.Ref, error) {
+	parsed, err := jwt.ParseSigned(token, algorithms)
+	if err != nil {
+		return podrecord.Ref{}, errors.New("the token is not a ServiceAccount token")
+	}
+	var said claims
+	if keys := t.keysFor(ctx, parsed.Headers[0].KeyID); len(keys) > 0 {
+		err = parsed.Claims(keys[0], &said)
+	} else if err = t.askAPIServer(ctx, token); err == nil {
+		err = parsed.UnsafeClaimsWithoutVerification(&said)
+	}
+	if errors.Is(err, errUnverifiable) {
+		return podrecord.Ref{}, err
+	}
+	if err != nil {
+		return podrecord.Ref{}, errors.New("the token is not of this cluster")
+	}
+	pod := podrecord.Ref{Namespace: said.Kubernetes.Namespace, Name: said.Kubernetes.Pod.Name, UID: said.Kubernetes.Pod.UID}
+	switch err := said.Validate(jwt.Expected{AnyAudience: jwt.Audience{plan.Audience}}); {
+	case errors.Is(err, jwt.ErrInvalidAudience):
+		return podrecord.Ref{}, fmt.Errorf("the token's audience is not %s", plan.Audience)
+	case err != nil || said.Expiry == nil:
+		return podrecord.Ref{}, errors.New("the token has expired, or is not valid yet")
+	case pod.UID == "" || !strings.HasPrefix(said.Subject, "system:serviceaccount:"+pod.Namespace+":"):
+		return podrecord.Ref{}, errors.New("the token is not bound to a pod")
+	}
+	return pod, nil
+}
+
+func (t *Tokens) keysFor(ctx context.Context, id string) []jose.JSONWebKey {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if (len(t.keys.Key(id)) == 0 || time.Since(t.fetched) > keysFresh) && time.Since(t.triedAt) > keysRetry {
+		t.triedAt = time.Now()
+		// Not the request's context: its end must not cost the others their keys.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), plan.NoticeWait)
+		defer cancel()
+		var keys jose.JSONWebKeySet
+		data, err := t.fetch(ctx)
+		if err == nil {
+			err = json.Unmarshal(data, &keys)
+		}
+		if err != nil {
+			log.FromContext(ctx).Error(err, "Could not fetch the cluster's token keys")
+		} else {
+			t.keys, t.fetched = keys, time.Now()
+		}
+	}
+	return t.keys.Key(id)
+}
+
+func (t *Tokens) askAPIServer(ctx context.Context, token string) error {
+	review := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token, Audiences: []string{plan.Audience}}}
+	if !t.reviews.Allow() {
+		return errUnverifiable
+	}
+	if err := t.review(ctx, review); err != nil {
+		log.FromContext(ctx).Error(err, "Could not have a token reviewed")
+		return errUnverifiable
+	}
+	// Any other authenticator of the cluster would vouch for a token whose claims its holder chose.
+	if !review.Status.Authenticated || !slices.Contains(review.Status.Audiences, plan.Audience) ||
+		!strings.HasPrefix(review.Status.User.Username, "system:serviceaccount:") {
+		return errors.New("the API server refused it")
+	}
+	return nil
+}

@@ -1,0 +1,169 @@
+package webhook
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	admissionv1 "k8s.io/api/admission/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilcache "k8s.io/apimachinery/pkg/util/cache"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/tools/events"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/evidence"
+	"postlude.dev/postlude/internal/inject"
+	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/metrics"
+)
+
+const (
+	// policyWait is for Helm, which creates a policy after the Deployment that names it.
+	policyWait = 2 * time.Second
+	policyPoll = 50 * time.Millisecond
+
+	// A controller creates its pods in bursts, and its own owners hardly ever change.
+	lineageMemory = 30 * time.Second
+	lineageCount  = 1024
+)
+
+// The reasons of the warning events about injection.
+const (
+	EventPolicyNotFound = "PolicyNotFound"
+	EventPolicyMismatch = "PolicyMismatch"
+)
+
+// Injector puts a policy into a pod that is being created.
+type Injector struct {
+	gatherer evidence.Gatherer
+	events   events.EventRecorder
+	agent    func() inject.Agent
+	lineages *utilcache.LRUExpireCache
+}
+
+// NewInjector returns the handler for [PathInject].
+func NewInjector(gatherer evidence.Gatherer, recorder events.EventRecorder, agent func() inject.Agent) *Injector {
+	return &Injector{gatherer: gatherer, events: recorder, agent: agent, lineages: utilcache.NewLRUExpireCache(lineageCount)}
+}
+
+// Handle implements [admission.Handler].
+func (i *Injector) Handle(ctx context.Context, request admission.Request) admission.Response {
+	pod, err := decode[corev1.Pod](request.Object)
+	if err != nil {
+		log.FromContext(ctx).Error(err, "Could not read a pod")
+		return admission.Allowed("")
+	}
+	pod.Namespace = cmp.Or(pod.Namespace, request.Namespace)
+	name := pod.Labels[v1alpha1.LabelPolicy]
+	if kube.IsMirror(pod) {
+		return admission.Allowed("")
+	}
+	if kube.IsWindows(&pod.Spec) {
+		return withoutPolicy(pod, "Postlude does not support Windows pods")
+	}
+	policy, err := i.awaitPolicy(ctx, pod.Namespace, name)
+	if err == nil && policy == nil {
+		why := fmt.Sprintf("TerminationPolicy %q does not exist in namespace %s", name, pod.Namespace)
+		if !isDryRun(request) && !isRequired(pod) {
+			metrics.MissingPolicy.Inc()
+			i.warn(pod, EventPolicyNotFound, why+", so a pod was admitted without it; create the policy and restart the pod")
+		}
+		return withoutPolicy(pod, why)
+	}
+	var response admission.Response
+	if err == nil {
+		response, err = i.inject(ctx, pod, policy)
+	}
+	if err != nil {
+		log.FromContext(ctx).Error(err, "Could not inject a pod")
+		return withoutPolicy(pod, fmt.Sprintf("TerminationPolicy %q could not be applied: %v", name, err))
+	}
+	for _, warning := range response.Warnings {
+		if !isDryRun(request) {
+			i.warn(pod, EventPolicyMismatch, warning)
+		}
+	}
+	return response
+}
+
+func (i *Injector) inject(ctx context.Context, pod *corev1.Pod, policy *v1alpha1.TerminationPolicy) (admission.Response, error) {
+	response := admission.Allowed("")
+	result, err := inject.Pod(inject.Input{Pod: pod, Policy: policy, Owners: i.lineage(ctx, pod), Agent: i.agent()})
+	if err != nil {
+		return response, err
+	}
+	for _, warning := range result.Warnings {
+		response.Warnings = append(response.Warnings, fmt.Sprintf("TerminationPolicy %s: %s", policy.Name, warning))
+	}
+	if len(result.Patch) > 0 {
+		response.PatchType = new(admissionv1.PatchTypeJSONPatch)
+		response.Patch, err = json.Marshal(result.Patch)
+	}
+	return response, err
+}
+
+func isRequired(pod *corev1.Pod) bool { return pod.Labels[v1alpha1.LabelRequired] == "true" }
+
+func withoutPolicy(pod *corev1.Pod, why string) admission.Response {
+	if isRequired(pod) {
+		return admission.Denied(fmt.Sprintf("%s, and the pod has the label %s", why, v1alpha1.LabelRequired))
+	}
+	return admission.Allowed("").WithWarnings(why + "; the pod is admitted as it is")
+}
+
+// awaitPolicy reads live first: a policy is often applied along with its workload, and what goes into a pod stays there.
+func (i *Injector) awaitPolicy(ctx context.Context, namespace, name string) (policy *v1alpha1.TerminationPolicy, err error) {
+	if name == "" {
+		return nil, nil
+	}
+	find := func(ctx context.Context, reader client.Reader) bool {
+		policy, err = kube.Find[v1alpha1.TerminationPolicy](ctx, reader, namespace, name)
+		return policy != nil
+	}
+	if !find(ctx, i.gatherer.Live) {
+		// Running out of time is the answer nil.
+		_ = wait.PollUntilContextTimeout(ctx, policyPoll, policyWait, true, func(context.Context) (bool, error) {
+			return find(ctx, i.gatherer.Cached), nil
+		})
+	}
+	return policy, err
+}
+
+// lineage returns nil if the owners cannot be traced. Part of a chain would pass a ReplicaSet off as the top owner.
+func (i *Injector) lineage(ctx context.Context, pod *corev1.Pod) []v1alpha1.Owner {
+	controller := metav1.GetControllerOfNoCopy(pod)
+	key := ""
+	if controller != nil {
+		key = pod.Namespace + "/" + controller.Kind + "/" + controller.Name + "/" + string(controller.UID)
+		value, _ := i.lineages.Get(key)
+		if owners, ok := value.([]v1alpha1.Owner); ok {
+			return owners
+		}
+	}
+	owners, err := i.gatherer.Trace(ctx, pod)
+	if err != nil {
+		log.FromContext(ctx).Error(err, "Could not trace a new pod's owners")
+		return nil
+	}
+	if controller != nil {
+		i.lineages.Add(key, owners, lineageMemory)
+	}
+	return owners
+}
+
+// warn tells the pod's controller, since a controller hides admission warnings, and the pod does not exist yet.
+func (i *Injector) warn(pod *corev1.Pod, reason, message string) {
+	regarding := &corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: cmp.Or(pod.Name, pod.GenerateName+"x")}
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+		regarding = &corev1.ObjectReference{APIVersion: owner.APIVersion, Kind: owner.Kind, Namespace: pod.Namespace, Name: owner.Name, UID: owner.UID}
+	}
+	// Events that differ only in their message are folded into one, so the action carries its start.
+	i.events.Eventf(regarding, nil, corev1.EventTypeWarning, reason, kube.Head(message, 128), "%s", kube.Head(message, 1024))
+}

@@ -1,0 +1,38 @@
+// Package webhook holds the admission handlers. Only the check of a policy, and
+// the injection of a pod that demands it, ever refuse a request.
+package webhook
+
+import (
+	"encoding/json"
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+)
+
+// The paths that the chart's webhook configurations call.
+const (
+	PathInject      = "/inject-pod"
+	PathStamp       = "/stamp-pod"
+	PathFarewell    = "/note-delete"
+	PathWarnHeld    = "/warn-held"
+	PathCheckPolicy = "/check-policy"
+)
+
+func decode[T any](raw runtime.RawExtension) (*T, error) {
+	object := new(T)
+	if err := json.Unmarshal(raw.Raw, object); err != nil {
+		return nil, fmt.Errorf("decoding the request: %w", err)
+	}
+	return object, nil
+}
+
+func deleteOptions(request admission.Request) (*metav1.DeleteOptions, error) {
+	if len(request.Options.Raw) == 0 {
+		return &metav1.DeleteOptions{}, nil
+	}
+	return decode[metav1.DeleteOptions](request.Options)
+}
+
+func isDryRun(request admission.Request) bool { return request.DryRun != nil && *request.DryRun }
