@@ -1,0 +1,71 @@
+package drill
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"postlude.dev/postlude/api/v1alpha1"
+)
+
+func podIn(state corev1.ContainerState) *corev1.Pod {
+	return &corev1.Pod{Status: corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{Name: "app", State: state}}}}
+}
+
+func TestJudge(t *testing.T) {
+	running := podIn(corev1.ContainerState{Running: &corev1.ContainerStateRunning{}})
+	exited := func(code int32, reason string) *corev1.Pod {
+		return podIn(corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: code, Reason: reason}})
+	}
+	killed := &v1alpha1.Termination{Status: v1alpha1.TerminationStatus{Containers: []v1alpha1.ContainerResult{{Name: "app", Killed: true}}}}
+	for name, tc := range map[string]struct {
+		seen  Seen
+		fault string
+	}{
+		"an exit on the signal":        {Seen{After: exited(143, ""), Answer: &Answer{Status: 200}}, ""},
+		"a kill":                       {Seen{After: exited(137, "")}, "container app was killed"},
+		"a kill that only we recorded": {Seen{After: exited(0, ""), Record: killed}, "container app was killed"},
+		"no exit":                      {Seen{After: running}, "the exit of container app was not seen"},
+		"an exit that was made up":     {Seen{After: exited(137, "ContainerStatusUnknown")}, "the exit of container app was not seen"},
+		"a proxy's 502":                {Seen{After: exited(0, ""), Answer: &Answer{Status: 502}}, "the request was answered with 502 Bad Gateway and 0 bytes"},
+	} {
+		tc.seen.Before = running
+		if got := Judge(tc.seen); strings.Join(got.Faults, "; ") != tc.fault || got.Passed != (tc.fault == "") {
+			t.Errorf("%s: got %+v, want the fault %q", name, got, tc.fault)
+		}
+	}
+}
+
+func TestHeldRequest(t *testing.T) {
+	for want, finish := range map[string]http.HandlerFunc{
+		"was answered with 200 OK and 5 bytes":     func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "whole") },
+		"got no answer: the connection was closed": func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) },
+		"was cut after 4 bytes: the connection was closed": func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Content-Length", "100")
+			fmt.Fprint(w, "half")
+		},
+	} {
+		held := make(chan struct{})
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			<-held
+			finish(w, r)
+		}))
+		t.Cleanup(server.Close)
+		request, err := Hold(t.Context(), server.URL, time.Millisecond)
+		close(held)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := request.Await(time.Minute).String(); got != want {
+			t.Errorf("the request %s; want: %s", got, want)
+		}
+		if _, err := Hold(t.Context(), server.URL, time.Minute); err == nil {
+			t.Error("a request that ended at once counts as held")
+		}
+	}
+}

@@ -1,0 +1,90 @@
+package forecast
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/cause"
+	"postlude.dev/postlude/notice"
+)
+
+func parse[T any](t *testing.T, text string) *T {
+	value := new(T)
+	if err := yaml.UnmarshalStrict([]byte(text), value); err != nil {
+		t.Fatal(err)
+	}
+	return value
+}
+
+func brief(actions []Action) []string {
+	var lines []string
+	for _, a := range actions {
+		if a.Skipped != "" {
+			a.Limit = "skipped"
+		}
+		lines = append(lines, strings.TrimSpace(fmt.Sprint(a.Name, " ", a.Limit)))
+	}
+	return lines
+}
+
+func TestForPodSharesOutTheGracePeriod(t *testing.T) {
+	policy := parse[v1alpha1.TerminationPolicy](t, `
+spec:
+  containers:
+  - name: app
+    steps:
+    - {name: pause, sleep: 5s}
+    - {name: quiet, awaitQuiet: {port: 80}}
+    - {name: leave, when: {reasons: [ScaleDown]}, timeout: 5m, exec: {command: [leave]}}
+  deferContainers: [{name: upload, container: {image: i, command: [up]}}]
+  cleanup: [{name: wipe, job: {}}]`)
+	pod := parse[corev1.Pod](t, `
+metadata: {labels: {postlude.dev/policy: p}}
+spec: {terminationGracePeriodSeconds: 60, containers: [{name: app, lifecycle: {preStop: {sleep: {seconds: 2}}}}]}`)
+	for reason, want := range map[notice.Reason][]string{
+		notice.ReasonScaleDown:         {"pause 5s", "quiet 10s", "leave 40s", "preStop 2s", "stop", "upload 10s", "wipe 5m"},
+		notice.ReasonNamespaceDeletion: {"pause 5s", "quiet 10s", "leave skipped", "preStop 2s", "stop", "upload 10s", "wipe skipped"},
+		notice.ReasonContainerRestart:  {"pause 5s", "quiet skipped", "leave skipped", "preStop 2s", "stop", "upload skipped", "wipe skipped"},
+	} {
+		got, warnings := ForPod(pod, policy, Told{Reason: reason})
+		if diff := cmp.Diff(want, brief(got.Actions)); diff != "" || len(warnings) > 0 {
+			t.Errorf("%s: %s%q", reason, diff, warnings)
+		}
+	}
+
+	pod.UID = "created-while-postlude-was-down"
+	got, warnings := ForPod(pod, policy, Told{Reason: notice.ReasonScaleDown})
+	if diff := cmp.Diff([]string{"preStop 2s", "stop", "wipe 5m"}, brief(got.Actions)); diff != "" || len(warnings) != 1 {
+		t.Errorf("a pod with nothing inside it: %s%q", diff, warnings)
+	}
+}
+
+func TestSuppositions(t *testing.T) {
+	set := parse[appsv1.StatefulSet](t, "{metadata: {name: db, uid: set}, spec: {replicas: 3}}")
+	e := cause.Evidence{
+		Pod:    parse[corev1.Pod](t, "{metadata: {name: db-2, uid: pod}, spec: {restartPolicy: Always}}"),
+		Owners: []cause.Owner{{Owner: v1alpha1.Owner{Kind: "StatefulSet", Name: "db", UID: "set"}, State: cause.Live, Object: set}},
+	}
+	if got := IfDeleted(e, "set", "ana"); got != (Told{notice.ReasonOwnerDeletion, notice.IntentionNoRestart, "StatefulSet db was deleted by ana"}) {
+		t.Errorf("deleting the owner: %+v", got)
+	}
+	if got := IfDeleted(e, "pod", "ana"); got.Reason != notice.ReasonDeletion || got.Intention != notice.IntentionRestartInPlace {
+		t.Errorf("deleting the pod: %+v", got)
+	}
+	for reason, want := range map[notice.Reason]notice.Intention{
+		notice.ReasonUpdate: notice.IntentionRestartInPlace, notice.ReasonEviction: notice.IntentionRestartElsewhere,
+		notice.ReasonScaleDown: notice.IntentionNoRestart, notice.ReasonOwnerDeletion: notice.IntentionNoRestart,
+		notice.ReasonNodeMismatch: "", notice.ReasonSuspension: "", notice.ReasonCompletion: "",
+	} {
+		if got, err := IfEndedFor(e, reason); got.Intention != want || (err != nil) != (want == "") {
+			t.Errorf("%s: got %+v and %v, want %q", reason, got, err, want)
+		}
+	}
+}
