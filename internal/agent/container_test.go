@@ -78,7 +78,7 @@ func (p *pod) environ(pl plan.Plan) []string {
 	encoded, err := pl.Encode()
 	p.must(err)
 	return []string{
-		"PATH=" + p.path("bin") + ":" + os.Getenv("PATH"), "GORACE=atexit_sleep_ms=0", envPod + "=" + p.dir,
+		"PATH=" + p.path("bin") + ":" + os.Getenv("PATH"), "GORACE=atexit_sleep_ms=0 halt_on_error=1", envPod + "=" + p.dir,
 		plan.EnvPlan + "=" + encoded, plan.EnvNodeName + "=node1", plan.EnvPodIP + "=127.0.0.1",
 		notice.EnvFile + "=" + p.path("run/"+pl.Container+".notice.json"),
 	}
