@@ -80,7 +80,7 @@ spec:
     readinessProbe: {httpGet: {port: http}, periodSeconds: 1}
   - name: php-fpm
     image: %s
-    command: [sh, -c, "trap 'echo QUIT; netstat -tn; exit 0' QUIT; trap 'exit 1' TERM; echo ready; sleep 1d & wait"]
+    command: [sh, -c, "trap 'echo QUIT; netstat -tn | grep :8080; exit 0' QUIT; trap 'exit 1' TERM; echo ready; sleep 1d & wait"]
 `, e.label(), harness.ImageNginx, harness.ImageBusybox)
 		pod := e.AwaitPod("php")
 		logs := followLogs(e.Env, pod, "php-fpm", "ready")

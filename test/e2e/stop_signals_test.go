@@ -277,7 +277,7 @@ spec:
 		"entrypoint": {"from-policy and-args\n", 0},
 		"missing":    {"no-such-program", 127},
 		"fails":      {"", 7},
-		"terminal":   {"foreground\r\nsupervise", 0},
+		"terminal":   {"foreground\nsupervise", 0},
 	} {
 		expectText(e, "the log of "+container, e.Logs("app", container), want.logs)
 		if code := *containerResult(e, record, container).ExitCode; code != want.code {

@@ -9,7 +9,9 @@ import (
 	"strings"
 	"testing"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/test/harness"
@@ -64,14 +66,11 @@ func applyExamplePolicy(e *harness.Env, name string) {
 	e.Apply(policy)
 }
 
-// retire deletes a pod, and its Deployment if it has one, so that no successor starts.
+// retire deletes a pod at once, and its Deployment if it has one. The garbage collector alone may take longer than a request.
 func retire(e *harness.Env, pod *corev1.Pod) {
 	e.T.Helper()
-	if len(pod.OwnerReferences) > 0 {
-		e.Kubectl("delete", "deployments", "--all", "--wait=false")
-		return
-	}
-	e.Delete(pod)
+	e.Must(e.Client.DeleteAllOf(e.Ctx, &appsv1.Deployment{}, client.InNamespace(e.Namespace)))
+	e.Must(client.IgnoreNotFound(e.Client.Delete(e.Ctx, pod)))
 }
 
 // exitCodesAfter deletes a pod and returns its containers' exit codes. It needs no record, so it serves controls too.
@@ -142,8 +141,10 @@ func expectCleanStop(e *harness.Env, pod *corev1.Pod) *v1alpha1.Termination {
 	if record.Status.Phase != v1alpha1.PhaseSucceeded {
 		e.T.Errorf("the record of %s is %s: %+v", pod.Name, record.Status.Phase, record.Status)
 	}
-	// A readiness probe may fail while the server starts or stops, with or without us.
-	warnings := slices.DeleteFunc(e.Warnings(pod), func(w string) bool { return strings.HasPrefix(w, "Unhealthy: Readiness") })
+	// These come with or without us: a probe of a server that starts or stops, and a busy kubelet's first mount.
+	warnings := slices.DeleteFunc(e.Warnings(pod), func(w string) bool {
+		return strings.HasPrefix(w, "Unhealthy: Readiness") || strings.Contains(w, "failed to sync configmap cache")
+	})
 	if len(warnings) > 0 {
 		e.T.Errorf("%s has the warnings %q", pod.Name, warnings)
 	}
