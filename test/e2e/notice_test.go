@@ -92,8 +92,8 @@ func TestNoticeArrivesWholeByEveryRoute(t *testing.T) {
 			}
 			// Steps end at the default reserve, 5 s, before the grace period does.
 			deadline, err := time.Parse(time.RFC3339, env[notice.EnvDeadline])
-			if end := recorded.Deadline.Time; err != nil || deadline.Before(deleted.Add(50*time.Second)) || deadline.After(end.Add(-4*time.Second)) {
-				t.Errorf("the step's deadline is %q for a delete at %s and a grace period until %s", env[notice.EnvDeadline], deleted, end)
+			if began := e.Action(record, "tell").StartedAt; err != nil || deadline.Before(deleted.Add(53*time.Second)) || deadline.After(began.Add(55*time.Second)) {
+				t.Errorf("the step's deadline is %q, for a delete at %s and a start at %s", env[notice.EnvDeadline], deleted, began)
 			}
 		})
 	}

@@ -148,7 +148,7 @@ func stall(e *harness.Env, object client.Object) (release func()) {
 	e.T.Helper()
 	e.Patch(object, "metadata: {finalizers: [postlude.test/stall]}")
 	release = func() {
-		e.Must(client.IgnoreNotFound(e.Client.Patch(e.Ctx, object, client.RawPatch("application/merge-patch+json", []byte(`{"metadata": {"finalizers": null}}`)))))
+		e.Must(client.IgnoreNotFound(e.Client.Patch(e.Ctx, object, harness.NoFinalizers)))
 	}
 	e.T.Cleanup(release)
 	return release

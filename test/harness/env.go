@@ -13,6 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"postlude.dev/postlude/api/v1alpha1"
 )
 
 // LabelTest is on every namespace that a test has made.
@@ -74,9 +76,27 @@ func (e *Env) Another() *Env {
 			}
 		}
 		e.Must(client.IgnoreNotFound(e.Client.Delete(e.Ctx, namespace)))
+		other.hurryNamespace()
 	})
 	other.Eventually("the default service account", func() error { return other.TryGet("default", &corev1.ServiceAccount{}) })
 	return &other
+}
+
+// hurryNamespace clears away what can go at once. Until a deleted namespace is empty, Kubernetes sweeps every
+// kind in it again and again, which would be most of the API server's work.
+func (e *Env) hurryNamespace() {
+	e.T.Helper()
+	e.Must(e.Client.DeleteAllOf(e.Ctx, &corev1.Pod{}, client.InNamespace(e.Namespace), client.GracePeriodSeconds(1)))
+	var policies v1alpha1.TerminationPolicyList
+	if err := e.Client.List(e.Ctx, &policies, client.InNamespace(e.Namespace)); err != nil {
+		return // Postlude is not installed.
+	}
+	for _, policy := range policies.Items {
+		if len(policy.Spec.Cleanup)+len(policy.Spec.Keep) == 0 { // It holds nothing, and would only linger.
+			e.Must(client.IgnoreNotFound(e.Client.Delete(e.Ctx, &policy)))
+			e.Must(client.IgnoreNotFound(e.Client.Patch(e.Ctx, &policy, NoFinalizers)))
+		}
+	}
 }
 
 // In returns the same test's view of a namespace that exists.

@@ -14,6 +14,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
+// NoFinalizers is a patch that removes every finalizer.
+var NoFinalizers = client.RawPatch(types.MergePatchType, []byte(`{"metadata": {"finalizers": null}}`))
+
 // Apply creates or updates the objects in a YAML manifest, in order and by default in the test's namespace.
 // The text $NAMESPACE stands for that namespace. Objects outside any namespace are deleted when the test ends.
 func (e *Env) Apply(manifest string) {

@@ -53,9 +53,11 @@ func (e *Env) Records(subject client.Object) []v1alpha1.Termination {
 	return records
 }
 
+// records reads from the API server's cache, since a poll that decodes every record from etcd slows the cluster down.
 func (e *Env) records(subject client.Object) ([]v1alpha1.Termination, error) {
 	var list v1alpha1.TerminationList
-	err := e.Client.List(e.Ctx, &list, client.MatchingLabels{v1alpha1.LabelSubjectUID: string(subject.GetUID())})
+	err := e.Client.List(e.Ctx, &list, &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}},
+		client.MatchingLabels{v1alpha1.LabelSubjectUID: string(subject.GetUID())})
 	return list.Items, err
 }
 

@@ -13,6 +13,8 @@ import (
 const (
 	// flushWait is the most that reporting may hold up a stop.
 	flushWait = time.Second
+	// gatherFor is how long a change waits for others, so that quick steps cost one write.
+	gatherFor = 250 * time.Millisecond
 	// sendTimeout bounds one report with its retries.
 	sendTimeout = 5 * time.Second
 	// resendAfter is the pause before a report that did not arrive is tried again.
@@ -20,7 +22,7 @@ const (
 )
 
 // Reporter keeps the state of a container's actions and sends it in the
-// background. Changes made while a report is under way go out together in the next.
+// background. Changes that come close together go out in one report.
 type Reporter struct {
 	client  *Client
 	changed chan struct{}
@@ -29,6 +31,8 @@ type Reporter struct {
 	report    plan.Report
 	reachable bool
 	revision  int
+	// claimed is the latest revision that has arrived or is on its way.
+	claimed int
 	// settled is closed once the present revision has arrived or been given up on.
 	settled chan struct{}
 }
@@ -65,6 +69,9 @@ func (r *Reporter) Set(result plan.Result) {
 			}
 		}
 	})
+	if result.Stage == plan.StageStop && r.client != nil {
+		go r.sendLatest() // The container may end at any moment.
+	}
 }
 
 // Diagnose sets the likely cause, should the container be killed.
@@ -79,13 +86,18 @@ func (r *Reporter) Results() []plan.Result {
 	return slices.Clone(r.report.Results)
 }
 
-// Flush waits a short while for the present state to arrive. It does not wait
-// for an endpoint that was out of reach when last tried.
+// Flush sends the present state at once, and waits a short while for it to
+// arrive. It does not wait for an endpoint that was out of reach when last tried.
 func (r *Reporter) Flush() {
 	r.mu.Lock()
 	settled, reachable := r.settled, r.reachable
 	r.mu.Unlock()
-	if r.client == nil || settled == nil || !reachable {
+	if r.client == nil || settled == nil {
+		return
+	}
+	// Not behind an earlier report: with a slow API server, the container would end first.
+	go r.sendLatest()
+	if !reachable {
 		return
 	}
 	select {
@@ -103,32 +115,49 @@ func (r *Reporter) wake() {
 
 func (r *Reporter) send() {
 	for range r.changed {
-		var sent int
-		ctx, cancel := context.WithTimeout(context.Background(), sendTimeout)
-		_, err := r.client.call(ctx, plan.PathReport, func() ([]byte, error) {
-			r.mu.Lock()
-			defer r.mu.Unlock()
-			select {
-			case <-r.changed: // This report covers it.
-			default:
-			}
-			sent = r.revision
-			return json.Marshal(r.report)
-		})
-		cancel()
-		r.settle(sent, err == nil)
-		if err != nil && !isRefusal(err) {
-			time.AfterFunc(resendAfter, r.wake)
-		}
+		time.Sleep(gatherFor)
+		r.sendLatest()
 	}
 }
 
-func (r *Reporter) settle(revision int, arrived bool) {
+// claim reports whether the present revision has yet to be sent, and makes that the caller's job.
+func (r *Reporter) claim() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.reachable = arrived
-	if r.settled != nil && (revision == r.revision || !arrived) {
+	unsent := r.claimed != r.revision
+	r.claimed = r.revision
+	return unsent
+}
+
+func (r *Reporter) sendLatest() {
+	if !r.claim() {
+		return
+	}
+	var sent int
+	ctx, cancel := context.WithTimeout(context.Background(), sendTimeout)
+	defer cancel()
+	_, err := r.client.call(ctx, plan.PathReport, func() ([]byte, error) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		sent, r.claimed = r.revision, r.revision
+		return json.Marshal(r.report)
+	})
+	r.settle(sent, err)
+}
+
+func (r *Reporter) settle(revision int, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if revision != r.claimed {
+		return // A later report has overtaken this one.
+	}
+	r.reachable = err == nil
+	if r.settled != nil && (revision == r.revision || err != nil) {
 		close(r.settled)
 		r.settled = nil
+	}
+	if err != nil && !isRefusal(err) {
+		r.claimed = 0
+		time.AfterFunc(resendAfter, r.wake)
 	}
 }

@@ -87,6 +87,28 @@ func TestChangesDuringAReportGoOutTogetherAndWaitForNothing(t *testing.T) {
 	}
 }
 
+func TestTheLastReportDoesNotQueueBehindASlowOne(t *testing.T) {
+	reports := make(chan plan.Report, 100)
+	reporter := NewReporter(serve(t, "example.com", func(_ http.ResponseWriter, r *http.Request) {
+		var report plan.Report
+		if err := json.NewDecoder(r.Body).Decode(&report); err != nil {
+			t.Error(err)
+		}
+		reports <- report
+		if report.Diagnosis == "slow" {
+			<-t.Context().Done()
+		}
+	}), plan.Report{}, true)
+
+	reporter.Diagnose("slow")
+	<-reports
+	reporter.Diagnose("last")
+	reporter.Flush()
+	if len(reports) != 1 {
+		t.Error("Flush returned, and the last report had not arrived")
+	}
+}
+
 func FuzzAnAcceptedAnswerIsFitForTheEnvironment(f *testing.F) {
 	f.Add(answer)
 	f.Add(`{"v":1,"notice":{"reason":"Update","intention":"Unknown","message":"\u0000"}}`)
