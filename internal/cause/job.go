@@ -46,17 +46,11 @@ func jobStopped(e Evidence, job *batchv1.Job) finding {
 	return finding{}
 }
 
-// finishing reports whether the Job controller is deleting the pod because the
-// Job is over. For any other cause it first removes its tracking finalizer.
-func finishing(e Evidence, job *batchv1.Job) bool {
-	return outcome(job) != nil || (roleOf(e.Deleter) == workloadController && !kube.Finished(e.Pod) &&
-		slices.Contains(e.Pod.Finalizers, batchv1.JobTrackingFinalizer))
-}
-
 func jobRemoved(e Evidence, job *batchv1.Job) finding {
 	if f := jobStopped(e, job); f.ok() {
 		return f
 	}
+	// For any other cause, the Job controller first removes its tracking finalizer.
 	if outcome(job) != nil || slices.Contains(e.Pod.Finalizers, batchv1.JobTrackingFinalizer) {
 		return found(notice.ReasonDeletion, fmt.Sprintf("Job %s has its outcome and is removing the pods that still run", job.Name))
 	}
@@ -70,8 +64,10 @@ func jobRemoved(e Evidence, job *batchv1.Job) finding {
 }
 
 func jobIntention(e Evidence, job *batchv1.Job, reason notice.Reason) notice.Intention {
+	// The Job's condition is stored only after its controller has deleted the pods.
+	finishing := outcome(job) != nil || (reason == notice.ReasonDeletion && roleOf(e.Deleter) != person)
 	switch {
-	case reason == notice.ReasonCompletion || finishing(e, job) || pastDeadline(e, job):
+	case reason == notice.ReasonCompletion || finishing || pastDeadline(e, job):
 		return notice.IntentionNoRestart
 	case suspended(job) || reason == notice.ReasonScaleDown || reason == notice.ReasonScaleToZero || reason == notice.ReasonUnknown:
 		return notice.IntentionUnknown // The work is not done, and may be taken up again.

@@ -24,7 +24,9 @@ const (
 	imageUser    = 65532
 )
 
-func isOurVolume(name string) bool { return name == volumeBin || name == volumeRun || name == volumePod }
+func isOurVolume(name string) bool {
+	return name == volumeBin || name == volumeRun || name == volumePod
+}
 
 func mounts() []corev1.VolumeMount {
 	return []corev1.VolumeMount{

@@ -91,7 +91,9 @@ func Refine(rec *v1alpha1.Termination, verdict cause.Verdict) {
 // IsUnknown reports whether the record's reason is Unknown.
 func IsUnknown(rec *v1alpha1.Termination) bool { return reasonOf(rec) == notice.ReasonUnknown }
 
-func reasonOf(rec *v1alpha1.Termination) notice.Reason { return notice.Reason(rec.Status.Notice.Reason) }
+func reasonOf(rec *v1alpha1.Termination) notice.Reason {
+	return notice.Reason(rec.Status.Notice.Reason)
+}
 
 func tell(rec *v1alpha1.Termination, verdict cause.Verdict) {
 	told := &rec.Status.Notice

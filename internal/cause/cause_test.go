@@ -1,0 +1,191 @@
+package cause
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"postlude.dev/postlude/api/v1alpha1"
+)
+
+type scene struct {
+	want  string
+	facts []change
+}
+
+func given(want string, facts ...change) scene { return scene{want, facts} }
+
+const (
+	foreground = metav1.FinalizerDeleteDependents
+	restarts   = "Container app failed liveness probe, will be restarted"
+)
+
+var otherNodes = map[string]string{"pool": "other"}
+
+func scenes() map[string]scene {
+	suspend := func(j *batchv1.Job) { j.Spec.Suspend = new(true) }
+	overdue := func(j *batchv1.Job) { j.Spec.ActiveDeadlineSeconds = new(int64(30)) }
+	shuttingDown := func(e *Evidence) {
+		e.Node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Message: "node is shutting down"}}
+	}
+	return map[string]scene{
+		"a deleted namespace under a healthy owner": given("NamespaceDeletion/NoRestart", statefulSet(0, 3), namespaceGone, deletedBy(system+"namespace-controller")),
+
+		"background cascade":                   given("OwnerDeletion/NoRestart", deployment(3, 3, 3), owner(0, Gone, gc), owner(1, Gone, alice), deletedBy(gc)),
+		"foreground cascade":                   given("OwnerDeletion/NoRestart", deployment(3, 3, 3), owner(1, Deleting, alice, foreground), deletedBy(gc)),
+		"a held Deployment still replaces":     given("OwnerDeletion/RestartElsewhere", deployment(3, 3, 3), owner(1, Deleting, alice), deletedBy(alice)),
+		"an owner replaced by its namesake":    given("Update/RestartInPlace", statefulSet(0, 3), owner(0, Replaced, alice), deletedBy(gc)),
+		"a smaller namesake":                   given("Update/NoRestart", statefulSet(0, 1), owner(0, Replaced, alice), deletedBy(gc)),
+		"only the ReplicaSet is deleted":       given("Deletion/RestartElsewhere", deployment(3, 3, 3), owner(0, Gone, alice), deletedBy(gc)),
+		"an owner that is orphaning":           given("Deletion/Unknown", statefulSet(0, 3), owner(0, Orphaning, alice), deletedBy(alice)),
+		"an orphan":                            given("Deletion/Unknown", deletedBy(alice)),
+		"a bare pod":                           given("Deletion/NoRestart", bare, deletedBy(alice)),
+		"a bare pod whose delete was not seen": given("Unknown/NoRestart", bare, terminating),
+
+		"a Deployment is scaled down":                 given("ScaleDown/NoRestart", deployment(2, 2, 2), deletedBy(setCtl)),
+		"a Deployment is scaled to zero":              given("ScaleToZero/NoRestart", deployment(0, 0, 0), deletedBy(setCtl)),
+		"a paused Deployment is scaled down":          given("ScaleDown/NoRestart", deployment(2, 2, 2, paused, newTemplate), deletedBy(setCtl)),
+		"a rollout":                                   given("Update/RestartElsewhere", deployment(3, 2, 3, newTemplate), deletedBy(setCtl)),
+		"Recreate, before the new ReplicaSet exists":  given("Update/RestartElsewhere", deployment(3, 0, 3, newTemplate, recreate), deletedBy(setCtl)),
+		"a manual delete during a rollout":            given("Deletion/RestartElsewhere", deployment(3, 0, 3, newTemplate), deletedBy(alice)),
+		"the newest ReplicaSet shrinks in a rollout":  given("ScaleDown/NoRestart", deployment(4, 2, 4, midRollout), deletedBy(setCtl)),
+		"a rollout that was paused a moment later":    given("Unknown/Unknown", deployment(3, 2, 3, newTemplate, paused), deletedBy(setCtl)),
+		"a rollout that was undone a moment later":    given("Unknown/Unknown", deployment(3, 3, 3), deletedBy(setCtl)),
+		"a scale-down that was undone a moment later": given("Unknown/Unknown", deployment(3, 2, 2), deletedBy(setCtl)),
+		"a Deployment's ReplicaSet is scaled by hand": given("Unknown/Unknown", deployment(3, 2, 3), deletedBy(setCtl)),
+		"a Deployment's pod whose delete was missed":  given("Unknown/Unknown", deployment(2, 2, 2), terminating),
+		"a bare ReplicaSet is scaled down":            given("ScaleDown/NoRestart", replicaSet(2, 3), deletedBy(setCtl)),
+		"a bare ReplicaSet is scaled to zero":         given("ScaleToZero/NoRestart", replicaSet(0, 3), deletedBy(setCtl)),
+		"a ReplicationController is scaled down":      given("ScaleDown/NoRestart", replicationController(2, 3), deletedBy(system+"replication-controller")),
+
+		"a ReplicaSet shrinks under an unknown owner":    given("Unknown/Unknown", replicaSet(2, 3), foreign(Unreadable), deletedBy(setCtl)),
+		"a ReplicaSet is emptied under an unknown owner": given("Unknown/Unknown", replicaSet(0, 3), foreign(Live), deletedBy(setCtl)),
+		"an unknown owner is deleted":                    given("OwnerDeletion/Unknown", foreign(Unreadable), deletedBy(gc)),
+		"an operator's StatefulSet is collected":         given("OwnerDeletion/Unknown", statefulSet(0, 3), foreign(Unreadable), owner(0, Gone, gc), deletedBy(gc)),
+		"an operator deletes its StatefulSet":            given("Unknown/Unknown", statefulSet(0, 3), foreign(Unreadable), owner(0, Gone, "operator"), deletedBy(gc)),
+		"an operator deletes its pod":                    given("Deletion/Unknown", foreign(Unreadable), deletedBy("operator")),
+
+		"an ordinal beyond replicas":           given("ScaleDown/NoRestart", statefulSet(0, 2), deletedBy(stsCtl)),
+		"an ordinal beyond replicas, evicted":  given("ScaleDown/NoRestart", statefulSet(0, 2), evicted),
+		"an ordinal within a shifted range":    given("Deletion/RestartInPlace", statefulSet(2, 1), deletedBy(alice)),
+		"an ordinal below start":               given("Unknown/Unknown", statefulSet(3, 3), deletedBy(stsCtl)),
+		"a StatefulSet is scaled to zero":      given("ScaleToZero/NoRestart", statefulSet(0, 0), deletedBy(stsCtl)),
+		"a StatefulSet rolls":                  given("Update/RestartInPlace", statefulSet(0, 3), deletedBy(stsCtl)),
+		"a StatefulSet is scaled down and up":  given("Unknown/RestartInPlace", statefulSet(0, 3), labelled(appsv1.ControllerRevisionHashLabelKey, "new"), deletedBy(stsCtl)),
+		"a member is evicted":                  given("Eviction/RestartElsewhere", statefulSet(0, 3), evicted),
+		"a member of a cordoned node":          given("Deletion/RestartElsewhere", statefulSet(0, 3), cordoned, deletedBy(alice)),
+		"an eviction that never came is stale": given("Deletion/RestartInPlace", statefulSet(0, 3), condition(disruptedByEviction, time.Second), deletedBy(alice)),
+
+		"a DaemonSet's selector narrows":      given("NodeMismatch/NoRestart", daemonSet(otherNodes), deletedBy(dsCtl)),
+		"a DaemonSet rolls":                   given("Update/RestartInPlace", daemonSet(nil), labelled(labelTemplateGeneration, "1"), deletedBy(dsCtl)),
+		"a DaemonSet removes a duplicate":     given("Unknown/RestartInPlace", daemonSet(nil), labelled(labelTemplateGeneration, "2"), deletedBy(dsCtl)),
+		"a DaemonSet yields to a taint":       given("IntolerableTaint/Unknown", daemonSet(nil), tainted("x", corev1.TaintEffectNoExecute), deletedBy(dsCtl)),
+		"a daemon on a node with NoSchedule":  given("Deletion/Unknown", daemonSet(nil), tainted("x", corev1.TaintEffectNoSchedule), deletedBy(alice)),
+		"a daemon on a cordoned node returns": given("Deletion/RestartInPlace", daemonSet(nil), tainted(corev1.TaintNodeUnschedulable, corev1.TaintEffectNoSchedule), deletedBy(alice)),
+
+		"a taint":                      given("IntolerableTaint/RestartElsewhere", deployment(3, 3, 3), condition(disruptedByTaint, 0), deletedBy(taintCtl)),
+		"a device taint":               given("IntolerableTaint/RestartElsewhere", deployment(3, 3, 3), condition(disruptedByDeviceTaint, 0), terminating),
+		"any scheduler preempts":       given("Preemption/RestartElsewhere", statefulSet(0, 3), condition(corev1.PodReasonPreemptionByScheduler, 0), deletedBy("my-scheduler")),
+		"a preemption that is stale":   given("Deletion/RestartInPlace", statefulSet(0, 3), condition(corev1.PodReasonPreemptionByScheduler, time.Minute), deletedBy(alice)),
+		"a node is deleted":            given("NodeLost/RestartElsewhere", statefulSet(0, 3), nodeGone, phase(corev1.PodFailed, "")),
+		"a node is out of service":     given("NodeLost/RestartElsewhere", statefulSet(0, 3), tainted(corev1.TaintNodeOutOfService, corev1.TaintEffectNoExecute), condition(disruptedByTaint, 0), deletedBy(taintCtl)),
+		"failed while still running":   given("Unknown/NoRestart", bare, phase(corev1.PodFailed, "")),
+		"the kubelet has evicted":      given("NodePressure/RestartElsewhere", statefulSet(0, 3), exited(137), phase(corev1.PodFailed, "Evicted"), deletedBy(stsCtl)),
+		"the kubelet is evicting":      given("NodePressure/NoRestart", bare, kubeletSaid("Evicted", "low on memory", 0)),
+		"an eviction it has forgotten": given("Unknown/Unknown", bare, kubeletSaid("Evicted", "low on memory", time.Hour)),
+		"the kubelet has preempted":    given("Preemption/NoRestart", bare, exited(0), phase(corev1.PodFailed, "Preempting")),
+		"the node has shut down":       given("NodeShutdown/RestartElsewhere", statefulSet(0, 3), exited(0), phase(corev1.PodFailed, "Terminated")),
+		"the node is shutting down":    given("NodeShutdown/RestartElsewhere", statefulSet(0, 3), shuttingDown),
+		"the pod's own deadline":       given("DeadlineExceeded/NoRestart", bare, func(e *Evidence) { e.Pod.Spec.ActiveDeadlineSeconds = new(int64(60)) }),
+
+		"a Job is suspended":                    given("Suspension/Unknown", job(suspend), deletedBy(jobCtl)),
+		"a Job's deadline, before its status":   given("DeadlineExceeded/NoRestart", job(overdue), tracked, deletedBy(jobCtl)),
+		"a Job's deadline, delete not seen":     given("DeadlineExceeded/NoRestart", job(overdue), terminating),
+		"a failed Job removes the rest":         given("Deletion/NoRestart", job(), tracked, deletedBy(jobCtl)),
+		"a Job's parallelism is lowered":        given("ScaleDown/Unknown", job(func(j *batchv1.Job) { j.Status.Active = 2 }), deletedBy(jobCtl)),
+		"a Job's pod succeeds":                  given("Completion/NoRestart", job(), exited(0), phase(corev1.PodSucceeded, "")),
+		"it succeeds while a sidecar runs":      given("Completion/NoRestart", job(), exited(0)),
+		"it exits 0 in answer to a delete":      given("Unknown/Unknown", job(), exited(0), phase(corev1.PodSucceeded, ""), terminating),
+		"it fails with a retry left":            given("Failure/RestartElsewhere", job(failures(0, 1)), tracked, exited(1)),
+		"it fails, is counted, a retry is left": given("Failure/RestartElsewhere", job(failures(1, 1)), exited(1), phase(corev1.PodFailed, "")),
+		"it fails for the last time":            given("Failure/NoRestart", job(failures(1, 1)), tracked, exited(1)),
+		"a CronJob replaces its run":            given("Update/RestartElsewhere", job(), cronJob(batchv1.ReplaceConcurrent), owner(0, Gone, system+"cronjob-controller"), deletedBy(gc)),
+		"a person deletes a CronJob's Job":      given("Deletion/NoRestart", job(), cronJob(batchv1.ReplaceConcurrent), owner(0, Gone, alice), deletedBy(gc)),
+		"nobody saw who deleted that Job":       given("Unknown/Unknown", job(), cronJob(batchv1.ReplaceConcurrent), owner(0, Gone, ""), deletedBy(gc)),
+
+		"a probe restart":                       given("ContainerRestart/RestartInPlace", bare, kubeletSaid("Killing", restarts, 0)),
+		"a probe restart of an unwanted member": given("ContainerRestart/RestartInPlace", statefulSet(0, 1), kubeletSaid("Killing", restarts, 0)),
+		"the event of an earlier restart":       given("Unknown/Unknown", bare, kubeletSaid("Killing", restarts, 2*time.Minute)),
+		"a hook in an unwanted member, no word": given("Unknown/Unknown", statefulSet(0, 1)),
+
+		"the annotation overrides a deletion":  given("Deletion/NoRestart", statefulSet(0, 3), annotated(v1alpha1.AnnotationIntention, "NoRestart"), deletedBy(alice)),
+		"the annotation does not in a rollout": given("Update/RestartInPlace", statefulSet(0, 3), annotated(v1alpha1.AnnotationIntention, "NoRestart"), deletedBy(stsCtl)),
+		"a misspelt annotation is ignored":     given("Deletion/RestartInPlace", statefulSet(0, 3), annotated(v1alpha1.AnnotationIntention, "never"), deletedBy(alice)),
+	}
+}
+
+func summary(v Verdict) string { return string(v.Reason) + "/" + string(v.Intention) }
+
+func TestDecide(t *testing.T) {
+	for name, s := range scenes() {
+		t.Run(name, func(t *testing.T) {
+			if got := Decide(world(s.facts...)); summary(got) != s.want || got.Evidence == "" {
+				t.Errorf("got %s (%q), want %s", summary(got), got.Evidence, s.want)
+			}
+		})
+	}
+}
+
+// Without --use-service-account-credentials every controller has the same name.
+func TestDecideUnderOneSharedIdentity(t *testing.T) {
+	weaker := map[string]string{
+		// Only the garbage collector's name shows that an owner we cannot read is gone.
+		"an unknown owner is deleted":            "Unknown/Unknown",
+		"an operator's StatefulSet is collected": "Unknown/Unknown",
+	}
+	for name, s := range scenes() {
+		e := world(s.facts...)
+		if !strings.HasPrefix(e.Deleter, system) {
+			continue
+		}
+		e.Deleter = shared
+		for i := range e.Owners {
+			if strings.HasPrefix(e.Owners[i].DeletedBy, system) {
+				e.Owners[i].DeletedBy = shared
+			}
+		}
+		if want, ok := weaker[name]; ok {
+			s.want = want
+		}
+		if got := Decide(e); summary(got) != s.want {
+			t.Errorf("%s: got %s (%q), want %s", name, summary(got), got.Evidence, s.want)
+		}
+	}
+}
+
+func TestDecideGivesActorMessageAndEvidence(t *testing.T) {
+	withOwnerMessage := func(e *Evidence) { e.Owners[0].Message = "from the owner" }
+	onPod := annotated(v1alpha1.AnnotationMessage, "from the pod")
+
+	got := Decide(world(statefulSet(0, 2), onPod, withOwnerMessage, deletedBy(stsCtl)))
+	if got.Actor != stsCtl || got.Message != "from the pod" || got.Evidence != "StatefulSet db has 2 replicas and this pod is ordinal 2" {
+		t.Errorf("a scale-down gave %+v", got)
+	}
+	if got := Decide(world(statefulSet(0, 3), onPod, withOwnerMessage, owner(0, Gone, alice), deletedBy(gc))); got.Message != "from the owner" {
+		t.Errorf("a deleted owner gave the message %q", got.Message)
+	}
+	if got := Decide(world(statefulSet(0, 3), exited(137), phase(corev1.PodFailed, "Evicted"), deletedBy(stsCtl))); got.Actor != "" {
+		t.Errorf("whoever clears an evicted pod away became its actor: %q", got.Actor)
+	}
+	ownGrace := func(e *Evidence) {
+		e.Pod.Spec.Containers[0].LivenessProbe = &corev1.Probe{TerminationGracePeriodSeconds: new(int64(3))}
+	}
+	if got := Decide(world(bare, ownGrace, kubeletSaid("Killing", restarts, 0))); got.ProbeGrace != 3*time.Second || got.PodEnds {
+		t.Errorf("a probe restart gave %+v", got)
+	}
+}

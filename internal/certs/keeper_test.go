@@ -1,0 +1,60 @@
+package certs
+
+import (
+	"crypto/x509"
+	"testing"
+	"time"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/fake"
+)
+
+func TestKeeperRotatesUnderOneCA(t *testing.T) {
+	check := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	named := metav1.ObjectMeta{Name: "postlude"}
+	mutating := &admissionv1.MutatingWebhookConfiguration{ObjectMeta: named, Webhooks: []admissionv1.MutatingWebhook{{Name: "a"}}}
+	cluster := fake.NewClientBuilder().WithObjects(mutating, &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: named}).Build()
+	replica := func() *Keeper {
+		return &Keeper{Writer: cluster, Live: cluster, Secret: client.ObjectKey{Namespace: "ns", Name: "certs"}, ServerName: "postlude.ns.svc", Configuration: "postlude"}
+	}
+	first, second, now, secret := replica(), replica(), time.Now(), &corev1.Secret{}
+	if first.Ready() == nil {
+		t.Error("it is ready without a certificate")
+	}
+	check(first.Sync(t.Context(), now))
+	check(first.Ready())
+	check(cluster.Get(t.Context(), client.ObjectKeyFromObject(mutating), mutating))
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(mutating.Webhooks[0].ClientConfig.CABundle)
+
+	// serves returns the serial number of a certificate that a pod of the first day accepts.
+	serves := func(k *Keeper, at time.Time) string {
+		t.Helper()
+		check(k.Sync(t.Context(), at))
+		serving, err := k.Certificate(nil)
+		check(err)
+		_, err = serving.Leaf.Verify(x509.VerifyOptions{Roots: roots, DNSName: k.ServerName, CurrentTime: at})
+		check(err)
+		return serving.Leaf.SerialNumber.String()
+	}
+	original := serves(first, now)
+	if serves(second, now.Add(servingLife-renewBefore-time.Hour)) != original {
+		t.Error("a good certificate was replaced")
+	}
+	if check(cluster.Get(t.Context(), first.Secret, secret)); secret.ResourceVersion != "1" {
+		t.Error("the Secret was written with nothing to change")
+	}
+	if serves(second, now.Add(servingLife-renewBefore+time.Hour)) == original {
+		t.Error("a certificate near its end was kept")
+	}
+	check(cluster.Delete(t.Context(), secret))
+	serves(first, now.Add(5*365*24*time.Hour))
+}

@@ -1,0 +1,35 @@
+package expiry
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/record"
+)
+
+func TestExpired(t *testing.T) {
+	now := time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
+	finished := func(name string, age time.Duration, ttl v1alpha1.Duration) v1alpha1.Termination {
+		rec := v1alpha1.Termination{Spec: v1alpha1.TerminationSpec{TTL: ttl}}
+		rec.Name = name
+		record.Finish(&rec, now.Add(-age))
+		return rec
+	}
+	records := []v1alpha1.Termination{
+		finished("oldest", 3*time.Hour, ""),
+		finished("past-its-time", time.Minute, "1m"),
+		finished("older", 2*time.Hour, "3h"),
+		finished("newest", time.Hour, ""),
+		{Status: v1alpha1.TerminationStatus{Phase: v1alpha1.PhaseHeld}},
+	}
+	expired, next := Expired(records, 2, now)
+	var names []string
+	for _, rec := range expired {
+		names = append(names, rec.Name)
+	}
+	if !slices.Equal(names, []string{"past-its-time", "oldest"}) || !next.Equal(now.Add(time.Hour)) {
+		t.Errorf("%q have expired, and the next does at %s", names, next)
+	}
+}

@@ -1,0 +1,87 @@
+package webhook
+
+import (
+	"encoding/json"
+	"testing"
+	"time"
+
+	admissionv1 "k8s.io/api/admission/v1"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/fake"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
+	"postlude.dev/postlude/internal/cause"
+	"postlude.dev/postlude/internal/evidence"
+)
+
+func raw[T any](t *testing.T, object T) runtime.RawExtension {
+	t.Helper()
+	data, err := json.Marshal(object)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return runtime.RawExtension{Raw: data}
+}
+
+func TestStamperWritesOnceForEachAnswerAndAdmitsAll(t *testing.T) {
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "db", UID: "uid"}, Spec: corev1.PodSpec{NodeName: "n1"}}
+	cluster := fake.NewClientBuilder().WithObjects(pod, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "shop"}}, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1"}}).Build()
+	stamper := Stamper{Writer: cluster, Evidence: evidence.Gatherer{Live: cluster, Cached: cluster}}
+	insisting := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{ResourceVersion: new("1")}}
+	for _, step := range []struct {
+		what, user string
+		options    metav1.DeleteOptions
+		dryRun     bool
+		writes     bool
+	}{
+		{what: "a dry run", user: "alice", dryRun: true},
+		{what: "a delete that our patch would fail", user: "alice", options: insisting},
+		{what: "a first delete", user: "alice", writes: true},
+		{what: "its second call", user: "alice"},
+		{what: "the collector, which tries again", user: "system:serviceaccount:kube-system:generic-garbage-collector", options: insisting, writes: true},
+		{what: "another user, after a denial", user: "bob", writes: true},
+		{what: "another grace period", user: "bob", options: metav1.DeleteOptions{GracePeriodSeconds: new(int64(7))}, writes: true},
+	} {
+		before := pod.ResourceVersion
+		response := stamper.Handle(t.Context(), admission.Request{AdmissionRequest: admissionv1.AdmissionRequest{
+			OldObject: raw(t, pod), Options: raw(t, step.options), DryRun: &step.dryRun, UserInfo: authenticationv1.UserInfo{Username: step.user},
+		}})
+		if err := cluster.Get(t.Context(), client.ObjectKeyFromObject(pod), pod); err != nil {
+			t.Fatal(err)
+		}
+		if wrote := pod.ResourceVersion != before; !response.Allowed || wrote != step.writes {
+			t.Errorf("%s: allowed %t, wrote %t", step.what, response.Allowed, wrote)
+		}
+	}
+	if stamp := cause.StampOn(pod); stamp == nil || stamp.Actor != "bob" || stamp.Grace != 7*time.Second {
+		t.Errorf("the stamp is %+v", stamp)
+	}
+	if !stamper.Handle(t.Context(), admission.Request{}).Allowed {
+		t.Error("a request that cannot be read was denied")
+	}
+}
+
+func TestCascadeOf(t *testing.T) {
+	foreground := metav1.DeletePropagationForeground
+	object := func(apiVersion, kind string, finalizers ...string) *metav1.PartialObjectMetadata {
+		return &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: apiVersion, Kind: kind}, ObjectMeta: metav1.ObjectMeta{Finalizers: finalizers}}
+	}
+	for name, c := range map[string]struct {
+		object *metav1.PartialObjectMetadata
+		asked  *metav1.DeletionPropagation
+		want   metav1.DeletionPropagation
+	}{
+		"the usual default":     {object("apps/v1", "DaemonSet"), nil, metav1.DeletePropagationBackground},
+		"a Job's default":       {object("batch/v1", "Job"), nil, metav1.DeletePropagationOrphan},
+		"a finalizer":           {object("apps/v1", "DaemonSet", "orphan"), nil, metav1.DeletePropagationOrphan},
+		"the request beats all": {object("batch/v1", "Job", "orphan"), &foreground, foreground},
+	} {
+		if got := cascadeOf(c.object, &metav1.DeleteOptions{PropagationPolicy: c.asked}); got != c.want {
+			t.Errorf("%s: got %s", name, got)
+		}
+	}
+}
