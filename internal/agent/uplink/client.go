@@ -13,6 +13,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"postlude.dev/postlude/internal/plan"
@@ -34,6 +35,8 @@ type Client struct {
 	addresses []string
 	token     string
 	http      *http.Client
+	// connected tells an endpoint that is slow from one that is out of reach.
+	connected atomic.Bool
 }
 
 // New returns a client that trusts only the certificates in caPEM.
@@ -45,14 +48,24 @@ func New(endpoint plan.Endpoint, caPEM, token string) (*Client, error) {
 	case !roots.AppendCertsFromPEM([]byte(caPEM)):
 		return nil, errors.New("the pod has no certificate for the controller")
 	}
-	return &Client{addresses: endpoint.Addresses, token: token, http: &http.Client{
+	c := &Client{addresses: endpoint.Addresses, token: token}
+	c.http = &http.Client{
 		// No Proxy: the application's proxy variables are not meant for the token.
 		Transport: &http.Transport{
-			DialContext:     (&net.Dialer{Timeout: dialTimeout}).DialContext,
+			DialContext:     c.dial,
 			TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: endpoint.ServerName, MinVersion: tls.VersionTLS12},
 		},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}}, nil
+	}
+	return c, nil
+}
+
+func (c *Client) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, network, address)
+	if err == nil {
+		c.connected.Store(true)
+	}
+	return conn, err
 }
 
 // Ask asks why the container is being stopped, for at most question.Wait.

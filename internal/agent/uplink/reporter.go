@@ -43,6 +43,7 @@ func NewReporter(client *Client, report plan.Report, reachable bool) *Reporter {
 	report.Version, report.Results = plan.Version, slices.Clone(report.Results)
 	r := &Reporter{client: client, report: report, reachable: reachable, changed: make(chan struct{}, 1)}
 	if client != nil {
+		r.reachable = reachable || client.connected.Load()
 		go r.send()
 	}
 	return r

@@ -1,6 +1,7 @@
 package uplink
 
 import (
+	"context"
 	"encoding/json"
 	"encoding/pem"
 	"fmt"
@@ -106,6 +107,28 @@ func TestTheLastReportDoesNotQueueBehindASlowOne(t *testing.T) {
 	reporter.Flush()
 	if len(reports) != 1 {
 		t.Error("Flush returned, and the last report had not arrived")
+	}
+}
+
+func TestResultsWaitForAnEndpointThatWasOnlySlow(t *testing.T) {
+	asked, reported := make(chan struct{}), make(chan struct{}, 1)
+	client := serve(t, "example.com", func(_ http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == plan.PathReport {
+			reported <- struct{}{}
+			return
+		}
+		close(asked)
+		<-t.Context().Done()
+	})
+	ctx, giveUp := context.WithCancel(t.Context())
+	go func() { <-asked; giveUp() }()
+	_, err := client.Ask(ctx, plan.Question{Wait: time.Minute})
+
+	reporter := NewReporter(client, plan.Report{}, err == nil)
+	reporter.Diagnose("last")
+	reporter.Flush()
+	if len(reported) == 0 {
+		t.Error("Flush returned, and the report had not arrived")
 	}
 }
 
