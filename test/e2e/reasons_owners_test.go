@@ -62,7 +62,6 @@ func TestReasonOfOneCommand(t *testing.T) {
 		"Recreate":            {with(deployment, "strategy: {type: Recreate}"), "rollout restart deployment app", "Update/RestartElsewhere", "replicaset-controller"},
 		"StatefulSet rollout": {statefulSet, "rollout restart statefulset app", "Update/RestartInPlace", "statefulset-controller"},
 		"DaemonSet rollout":   {daemonSet, "rollout restart daemonset app", "Update/RestartInPlace", "daemon-set-controller"},
-		"CronJob replaces":    {with(cronJob, "concurrencyPolicy: Replace"), `patch cronjob app -p {"spec":{"schedule":"@hourly"}}`, "Update/RestartElsewhere", "garbage-collector"},
 
 		"Job suspended": {job, `patch job app -p {"spec":{"suspend":true}}`, "Suspension/Unknown", "job-controller"},
 		"Job deadline":  {job, `patch job app -p {"spec":{"activeDeadlineSeconds":1}}`, "DeadlineExceeded/NoRestart", "job-controller"},
@@ -118,6 +117,14 @@ func TestReasonOfARollback(t *testing.T) {
 	second := e.AwaitPods("app=app", 1)[0]
 	e.Kubectl("rollout", "undo", "deployment/app")
 	expectTold(e, second, "Update/RestartElsewhere")
+}
+
+func TestReasonOfACronJobsNextRun(t *testing.T) {
+	e := witnessTest(t)
+	pod := witnesses{kind: "CronJob", spec: "concurrencyPolicy: Replace"}.start(e)[0]
+	e.Kubectl("patch", "cronjob/app", "-p", `{"spec": {"schedule": "* * * * *"}}`)
+	e.Kubectl("annotate", "cronjob/app", "look=now") // A new schedule alone is not looked at before its next time.
+	expectTold(e, pod, "Update/RestartElsewhere")
 }
 
 func TestReasonOfAPausedDeploymentScaledDown(t *testing.T) {

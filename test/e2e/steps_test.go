@@ -79,7 +79,7 @@ func TestStepsFollowWhenAndOnFailure(t *testing.T) {
 containers:
 - name: "*"
   steps:
-  - {name: named, when: {reasons: [ScaleDown, Deletion]}, exec: {command: [printenv, WHY], reasonEnv: WHY}}
+  - {name: named, when: {reasons: [ScaleDown, Deletion]}, exec: {command: [sh, -c, "echo $WHY"], reasonEnv: WHY}}
   - {name: other-reason, when: {reasons: [ScaleDown]}, sleep: 1ms}
   - {name: excepted, when: {exceptReasons: [Deletion]}, sleep: 1ms}
   - {name: one-list-of-two, when: {reasons: [Deletion], intentions: [RestartInPlace]}, sleep: 1ms}
