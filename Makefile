@@ -33,9 +33,10 @@ image: ## Write the image postlude.local/postlude:dev to dist/postlude.tar
 	GOOS=linux GOARCH=$(ARCH) go build -ldflags '$(LDFLAGS)' -o dist/linux-$(ARCH)/ ./cmd/postlude ./cmd/postlude-agent
 	go run ./hack/image -name postlude.local/postlude:dev -version $(VERSION) -o dist/postlude.tar $(ARCH)=dist/linux-$(ARCH)
 
-generate: ## Regenerate the deep-copy code and the CRDs from api/, and the reference of the plugin
+generate: ## Regenerate the deep-copy code, the CRDs and the references in docs/
 	$(TOOL) controller-gen object crd paths=./api/... output:crd:dir=charts/postlude/templates/crds
 	go run ./hack/clidoc docs/cli-reference.md
+	go run ./hack/refdoc charts/postlude docs
 
 release: ## Write the plugin, the images, the chart and install.yaml to dist/release
 	VERSION=$(VERSION) LDFLAGS='$(LDFLAGS)' hack/release
