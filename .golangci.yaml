@@ -37,9 +37,7 @@ linters:
           - {pkg: sigs.k8s.io, desc: code that runs inside pods stays small and free of Kubernetes libraries}
           - {pkg: postlude.dev/postlude/api, desc: the API types bring in Kubernetes libraries}
     gocritic:
-      disable-all: true
-      enabled-tags: [diagnostic]
-      disabled-checks: [commentedOutCode, deferInLoop, filepathJoin, sloppyReassign, sprintfQuotedString, unnecessaryDefer]
+      disabled-tags: [style, performance]
     nolintlint:
       require-explanation: true
       require-specific: true
