@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/controller/keep"
 	"postlude.dev/postlude/test/harness"
 )
 
@@ -81,7 +82,7 @@ func TestKeptServiceAnswersForATerminatingPod(t *testing.T) {
 				}
 				awaitAnswers(2)
 
-				e.Kubectl("delete", "service/web", "deployment/web", "--cascade", cascade, "--wait=false")
+				e.Kubectl("delete", "service/web", "deployment/web", "--cascade="+cascade, "--wait=false")
 				awaitTerminating(e, pod)
 				expectToStay(e, pastLinger, service)
 				if logs := awaitAnswers(3); strings.Contains(logs, "failed") {
@@ -169,6 +170,22 @@ func TestKeptServiceDeletedAloneGoesAfterTheWait(t *testing.T) {
 	}
 	expectUntouched(e, []*corev1.Pod{pod})
 	awaitNoSlices(e)
+}
+
+func TestKeptServiceLosesTheStandInOfADeniedDelete(t *testing.T) {
+	e := harness.New(t)
+	e.Policy("p", "keep: [{kind: Service, name: web}]")
+	startWeb(e, promptServer)
+	keptService(e, "web", "selector: {app: web}")
+	// This is all that the webhook has done when a later check denies the delete.
+	e.Must(keep.BeforeDelete(e.Ctx, e.Client, e.Client, e.Namespace, "web"))
+	var standIns discoveryv1.EndpointSliceList
+	e.Must(e.Client.List(e.Ctx, &standIns, client.InNamespace(e.Namespace), client.HasLabels{v1alpha1.LabelStandIn}))
+	if len(standIns.Items) != 1 {
+		t.Fatalf("there are %d stand-ins", len(standIns.Items))
+	}
+	expectToStay(e, 3*time.Second, &standIns.Items[0])
+	e.AwaitGone(&standIns.Items[0])
 }
 
 func TestKeepEndsAtItsTimeoutAndWithItsPolicy(t *testing.T) {

@@ -244,3 +244,36 @@ func TestTeardownHoldsUntilAPersonDecides(t *testing.T) {
 	expectSkippedFor(e, e.AwaitRecord(web), "last", "released")
 	expectCalls(e, s, "/after", 1)
 }
+
+func TestTeardownRunsOnceThoughItsRecordExpiresFirst(t *testing.T) {
+	e := harness.New(t)
+	s := e.Sink()
+	web, _ := startWeb(e, promptServer)
+	s.Script("/slow", sink.Answer{Status: 202, Header: map[string]string{"Retry-After": "1"}})
+	teardownInForce(e, "quick", targetWeb+"recordTTL: 1s\nafter: ["+sinkHook("quick")+"]")
+	teardownInForce(e, "slow", targetWeb+"after: ["+sinkHook("slow")+"]")
+	e.Kubectl("delete", "deployment", "web", "--wait=false")
+	s.Await("/quick", 1)
+	e.Eventually("one record to expire", func() error {
+		if records := e.Records(web); len(records) != 1 {
+			return fmt.Errorf("there are %d", len(records))
+		}
+		return nil
+	})
+	s.Script("/slow", sink.Answer{})
+	e.AwaitGone(web)
+	expectCalls(e, s, "/quick", 1)
+}
+
+func TestTeardownInADyingNamespaceIsSkippedAndRecorded(t *testing.T) {
+	e := harness.New(t)
+	web, _ := startWeb(e, promptServer)
+	e.Kubectl("create", "configmap", "scripts")
+	teardownInForce(e, "web", targetWeb+"keep: [{kind: ConfigMap, name: scripts}]\nafter: ["+shellHook("after", "true")+"]")
+	e.Kubectl("delete", "namespace", e.Namespace)
+	record := e.AwaitRecord(web)
+	expectSkippedFor(e, record, "after", "is terminating")
+	if record.Namespace != harness.SystemNamespace || record.Status.Notice.Reason != "NamespaceDeletion" {
+		t.Errorf("the record is in %s with the reason %s", record.Namespace, record.Status.Notice.Reason)
+	}
+}

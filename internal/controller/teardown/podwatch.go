@@ -41,8 +41,6 @@ type podWatch struct {
 	cancel context.CancelFunc
 	// kinship remembers what each owner is to the target.
 	kinship map[types.UID]kinship
-	// cascaded is when we last deleted the target in the foreground.
-	cascaded time.Time
 
 	mu sync.Mutex
 	// known holds the pods that exist, and those that have gone until their nodes are stored.

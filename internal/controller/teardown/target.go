@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,6 +27,9 @@ type targetReconciler struct {
 	live   client.Reader
 	pods   *podWatches
 	lists  *nodeLists
+
+	// memories holds a *memory for each target that is being torn down.
+	memories sync.Map
 
 	queue        workqueue.TypedRateLimitingInterface[kinds.Ref]
 	leadingSince time.Time
@@ -117,6 +121,7 @@ func (r *targetReconciler) waker(ref kinds.Ref, after time.Duration) func() {
 // forget drops what is only kept for a target that needs it.
 func (r *targetReconciler) forget(ctx context.Context, ref kinds.Ref) error {
 	r.pods.stop(ref)
+	r.memories.Delete(ref)
 	return r.lists.remove(ctx, ref)
 }
 
