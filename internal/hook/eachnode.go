@@ -109,7 +109,7 @@ func (e *eachNode) owns(a v1alpha1.Action) bool {
 func (e *eachNode) advance(ctx context.Context) error {
 	e.load()
 	room := int(ptr.Deref(e.hook.Job.Parallelism, v1alpha1.DefaultParallelism))
-	var idle []int
+	var queued, idle []int
 	for i, node := range e.run.Nodes {
 		switch a := e.listed[node]; {
 		case hasBit(e.counts.EndedSet, i):
@@ -117,11 +117,13 @@ func (e *eachNode) advance(ctx context.Context) error {
 			if err := e.stepNode(ctx, i, &room); err != nil {
 				return err
 			}
+		case a.Result == v1alpha1.ResultPending:
+			queued = append(queued, i) // It goes first, since a slot may be waiting for it.
 		default:
 			idle = append(idle, i)
 		}
 	}
-	for _, i := range idle {
+	for _, i := range append(queued, idle...) {
 		// A node that waits at its gate takes no room from the others.
 		if gate := e.taskOn(i).gate(); gate.Why != "" && e.now.Before(gate.Until) {
 			e.await(gate.Why, gate.Until, gate.Until)

@@ -50,3 +50,20 @@ func TestQueueingDoesNotCountAndSurvivesARestart(t *testing.T) {
 		t.Errorf("the second node has %+v", second)
 	}
 }
+
+func TestANodeWhoseGateOpensDoesNotStrandAnothersSlot(t *testing.T) {
+	w := eachNodeWorld(t, "")
+	w.runner.slots = newSlots(2)
+	w.run.Gate = func(node string) Gate {
+		if node < "c" {
+			return Gate{Why: "its pod is there", Until: w.clock.Now().Add(time.Minute)}
+		}
+		return Gate{}
+	}
+	w.reconcile()
+	w.expectNodes("c:Running d:Pending")
+	w.run.Gate = nil
+	w.exit(0)
+	w.reconcile()
+	w.expectNodes("a:Pending c:Succeeded d:Running")
+}
