@@ -69,6 +69,10 @@ func (s Stamper) stamp(ctx context.Context, request admission.Request) error {
 }
 
 func wantsStamp(pod *corev1.Pod, options *metav1.DeleteOptions, user string) bool {
+	// Anyone who can reach this port can send a request. Without a UID, our patch would fit any pod of that name.
+	if pod.UID == "" {
+		return false
+	}
 	if pod.DeletionTimestamp != nil || pod.Annotations[v1alpha1.AnnotationRecorded] == string(pod.UID) || kube.IsMirror(pod) || kube.IsWindows(&pod.Spec) {
 		return false
 	}
