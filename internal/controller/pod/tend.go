@@ -12,6 +12,7 @@ import (
 	"postlude.dev/postlude/internal/finalizer"
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/podrecord"
+	"postlude.dev/postlude/internal/record"
 )
 
 const (
@@ -60,15 +61,23 @@ func (p *pass) unstamp(ctx context.Context) error {
 
 // dropFalseAlarm deletes a record that began on the kubelet's word, where the
 // kubelet did not go through with it. It forgets an eviction when it restarts.
+// A hook that someone ran by hand leaves such a record too.
 func (p *pass) dropFalseAlarm(ctx context.Context) error {
+	drafts := p.containerDrafts()
 	for i := range p.open {
-		rec := &p.open[i]
-		if rec.Spec.Container != "" {
-			continue
+		if p.open[i].Spec.Container == "" {
+			drafts = append(drafts, p.Records.Edit(&p.open[i]))
 		}
-		if void := rec.CreationTimestamp.Add(podrecord.Grace(rec) + falseAlarmAfter); p.now.Before(void) {
+	}
+	for _, draft := range drafts {
+		// A container's record begins again at each restart, so its age says nothing.
+		began := draft.Record.CreationTimestamp.Time
+		if draft.Record.Spec.Container != "" {
+			began = record.Began(draft.Record)
+		}
+		if void := began.Add(podrecord.Grace(draft.Record) + falseAlarmAfter); p.now.Before(void) {
 			p.recheckAt(void)
-		} else if err := p.Records.Edit(rec).Delete(ctx); err != nil {
+		} else if err := draft.Delete(ctx); err != nil {
 			return err
 		}
 	}
