@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/metrics"
 )
 
 const (
@@ -107,6 +108,7 @@ func (k *Keeper) Sync(ctx context.Context, now time.Time) error {
 		return fmt.Errorf("reading the serving certificate: %w", err)
 	}
 	k.loaded.Store(&loaded{bundle: current, serving: serving})
+	metrics.CertificateExpiry.Set(float64(serving.Leaf.NotAfter.Unix()))
 	if err := k.publish(ctx, current.ca.cert); err != nil {
 		return fmt.Errorf("giving the CA to the webhook configurations %s: %w", k.Configuration, err)
 	}

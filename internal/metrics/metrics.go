@@ -44,6 +44,12 @@ var (
 		Help: "Pods that were admitted unchanged because the policy that they name did not exist.",
 	})
 
+	// CertificateExpiry is when the certificate that this replica serves runs out.
+	CertificateExpiry = factory.NewGauge(prometheus.GaugeOpts{
+		Name: "postlude_certificate_expiry_timestamp_seconds",
+		Help: "When the serving certificate expires. It is renewed 30 days before.",
+	})
+
 	// NoticeRequests counts the requests to the notice endpoint.
 	NoticeRequests = factory.NewCounterVec(prometheus.CounterOpts{
 		Name: "postlude_notice_requests_total",
