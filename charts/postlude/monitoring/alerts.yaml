@@ -1,0 +1,83 @@
+# A Prometheus rule file. It expects every replica to be scraped, under the job "postlude".
+groups:
+- name: postlude
+  rules:
+  - alert: PostludeHasNoLeader
+    expr: absent(leader_election_master_status{job="postlude"} == 1)
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: No replica of Postlude is running the controllers.
+      description: Objects that owe a cleanup are waiting, and with them drains and StatefulSets. Look at the pods of the Deployment postlude.
+
+  - alert: PostludeTerminationOverdue
+    expr: max(postlude_terminations_overdue{job="postlude"}) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $value }} terminations are past their deadline."
+      description: Usually a node does not answer. `kubectl postlude why` says what each is waiting for.
+
+  - alert: PostludeTerminationHeld
+    expr: max(postlude_terminations_in_progress{job="postlude", phase="Held"}) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $value }} objects are held by a hook that failed."
+      description: Find them with `kubectl get terminations -A`, then run `kubectl postlude retry` or `kubectl postlude release`.
+
+  - alert: PostludeCleanupFailed
+    expr: >-
+      sum by (stage) (increase(postlude_actions_total{job="postlude", stage=~"Cleanup|Before|After", result=~"Failed|TimedOut"}[30m])) > 0
+    labels: {severity: warning}
+    annotations:
+      summary: A {{ $labels.stage }} hook has failed, so something may not have been cleaned up.
+      description: The record has the hook's output. Look for the phase Failed in `kubectl get terminations -A`.
+
+  - alert: PostludeContainersKilled
+    expr: sum(increase(postlude_containers_killed_total{job="postlude"}[30m])) > 0
+    labels: {severity: info}
+    annotations:
+      summary: Containers were still running when their grace period ended.
+      description: "`kubectl postlude why` gives the likely cause and the remedy."
+
+  - alert: PostludePodsUnprotected
+    expr: max(postlude_policy_pods{job="postlude", state="unprotected"}) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $value }} pods name a policy that is not inside them."
+      description: They were created before the policy, or while Postlude was down. Find it with `kubectl get terminationpolicies -A`, and restart them.
+
+  - alert: PostludePolicyMissing
+    expr: sum(increase(postlude_pods_admitted_without_policy_total{job="postlude"}[30m])) > 0
+    labels: {severity: warning}
+    annotations:
+      summary: Pods name a policy that does not exist.
+      description: Find them with `kubectl get events -A --field-selector reason=PolicyNotFound`.
+
+  - alert: PostludeNoticesFailing
+    expr: >-
+      sum(rate(postlude_notice_requests_total{job="postlude", code=~"5.."}[10m]))
+      / sum(rate(postlude_notice_requests_total{job="postlude"}[10m])) > 0.1
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: The notice endpoint is failing, so steps may be told Unknown.
+      description: The controller's log has the cause, under "Could not answer an agent".
+
+  - alert: PostludeReconcileErrors
+    expr: sum by (controller) (rate(controller_runtime_reconcile_errors_total{job="postlude"}[5m])) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: Postlude's {{ $labels.controller }} controller keeps failing.
+      description: The leader's log has the cause. Often another admission webhook refuses its patches.
+
+  - alert: PostludeCertificateExpiring
+    expr: min(postlude_certificate_expiry_timestamp_seconds{job="postlude"}) - time() < 14 * 24 * 3600
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: The serving certificate should have been renewed over two weeks ago.
+      description: The controller's log says why it cannot write the Secret postlude-certs.
