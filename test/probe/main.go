@@ -12,6 +12,9 @@
 //	probe sink [ADDRESS]     record requests; see package sink
 //	probe get URL            print the body, and fail unless the status is 2xx
 //	probe label CONFIGMAP    label a ConfigMap through the API, as the pod's service account
+//	probe ask ADDRESS TOKEN COUNT
+//	                         POST standard input to the notice endpoint, and print each answer
+//	probe inject             be a mutating webhook on :8443 that adds the container "mesh" to pods
 //	probe load URL           request URL steadily, each time on a new connection; see package load
 //
 // ADDRESS is :8080 unless given.
@@ -74,6 +77,10 @@ func run(command string) error {
 		return serve(terminated(), load.Address, load.Start(arg(2, "")))
 	case "get":
 		return call(http.MethodGet, arg(2, ""), nil)
+	case "ask":
+		return ask(arg(2, ""), arg(3, ""), arg(4, "1"))
+	case "inject":
+		return injectSidecars()
 	case "label":
 		return label(arg(2, ""))
 	}

@@ -1,5 +1,6 @@
 # The kinds that the end-to-end tests target and keep, beyond the default ones.
 extraKinds:
 - {group: postlude.test, kind: Widget, resource: widgets}
+- {group: postlude.test, kind: Gadget, resource: gadgets}
 - {group: rbac.authorization.k8s.io, kind: Role, resource: roles}
 - {group: rbac.authorization.k8s.io, kind: RoleBinding, resource: rolebindings}

@@ -1,0 +1,161 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/notice"
+	"postlude.dev/postlude/test/harness"
+)
+
+// upgradedCap is the cap on records that the upgrade sets, which is also what makes it replace the controller's pods.
+const upgradedCap = 20
+
+func TestUpgradeDuringAMassDeletion(t *testing.T) {
+	beginUpgrade := func(e *harness.Env) {
+		system := e.In(harness.SystemNamespace)
+		next := filepath.Join(t.TempDir(), "chart")
+		e.Must(os.CopyFS(next, os.DirFS(filepath.Join(e.Root, chartPath))))
+		const definition = "templates/crds/postlude.dev_terminations.yaml"
+		withShortName := e.ReadFile(filepath.Join(chartPath, definition), "    - term\n", "    - term\n    - upgraded\n")
+		e.Must(os.WriteFile(filepath.Join(next, definition), []byte(withShortName), 0o600))
+		system.Helm("upgrade", releaseName, next, "--reuse-values", "--set", fmt.Sprint("records.maxPerNamespace=", upgradedCap))
+		t.Cleanup(func() {
+			upgraded := e.ControllerPods()
+			system.Helm("rollback", releaseName)
+			for _, pod := range upgraded {
+				e.AwaitGone(pod)
+			}
+			e.AwaitController()
+		})
+	}
+	harness.Batch(t, map[string]harness.Scenario{
+		"running pods are told":    toldThroughAnUpgrade,
+		"new pods are held":        heldThroughAnUpgrade,
+		"records stay, CRDs renew": recordsThroughAnUpgrade,
+		"records are capped":       cappedAfterAnUpgrade,
+	}, beginUpgrade)
+}
+
+// toldThroughAnUpgrade deletes pods while the new replicas start, while the old ones stop, and once they have.
+func toldThroughAnUpgrade(e *harness.Env, next func()) {
+	const wave = upgradedCap / 4
+	e.Policy("witness", witnessPolicy)
+	var pods []*corev1.Pod
+	for i := range 3 * wave {
+		pod := podUnder(e, "witness", fmt.Sprint("app-", i))
+		pods = append(pods, createPod(e, pod))
+	}
+	e.AwaitPods(v1alpha1.LabelPolicy, len(pods))
+	old := e.ControllerPods()
+	awaitOld := func(what string, holds func(now *corev1.Pod) bool) {
+		e.Eventually("the old replicas to "+what, func() error {
+			for _, now := range e.ControllerPods() {
+				if !holds(now) && slices.ContainsFunc(old, func(pod *corev1.Pod) bool { return pod.UID == now.UID }) {
+					return errors.New(now.Name + " has yet to")
+				}
+			}
+			return nil
+		})
+	}
+	deleteWave := func(number int) {
+		for _, pod := range pods[number*wave : (number+1)*wave] {
+			e.Delete(pod)
+		}
+	}
+	next()
+	deleteWave(0)
+	awaitOld("be stopping", func(now *corev1.Pod) bool { return now.DeletionTimestamp != nil })
+	deleteWave(1)
+	awaitOld("have stopped", func(now *corev1.Pod) bool { return now.Status.ContainerStatuses[0].State.Running == nil })
+	deleteWave(2)
+	for _, pod := range pods {
+		expectTold(e, pod, "Deletion/NoRestart")
+	}
+}
+
+// heldThroughAnUpgrade leaves no moment of the rollout without a pod being created and deleted.
+func heldThroughAnUpgrade(e *harness.Env, next func()) {
+	s := e.Sink()
+	e.Policy("p", cleanupToSink)
+	old := e.ControllerPods()
+	next()
+	var pods []*corev1.Pod
+	pace, end := time.Tick(100*time.Millisecond), time.Now().Add(e.Patience)
+	for slices.ContainsFunc(old, func(pod *corev1.Pod) bool { return e.Exists(pod) }) {
+		if (<-pace).After(end) {
+			e.T.Fatal("the old replicas are still there")
+		}
+		pod := createUnscheduled(e, "p", fmt.Sprint("brief-", len(pods)))
+		e.Delete(pod)
+		pods = append(pods, pod)
+	}
+	for _, pod := range pods {
+		e.AwaitGone(pod)
+	}
+	told := map[string]string{}
+	for _, request := range s.Requests("/cleanup") {
+		told[request.Header.Get(notice.HeaderID)] = request.Header.Get(notice.HeaderReason)
+	}
+	for _, pod := range pods {
+		if reason := told[string(pod.UID)]; reason != "Deletion" {
+			e.T.Errorf("the cleanup of %s, one of %d, was told %q", pod.Name, len(pods), reason)
+		}
+	}
+}
+
+func recordsThroughAnUpgrade(e *harness.Env, next func()) {
+	e.Policy("p", "")
+	pod := createUnscheduled(e, "p", "earlier")
+	e.Delete(pod)
+	before, old := e.AwaitRecord(pod), e.ControllerPods()
+	next()
+	for _, replica := range old {
+		e.AwaitGone(replica)
+	}
+	if names := e.Kubectl("get", "crd/terminations.postlude.dev", "--output", "jsonpath={.spec.names.shortNames}"); !strings.Contains(names, "upgraded") {
+		e.T.Errorf("the CRD was not upgraded: its short names are %s", names)
+	}
+	if after := e.AwaitRecord(pod); after.UID != before.UID || after.ResourceVersion != before.ResourceVersion {
+		e.T.Error("the upgrade changed a finished record")
+	}
+}
+
+func cappedAfterAnUpgrade(e *harness.Env, next func()) {
+	unfinished := failingHold(e, e.Sink())
+	e.Policy("p", "")
+	var pods []*corev1.Pod
+	for i := range upgradedCap + 5 {
+		pod := createUnscheduled(e, "p", fmt.Sprint("pod-", i))
+		e.Delete(pod)
+		e.AwaitRecord(pod)
+		pods = append(pods, pod)
+	}
+	next()
+	e.Eventually("the records to be cut to the cap", func() error {
+		var records v1alpha1.TerminationList
+		if err := e.Client.List(e.Ctx, &records, client.InNamespace(e.Namespace)); err != nil || len(records.Items) == upgradedCap+1 {
+			return err
+		}
+		return fmt.Errorf("there are %d", len(records.Items))
+	})
+	for i, pod := range pods {
+		if kept, want := len(e.Records(pod)) > 0, i >= len(pods)-upgradedCap; kept != want {
+			e.T.Errorf("the record of %s is kept: %t, want %t", pod.Name, kept, want)
+		}
+	}
+	e.AwaitPhase(unfinished, v1alpha1.PhaseHeld)
+	e.Patch(unfinished, "metadata: {finalizers: null}")
+}

@@ -1,0 +1,61 @@
+package main
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path"
+	"strconv"
+	"strings"
+
+	"postlude.dev/postlude/internal/plan"
+)
+
+const noticeServer = "postlude.postlude-system.svc"
+
+// ask posts standard input to the notice endpoint at address, trusting only the CA that was put into this pod.
+// For each answer it prints a line: the status, the serial number of the server's certificate, and the body.
+func ask(address, token, times string) error {
+	count, err := strconv.Atoi(times)
+	if err != nil {
+		return err
+	}
+	ca, err := os.ReadFile(path.Join(plan.PodDir, plan.FileCA))
+	if err != nil {
+		return err
+	}
+	body, err := io.ReadAll(os.Stdin)
+	if err != nil {
+		return err
+	}
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(ca)
+	client.Transport = &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: noticeServer}}
+	for range count {
+		if err := askOnce("https://"+address+plan.PathNotice, token, string(body)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func askOnce(url, token, body string) error {
+	request, err := http.NewRequest(http.MethodPost, url, strings.NewReader(body))
+	if err != nil {
+		return err
+	}
+	if token != "" {
+		request.Header.Set("Authorization", "Bearer "+token)
+	}
+	response, err := client.Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	answer, err := io.ReadAll(response.Body)
+	fmt.Println(response.StatusCode, response.TLS.PeerCertificates[0].SerialNumber, strings.TrimSpace(string(answer)))
+	return err
+}
