@@ -6,6 +6,7 @@ ARCH ?= $(shell go env GOARCH)
 RUN ?= .
 PARALLEL ?= 12
 COUNT ?= 1
+SEED ?= 1
 
 export CGO_ENABLED := 0
 export GOFLAGS := -trimpath -buildvcs=false
@@ -65,7 +66,14 @@ e2e: build ## Install this build and run the end-to-end tests (RUN=regex)
 e2e-only: ## Run the end-to-end tests against what is installed (RUN=regex)
 	$(CLUSTER) exec $(CLUSTER_TEST) -tags e2e -timeout 45m ./test/e2e
 
-test: unit e2e ## Run the unit tests, then the end-to-end tests
+chaos: ## End at least 500 pods while the controller, the API server and nodes fail (SEED=1)
+	$(CLUSTER) with $(MAKE) --no-print-directory deploy chaos-only
+
+chaos-only:
+	$(CLUSTER) exec go test -count 1 -tags chaos -timeout 45m -v ./test/chaos -seed $(SEED) $(CHAOSFLAGS)
+
+test: unit build ## Run the unit tests, the end-to-end tests and a short chaos run
+	$(CLUSTER) with $(MAKE) --no-print-directory deploy e2e-only chaos-only CHAOSFLAGS=-short
 
 release-test: ## Make a release from a clone, and install from both on a fresh cluster
 	$(CLUSTER) with $(CLUSTER_TEST) -tags release -timeout 2h ./test/release

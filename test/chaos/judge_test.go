@@ -1,0 +1,41 @@
+package chaos
+
+import (
+	"strings"
+	"testing"
+
+	"postlude.dev/postlude/notice"
+)
+
+func TestJudgeFindsEachBrokenPromise(t *testing.T) {
+	log := []Ask{{What: "a rollout", Ends: 1, Subjects: []Subject{{Name: "old", ID: "old", Reason: notice.ReasonUpdate}}}}
+	told := func(source Source, id string, reason notice.Reason, intention notice.Intention) Telling {
+		return Telling{source, notice.Notice{ID: id, Reason: reason, Intention: intention}}
+	}
+	truly := func(source Source) Telling { return told(source, "old", "Update", "RestartElsewhere") }
+	recorded := func(more ...Telling) []Telling { return append(more, truly(FromRecord)) }
+
+	for name, tc := range map[string]struct {
+		seen Outcome
+		want string
+	}{
+		"all is well":            {Outcome{Tellings: recorded(truly(FromStep), truly(FromJob))}, ""},
+		"a call may come twice":  {Outcome{Tellings: recorded(truly(FromCall), truly(FromCall))}, ""},
+		"Unknown is no lie":      {Outcome{Tellings: recorded(told(FromCall, "old", "Unknown", "Unknown"))}, ""},
+		"a record is no cleanup": {Outcome{Tellings: recorded(truly(FromStep))}, "cleanup lost"},
+		"no record":              {Outcome{Tellings: []Telling{truly(FromCall)}}, "record lost"},
+		"two Jobs":               {Outcome{Tellings: recorded(truly(FromJob), truly(FromJob))}, "twice"},
+		"a false ScaleDown":      {Outcome{Tellings: recorded(told(FromCall, "old", "ScaleDown", "Unknown"))}, "false notice"},
+		"a false NoRestart":      {Outcome{Tellings: recorded(told(FromCall, "old", "Update", "NoRestart"))}, "false notice"},
+		"a successor is let go":  {Outcome{Tellings: recorded(truly(FromCall), told(FromStep, "new", "Unknown", "NoRestart"))}, "false notice"},
+		"the pod never ends":     {Outcome{Present: map[string]bool{"old": true}}, "stuck"},
+		"a living pod's cleanup": {Outcome{Present: map[string]bool{"old": true}, Tellings: []Telling{truly(FromCall)}}, "still there"},
+		"something is left":      {Outcome{Tellings: recorded(truly(FromCall)), Unfinished: []string{"Job j"}}, "stuck: Job j"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			if got := strings.Join(Judge(log, tc.seen), "\n"); !strings.Contains(got, tc.want) || (got == "") != (tc.want == "") {
+				t.Errorf("the verdict is %q, want %q", got, tc.want)
+			}
+		})
+	}
+}
