@@ -36,7 +36,7 @@ type Store struct {
 	announcer Announcer
 
 	mu sync.Mutex
-	// recent holds our own writes by name until the cache shows them.
+	// recent holds our own writes until the cache shows them.
 	recent *lru.Cache
 }
 
@@ -63,62 +63,57 @@ type Draft struct {
 // Open returns the stored record that blank, from [record.New], stands for, or
 // else blank itself. It sees this process's own writes, and may lag behind the other replica's.
 func (s *Store) Open(ctx context.Context, blank *v1alpha1.Termination) (*Draft, error) {
-	stored, err := s.find(ctx, s.client, blank)
-	if err != nil {
-		return nil, err
-	}
-	return s.draft(blank, s.newest(blank.Name, stored)), nil
+	return s.open(ctx, s.client, blank, s.newest)
 }
 
 // OpenLive is [Store.Open] without the cache.
 func (s *Store) OpenLive(ctx context.Context, blank *v1alpha1.Termination) (*Draft, error) {
-	stored, err := s.find(ctx, s.live, blank)
-	if err != nil {
-		return nil, err
-	}
-	if stored != nil {
-		s.remember(stored)
-	}
-	return s.draft(blank, stored), nil
+	return s.open(ctx, s.live, blank, func(_ client.ObjectKey, stored *v1alpha1.Termination) *v1alpha1.Termination {
+		if stored != nil {
+			s.remember(stored)
+		}
+		return stored
+	})
 }
 
 // Edit returns a draft of a record that was read elsewhere.
 func (s *Store) Edit(stored *v1alpha1.Termination) *Draft {
-	return s.draft(nil, s.newest(stored.Name, stored))
+	return s.draft(s.newest(client.ObjectKeyFromObject(stored), stored))
 }
 
-func (s *Store) draft(blank, stored *v1alpha1.Termination) *Draft {
-	if stored == nil {
-		return &Draft{Record: blank.DeepCopy(), store: s}
-	}
+func (s *Store) draft(stored *v1alpha1.Termination) *Draft {
 	return &Draft{Record: stored.DeepCopy(), stored: stored, store: s}
 }
 
-func (s *Store) find(ctx context.Context, reader client.Reader, blank *v1alpha1.Termination) (*v1alpha1.Termination, error) {
+// open looks in the two namespaces that a record can be in. pick has the last word on what each holds.
+func (s *Store) open(ctx context.Context, reader client.Reader, blank *v1alpha1.Termination,
+	pick func(client.ObjectKey, *v1alpha1.Termination) *v1alpha1.Termination,
+) (*Draft, error) {
 	for _, namespace := range []string{s.home, blank.Namespace} {
-		stored, err := kube.Find[v1alpha1.Termination](ctx, reader, namespace, blank.Name)
+		key := client.ObjectKey{Namespace: namespace, Name: blank.Name}
+		stored, err := kube.Find[v1alpha1.Termination](ctx, reader, key.Namespace, key.Name)
 		if err != nil {
-			return nil, fmt.Errorf("reading record %s/%s: %w", namespace, blank.Name, err)
+			return nil, fmt.Errorf("reading record %s: %w", key, err)
 		}
-		if stored != nil {
-			return stored, nil
+		if stored = pick(key, stored); stored != nil {
+			return s.draft(stored), nil
 		}
 	}
-	return nil, nil
+	return &Draft{Record: blank.DeepCopy(), store: s}, nil
 }
 
 // newest picks between a cached record, which may be nil, and our own last write of it.
-func (s *Store) newest(name string, cached *v1alpha1.Termination) *v1alpha1.Termination {
+func (s *Store) newest(key client.ObjectKey, cached *v1alpha1.Termination) *v1alpha1.Termination {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	value, _ := s.recent.Get(name)
+	value, _ := s.recent.Get(key)
 	own, ok := value.(written)
-	if !ok || (cached != nil && cached.Namespace != own.record.Namespace) {
+	if !ok {
 		return cached
 	}
 	caughtUp := cached != nil && cached.UID == own.record.UID && cached.Generation >= own.record.Generation
 	if caughtUp || time.Since(own.at) > recentFor {
-		s.recent.Remove(name)
+		s.recent.Remove(key)
 		return cached
 	}
 	return own.record
@@ -127,7 +122,7 @@ func (s *Store) newest(name string, cached *v1alpha1.Termination) *v1alpha1.Term
 func (s *Store) remember(stored *v1alpha1.Termination) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.recent.Add(stored.Name, written{record: stored, at: time.Now()})
+	s.recent.Add(client.ObjectKeyFromObject(stored), written{record: stored, at: time.Now()})
 }
 
 // Exists reports whether the record has been stored.
@@ -166,7 +161,7 @@ func (d *Draft) write(ctx context.Context, next *v1alpha1.Termination) error {
 	if d.Exists() {
 		err := s.client.Update(ctx, next)
 		if apierrors.IsNotFound(err) {
-			s.recent.Remove(next.Name)
+			s.recent.Remove(client.ObjectKeyFromObject(next))
 			return apierrors.NewConflict(v1alpha1.GroupVersion.WithResource("terminations").GroupResource(), next.Name, err)
 		}
 		return err
@@ -196,6 +191,6 @@ func (d *Draft) Delete(ctx context.Context) error {
 	if client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("deleting record %s: %w", client.ObjectKeyFromObject(d.stored), err)
 	}
-	d.store.recent.Remove(d.stored.Name)
+	d.store.recent.Remove(client.ObjectKeyFromObject(d.stored))
 	return nil
 }
