@@ -3,7 +3,6 @@
 package bench
 
 import (
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,22 +17,27 @@ import (
 // rollingNginx is four pods of examples/nginx.yaml under steady load.
 type rollingNginx struct {
 	*harness.Env
+	load  *harness.Load
 	times []time.Duration
-	lost  int
-	total int
+	// lostAtStart is what was sent before the new Service worked.
+	lostAtStart int
 }
 
 func newRollingNginx(e *harness.Env, oldNew ...string) *rollingNginx {
 	e.ApplyFile("examples/nginx.yaml", append(oldNew,
 		"nginx:1.28", harness.ImageNginx, "containerPort: 80", "containerPort: 8080", "replicas: 2", "replicas: 4")...)
 	e.AwaitPods("app=nginx", 4)
-	return &rollingNginx{Env: e}
+	service := &corev1.Service{}
+	e.Get("nginx", service)
+	r := &rollingNginx{Env: e, load: e.Load("http://" + service.Spec.ClusterIP)}
+	r.load.AwaitMore(200)
+	r.lostAtStart = r.load.Counts().Lost
+	return r
 }
 
 // roll times one rollout, until the new pods are ready and the old ones gone.
 func (r *rollingNginx) roll() {
 	old := r.AwaitPods("app=nginx", 4)
-	load := r.Load("http://" + strings.TrimSpace(r.Kubectl("get", "service", "nginx", "--output", "jsonpath={.spec.clusterIP}")))
 	started := time.Now()
 	r.Kubectl("rollout", "restart", "deployment/nginx")
 	for slices.ContainsFunc(r.Pods("app=nginx"), func(pod *corev1.Pod) bool {
@@ -45,13 +49,6 @@ func (r *rollingNginx) roll() {
 		time.Sleep(100 * time.Millisecond) // The harness's waits back off, which would blur the figure.
 	}
 	r.times = append(r.times, time.Since(started).Round(10*time.Millisecond))
-
-	counts := load.Stop()
-	r.lost, r.total = r.lost+counts.Lost, r.total+counts.Lost+counts.Answered
-	if counts.Lost > 0 {
-		r.T.Logf("%s: %+v", r.Namespace, counts)
-	}
-	r.Kubectl("delete", "pod", "load")
 }
 
 func (r *rollingNginx) median() time.Duration {
@@ -59,8 +56,12 @@ func (r *rollingNginx) median() time.Duration {
 	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }
 
-func (r *rollingNginx) String() string {
-	return fmt.Sprintf("median %s of %v; %d of %d requests lost", r.median(), r.times, r.lost, r.total)
+// finish logs the figures and returns how many requests the rollouts lost.
+func (r *rollingNginx) finish(name string) int {
+	counts := r.load.Stop()
+	lost := counts.Lost - r.lostAtStart
+	r.T.Logf("%s: median %s of %v; %d requests answered, %d lost %s", name, r.median(), r.times, counts.Answered, lost, counts.LastError)
+	return lost
 }
 
 func TestRollingNginx(t *testing.T) {
@@ -75,10 +76,10 @@ func TestRollingNginx(t *testing.T) {
 	}
 
 	ratio := policy.median().Seconds() / sleep.median().Seconds()
-	t.Logf("awaitQuiet and SIGQUIT: %s", policy)
-	t.Logf("preStop sleep 5:        %s", sleep)
+	lost := policy.finish("awaitQuiet and SIGQUIT")
+	sleep.finish("preStop sleep 5")
 	t.Logf("ratio %.2f", ratio)
-	if policy.lost > 0 || ratio > target {
+	if lost > 0 || ratio > target {
 		t.Errorf("the target is no lost request and a ratio of at most %.1f", target)
 	}
 }
