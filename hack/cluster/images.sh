@@ -2,12 +2,14 @@
 # The test images, postlude.test/NAME:1, and loading images onto nodes.
 
 # Each of these is busybox and what fill_NAME adds from Debian's packages, with the files in test/images/NAME.
-DEBIAN_IMAGES=(busybox pause nginx haproxy gunicorn)
+DEBIAN_IMAGES=(busybox stopsignal pause nginx haproxy gunicorn)
 # Each of these holds the Go program test/NAME as /NAME, and nothing else.
 GO_IMAGES=(probe crane)
 
-# A fill function adds files to $rootfs and sets the image's $command.
+# A fill function adds files to $rootfs and sets the image's $command, and perhaps its $stop_signal.
 fill_busybox() { command=(sh); }
+
+fill_stopsignal() { command=(sh) stop_signal=SIGUSR1; }
 
 fill_pause() {
   copy_programs /usr/bin/tini-static
@@ -43,7 +45,7 @@ copy_programs() {
 }
 
 build_debian_images() {
-  local name rootfs command applet work
+  local name rootfs command stop_signal applet work
   work=$(mktemp -d "$1.XXXX")
   for name in "${DEBIAN_IMAGES[@]}"; do
     rootfs=$work/root
@@ -53,6 +55,7 @@ build_debian_images() {
     for applet in $(/bin/busybox --list | grep -vx busybox); do ln -s busybox "$rootfs/bin/$applet"; done
     printf 'root:x:0:0::/:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n' >"$rootfs/etc/passwd"
     printf 'root:x:0:\nnogroup:x:65534:\n' >"$rootfs/etc/group"
+    stop_signal=
     "fill_$name"
     [[ ! -d $ROOT/test/images/$name ]] || cp -r "$ROOT/test/images/$name/." "$rootfs"
     pack "$name" "$rootfs" "$work" "${command[@]}"
@@ -82,8 +85,9 @@ pack() {
   work=$(mktemp -d)
   "${tar[@]}" -C "$rootfs" -cf "$work/layer.tar" .
   jq -n --arg id "sha256:$(sha256sum <"$work/layer.tar" | cut -d' ' -f1)" --arg arch "$(dpkg --print-architecture)" \
+    --arg signal "${stop_signal:-}" \
     '{architecture: $arch, os: "linux", rootfs: {type: "layers", diff_ids: [$id]},
-      config: {Env: ["PATH=/usr/sbin:/usr/bin:/bin"], Cmd: $ARGS.positional}}' --args -- "$@" >"$work/config.json"
+      config: {Env: ["PATH=/usr/sbin:/usr/bin:/bin"], Cmd: $ARGS.positional, StopSignal: $signal}}' --args -- "$@" >"$work/config.json"
   jq -n --arg name "postlude.test/$name:1" \
     '[{Config: "config.json", RepoTags: [$name], Layers: ["layer.tar"]}]' >"$work/manifest.json"
   "${tar[@]}" -C "$work" -cf "$archive" config.json manifest.json layer.tar

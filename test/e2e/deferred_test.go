@@ -182,3 +182,24 @@ spec:
 		})
 	}
 }
+
+func TestDeferredAndSupervisedContainersStopOnTheImagesSignal(t *testing.T) {
+	e := harness.New(t)
+	e.Policy("p", `
+containers: [{name: app, stop: {mode: Supervisor}}]
+deferContainers: [{name: after, container: {image: "`+harness.ImageStopSignal+`", command: [echo, ran]}}]`)
+	e.Applyf(`
+apiVersion: v1
+kind: Pod
+metadata: {name: app, labels: {postlude.dev/policy: p}}
+spec:
+  terminationGracePeriodSeconds: 300
+  containers: [{name: app, image: %q, command: [sh, -c, "trap 'exit 0' USR1; echo ready; sleep 1d & wait"]}]
+`, harness.ImageStopSignal)
+	pod := e.AwaitPod("app")
+	awaitLogged(e, pod, "app", "ready")
+	e.Delete(pod)
+	record := expectCleanStop(e, pod)
+	expectText(e, "the stop's message", e.ExpectAction(record, "stop", v1alpha1.ResultSucceeded).Message, "sent SIGUSR1 to sh")
+	expectText(e, "the deferred output", e.ExpectAction(record, "after", v1alpha1.ResultSucceeded).Output, "ran")
+}

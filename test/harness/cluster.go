@@ -30,12 +30,13 @@ import (
 
 // The test images. hack/cluster/images.sh says what is in them.
 const (
-	ImageBusybox  = "postlude.test/busybox:1"
-	ImageNginx    = "postlude.test/nginx:1"
-	ImageHAProxy  = "postlude.test/haproxy:1"
-	ImageGunicorn = "postlude.test/gunicorn:1"
-	ImageProbe    = "postlude.test/probe:1"
-	ImageCrane    = "postlude.test/crane:1"
+	ImageBusybox    = "postlude.test/busybox:1"
+	ImageNginx      = "postlude.test/nginx:1"
+	ImageHAProxy    = "postlude.test/haproxy:1"
+	ImageGunicorn   = "postlude.test/gunicorn:1"
+	ImageProbe      = "postlude.test/probe:1"
+	ImageStopSignal = "postlude.test/stopsignal:1"
+	ImageCrane      = "postlude.test/crane:1"
 )
 
 const clusterScript = "hack/cluster/cluster"
