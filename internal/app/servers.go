@@ -67,7 +67,7 @@ func (p *parts) webhooks(ctx context.Context) (http.Handler, error) {
 	mux := http.NewServeMux()
 	for path, handler := range map[string]admission.Handler{
 		webhook.PathInject:      webhook.NewInjector(p.teller.Evidence, p.mgr.GetEventRecorder(name), agent),
-		webhook.PathStamp:       webhook.Stamper{Writer: cached, Evidence: p.teller.Evidence},
+		webhook.PathStamp:       webhook.Stamper{Writer: cached, Evidence: p.teller.Evidence, Pods: p.pods},
 		webhook.PathFarewell:    webhook.Noter{Live: live, Notes: p.notes, BeforeServiceCascade: standIn},
 		webhook.PathWarnHeld:    admission.HandlerFunc(webhook.WarnHeld),
 		webhook.PathCheckPolicy: webhook.PolicyChecker{Writer: cached, Mapper: p.mgr.GetRESTMapper()},

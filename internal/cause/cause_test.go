@@ -30,6 +30,10 @@ var otherNodes = map[string]string{"pool": "other"}
 func scenes() map[string]scene {
 	suspend := func(j *batchv1.Job) { j.Spec.Suspend = new(true) }
 	overdue := func(j *batchv1.Job) { j.Spec.ActiveDeadlineSeconds = new(int64(30)) }
+	rolledBack := func(e *Evidence) { e.Owners[0].Object.GetAnnotations()[annotationRevisionHistory] = "1" }
+	exitedAgo := func(d time.Duration) change {
+		return func(e *Evidence) { e.Pod.Status.ContainerStatuses[0].State.Terminated.FinishedAt = *ago(d) }
+	}
 	shuttingDown := func(e *Evidence) {
 		e.Node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Message: "node is shutting down"}}
 	}
@@ -54,6 +58,7 @@ func scenes() map[string]scene {
 		"Recreate, before the new ReplicaSet exists":  given("Update/RestartElsewhere", deployment(3, 0, 3, newTemplate, recreate), deletedBy(setCtl)),
 		"a manual delete during a rollout":            given("Deletion/RestartElsewhere", deployment(3, 0, 3, newTemplate), deletedBy(alice)),
 		"the newest ReplicaSet shrinks in a rollout":  given("ScaleDown/NoRestart", deployment(4, 2, 4, midRollout), deletedBy(setCtl)),
+		"a rollback meets the rollout's deletes":      given("Unknown/Unknown", deployment(4, 2, 4, midRollout), rolledBack, deletedBy(setCtl)),
 		"a rollout that was paused a moment later":    given("Unknown/Unknown", deployment(3, 2, 3, newTemplate, paused), deletedBy(setCtl)),
 		"a rollout that was undone a moment later":    given("Unknown/Unknown", deployment(3, 3, 3), deletedBy(setCtl)),
 		"a scale-down that was undone a moment later": given("Unknown/Unknown", deployment(3, 2, 2), deletedBy(setCtl)),
@@ -117,6 +122,11 @@ func scenes() map[string]scene {
 		"a CronJob replaces its run":            given("Update/RestartElsewhere", job(), cronJob(batchv1.ReplaceConcurrent), owner(0, Gone, system+"cronjob-controller"), deletedBy(gc)),
 		"a person deletes a CronJob's Job":      given("Deletion/NoRestart", job(), cronJob(batchv1.ReplaceConcurrent), owner(0, Gone, alice), deletedBy(gc)),
 		"nobody saw who deleted that Job":       given("Unknown/Unknown", job(), cronJob(batchv1.ReplaceConcurrent), owner(0, Gone, ""), deletedBy(gc)),
+
+		"it succeeded long before a missed delete":  given("Completion/NoRestart", job(), owner(0, Gone, alice), exited(0), exitedAgo(time.Hour), phase(corev1.PodSucceeded, ""), terminating),
+		"it exited just before the last delete":     given("OwnerDeletion/NoRestart", job(), owner(0, Gone, alice), exited(0), exitedAgo(time.Second), phase(corev1.PodSucceeded, ""), terminating),
+		"a held CronJob's Job still retries":        given("OwnerDeletion/RestartElsewhere", job(), cronJob(""), owner(1, Deleting, alice), evicted),
+		"an operator's Job fails for the last time": given("Failure/Unknown", job(failures(1, 1)), foreign(Unreadable), tracked, exited(1)),
 
 		"a probe restart":                       given("ContainerRestart/RestartInPlace", bare, kubeletSaid("Killing", restarts, 0)),
 		"a probe restart of an unwanted member": given("ContainerRestart/RestartInPlace", statefulSet(0, 1), kubeletSaid("Killing", restarts, 0)),

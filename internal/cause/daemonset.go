@@ -14,9 +14,18 @@ import (
 // labelTemplateGeneration on a pod is the generation of its DaemonSet's template.
 const labelTemplateGeneration = "pod-template-generation"
 
-// SelectsNode reports whether the DaemonSet's present template selects the
+// DaemonWanted reports whether the pod's DaemonSet, or one that has taken its name, selects the pod's node.
+func DaemonWanted(e Evidence) bool {
+	if len(e.Owners) == 0 || e.Node == nil {
+		return false
+	}
+	set, ok := e.Owners[0].Object.(*appsv1.DaemonSet)
+	return ok && set.DeletionTimestamp == nil && selectsNode(set, e.Node)
+}
+
+// selectsNode reports whether the DaemonSet's present template selects the
 // node, taints apart. A template that cannot be evaluated proves no mismatch.
-func SelectsNode(set *appsv1.DaemonSet, node *corev1.Node) bool {
+func selectsNode(set *appsv1.DaemonSet, node *corev1.Node) bool {
 	spec := set.Spec.Template.Spec
 	if spec.NodeName != "" && spec.NodeName != node.Name {
 		return false
@@ -27,7 +36,7 @@ func SelectsNode(set *appsv1.DaemonSet, node *corev1.Node) bool {
 
 func nodeMismatch(e Evidence) finding {
 	set, ok := live[*appsv1.DaemonSet](e, 0)
-	if !ok || e.Node == nil || SelectsNode(set, e.Node) {
+	if !ok || e.Node == nil || selectsNode(set, e.Node) {
 		return finding{}
 	}
 	return found(notice.ReasonNodeMismatch, fmt.Sprintf("DaemonSet %s no longer selects node %s", set.Name, e.Node.Name))
@@ -48,7 +57,7 @@ func daemonSetIntention(e Evidence, set *appsv1.DaemonSet) notice.Intention {
 	switch {
 	case e.Node == nil:
 		return notice.IntentionUnknown // A deleted node may register again.
-	case !SelectsNode(set, e.Node):
+	case !selectsNode(set, e.Node):
 		return notice.IntentionNoRestart
 	case untolerated(e.Node, daemonTolerations(set), corev1.TaintEffectNoExecute, corev1.TaintEffectNoSchedule) != nil:
 		return notice.IntentionUnknown // A successor comes if the taint is ever lifted.

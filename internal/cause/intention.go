@@ -38,7 +38,11 @@ func intention(e Evidence, reason notice.Reason) notice.Intention {
 	case *appsv1.DaemonSet:
 		return daemonSetIntention(e, owner)
 	case *batchv1.Job:
-		return jobIntention(e, owner, reason)
+		next := jobIntention(e, owner, reason)
+		if next == notice.IntentionNoRestart && reason != notice.ReasonCompletion && e.top().Foreign {
+			return notice.IntentionUnknown // Whatever made the Job may make it again.
+		}
+		return next
 	}
 	return notice.IntentionUnknown
 }
@@ -51,10 +55,14 @@ func afterTopOwner(e Evidence, reason notice.Reason) notice.Intention {
 	if top.State == Replaced && top.Object.GetDeletionTimestamp() == nil {
 		return underReplacement(e, top.Object, reason)
 	}
-	// While a finalizer holds a Deployment and nothing cascades, its ReplicaSet goes on replacing pods.
-	_, replicaSetLives := live[*appsv1.ReplicaSet](e, 0)
-	if replicaSetLives && top.State == Deleting && !slices.Contains(top.Object.GetFinalizers(), metav1.FinalizerDeleteDependents) {
-		return notice.IntentionRestartElsewhere
+	// While a finalizer holds the top owner and nothing cascades, its ReplicaSet or Job goes on replacing pods.
+	if top.State == Deleting && !slices.Contains(top.Object.GetFinalizers(), metav1.FinalizerDeleteDependents) {
+		switch owner := e.direct().(type) {
+		case *appsv1.ReplicaSet:
+			return elsewhereIfWanted(owner.Spec.Replicas)
+		case *batchv1.Job:
+			return jobIntention(e, owner, reason)
+		}
 	}
 	return notice.IntentionNoRestart
 }

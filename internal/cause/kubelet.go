@@ -5,11 +5,15 @@ import (
 	"strings"
 	"time"
 
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/notice"
 )
+
+// clearedAwayAfter is how long after its last exit a pod must be deleted for that exit to be its own doing.
+const clearedAwayAfter = time.Minute
 
 // eventFreshness is how long an event speaks for a stop. A kubelet that restarts forgets what it had begun.
 const eventFreshness = 2 * time.Minute
@@ -57,10 +61,9 @@ func fromKubelet(event corev1.Event) bool {
 }
 
 // endedByItself finds a pod whose containers exited before anyone asked them to.
-// Once a pod is deleted its exits prove nothing: they may answer the delete.
 func endedByItself(e Evidence) finding {
 	pod := e.Pod
-	if pod.DeletionTimestamp != nil || disruption(pod).Reason == disruptedByPodGC {
+	if (pod.DeletionTimestamp != nil && !finishedBeforeItsDelete(e)) || disruption(pod).Reason == disruptedByPodGC {
 		return finding{}
 	}
 	finished := kube.Finished(pod) && len(kube.Running(pod)) == 0
@@ -76,6 +79,35 @@ func endedByItself(e Evidence) finding {
 		return found(notice.ReasonFailure, strings.TrimSpace("The pod failed: "+pod.Status.Reason+" "+kube.Head(pod.Status.Message, 512)))
 	}
 	return found(notice.ReasonCompletion, "Every container exited with 0")
+}
+
+// finishedBeforeItsDelete is for a pod that finished and was cleared away while
+// we were down. An exit that answers a delete looks the same but for its time:
+// the kubelet's own last delete, which resets the timestamp, follows it at once.
+func finishedBeforeItsDelete(e Evidence) bool {
+	pod := e.Pod
+	if !kube.Finished(pod) || pod.Spec.RestartPolicy == corev1.RestartPolicyAlways || disruption(pod).Reason != "" {
+		return false
+	}
+	var lastExit time.Time
+	for _, status := range pod.Status.ContainerStatuses {
+		if exit := status.State.Terminated; exit != nil && exit.FinishedAt.After(lastExit) {
+			lastExit = exit.FinishedAt.Time
+		}
+	}
+	deleted, _ := DeletedAt(pod)
+	if lastExit.Unix() <= 0 {
+		return false
+	}
+	if deleted.Sub(lastExit) > clearedAwayAfter {
+		return true
+	}
+	// A Job's TTL deletes it in the foreground, so it is still there to say that it had finished.
+	if len(e.Owners) == 0 || e.Owners[0].State != Deleting {
+		return false
+	}
+	job, isJob := e.Owners[0].Object.(*batchv1.Job)
+	return isJob && job.Status.CompletionTime != nil && pod.Status.Phase == corev1.PodSucceeded && !deleted.Before(job.Status.CompletionTime.Time)
 }
 
 func onlySidecarsLeft(pod *corev1.Pod) bool {

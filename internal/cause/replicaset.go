@@ -15,6 +15,8 @@ import (
 const (
 	annotationDesiredReplicas = "deployment.kubernetes.io/desired-replicas"
 	annotationRevision        = "deployment.kubernetes.io/revision"
+	// annotationRevisionHistory is on one that a rollback has made the newest again.
+	annotationRevisionHistory = "deployment.kubernetes.io/revision-history"
 )
 
 // set is a ReplicaSet or a ReplicationController.
@@ -82,9 +84,10 @@ func deploymentShrank(deployment *appsv1.Deployment, replicaSet *appsv1.ReplicaS
 	return found(notice.ReasonUpdate, fmt.Sprintf("Deployment %s is rolling out, and its old ReplicaSet %s is down to %d of %d", deployment.Name, replicaSet.Name, share, desired))
 }
 
-// sharesWithOlder reports whether the ReplicaSet is the newest in a rollout that is under way.
+// sharesWithOlder reports whether the ReplicaSet is the newest in a rollout that is
+// under way. After a rollback, its deletes may be those of the rollout that was undone.
 func sharesWithOlder(deployment *appsv1.Deployment, replicaSet *appsv1.ReplicaSet) bool {
-	return deployment.Status.Replicas > deployment.Status.UpdatedReplicas &&
+	return replicaSet.Annotations[annotationRevisionHistory] == "" && deployment.Status.Replicas > deployment.Status.UpdatedReplicas &&
 		deployment.Annotations[annotationRevision] == replicaSet.Annotations[annotationRevision]
 }
 

@@ -8,6 +8,7 @@ import (
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/notice"
 )
 
 // Stamping a pod makes the API server run admission for the delete again. So a
@@ -19,6 +20,26 @@ const (
 	// StampExpiry is when the stamp of a delete that never came is removed: past the API server's request timeout.
 	StampExpiry = 35 * time.Second
 )
+
+// maxRewrites ends a contest between deletes, each of which would for ever replace the other's stamp.
+const maxRewrites = 8
+
+// Restamp returns the stamp to put in place of the present one, which may be nil, and whether to write at all.
+func Restamp(present *plan.Stamp, next plan.Stamp) (stamp plan.Stamp, changed bool) {
+	if present == nil || next.At.Sub(present.At).Abs() >= StampReuse {
+		return next, true
+	}
+	agree := present.Reason == next.Reason && present.Intention == next.Intention
+	if present.Rewrites >= maxRewrites || (agree && present.Actor == next.Actor && present.Message == next.Message && present.Grace == next.Grace) {
+		return *present, false
+	}
+	if next.Rewrites = present.Rewrites + 1; next.Rewrites == maxRewrites {
+		// Whichever delete is admitted now gets this stamp, so it can claim nothing.
+		next.Reason, next.Intention, next.Message = notice.ReasonUnknown, notice.IntentionUnknown, ""
+		next.Evidence = "Several deletes of the pod came at once"
+	}
+	return next, true
+}
 
 // StampOn returns the stamp that is on the pod, whether or not it counts, or nil.
 func StampOn(pod *corev1.Pod) *plan.Stamp {
@@ -41,7 +62,8 @@ func Stamped(pod *corev1.Pod) *plan.Stamp {
 	if !exact {
 		window += stamp.Grace
 	}
-	if began.Sub(stamp.At) > window {
+	// A grace period can be cut later, but never raised.
+	if began.Sub(stamp.At) > window || (exact && kube.Seconds(*pod.DeletionGracePeriodSeconds) > stamp.Grace) {
 		return nil
 	}
 	// An eviction passes no DELETE webhook. If one came between the stamp and the deletion, it was the deletion.

@@ -38,3 +38,21 @@ func TestStampCountsOnlyForItsOwnDelete(t *testing.T) {
 		}
 	}
 }
+
+func TestTwoDeletersStopReplacingEachOthersStamp(t *testing.T) {
+	var present *plan.Stamp
+	writes := 0
+	for round := range 10 * maxRewrites {
+		next := plan.Stamp{At: now, Reason: notice.ReasonScaleDown, Actor: []string{alice, setCtl}[round%2]}
+		if stamp, changed := Restamp(present, next); changed {
+			present = &stamp
+			writes++
+		}
+	}
+	if writes != maxRewrites+1 || present.Reason != notice.ReasonUnknown {
+		t.Errorf("%d writes left %+v", writes, present)
+	}
+	if _, changed := Restamp(present, plan.Stamp{At: now.Add(StampReuse)}); !changed {
+		t.Error("a later delete does not get a stamp of its own")
+	}
+}

@@ -62,13 +62,17 @@ func (g Gatherer) owners(ctx context.Context, pod *corev1.Pod, lineage []v1alpha
 		next, controls = ownerOf(pod.OwnerReferences[0]), false
 	}
 	var chain []cause.Owner
-	for ; next != nil && len(chain) < maxDepth; controls = true {
+	for next != nil && len(chain) < maxDepth {
 		owner, note, err := g.readOwner(ctx, pod.Namespace, *next, controls)
 		if err != nil {
 			return chain, fmt.Errorf("reading %s %s: %w", next.Kind, next.Name, err)
 		}
 		chain = append(chain, owner)
-		next = above(owner, note, lineage)
+		next, controls = above(owner, note, lineage), true
+		// An operator may roll its ReplicaSets out under a plain reference. Such a one is not bare.
+		if next == nil && owner.State == cause.Live && owner.Kind == "ReplicaSet" && len(owner.Object.GetOwnerReferences()) > 0 {
+			next, controls = ownerOf(owner.Object.GetOwnerReferences()[0]), false
+		}
 	}
 	return chain, nil
 }

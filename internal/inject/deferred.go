@@ -1,6 +1,7 @@
 package inject
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -50,14 +51,25 @@ func (a *arranger) deferredContainer(entry v1alpha1.DeferContainer) (corev1.Cont
 	container.Name = entry.Name
 	container.RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
 	container.Command = slices.Concat([]string{plan.AgentPath, plan.CommandDefer, "--"}, container.Command)
-	if len(container.Resources.Requests) == 0 && len(container.Resources.Limits) == 0 {
+	// Resources for the whole pod cover it, and requests of its own would exceed them.
+	if len(container.Resources.Requests) == 0 && len(container.Resources.Limits) == 0 && a.spec.Resources == nil {
 		defaults := deferredResources(a.spec)
 		container.Resources.Requests, container.Resources.Limits = defaults.Requests, defaults.Limits
 	}
 	if container.SecurityContext == nil && len(a.spec.Containers) > 0 {
 		container.SecurityContext = hardening(a.spec.Containers[0].SecurityContext)
+		nameNonRootUser(&container, a.spec.SecurityContext)
 	}
 	return container, nil
+}
+
+// nameNonRootUser keeps an image that runs as root from failing runAsNonRoot. As a sidecar it would block the whole pod.
+func nameNonRootUser(container *corev1.Container, pod *corev1.PodSecurityContext) {
+	own, pod := cmp.Or(container.SecurityContext, &corev1.SecurityContext{}), cmp.Or(pod, &corev1.PodSecurityContext{})
+	if nonRoot := cmp.Or(own.RunAsNonRoot, pod.RunAsNonRoot); nonRoot != nil && *nonRoot && cmp.Or(own.RunAsUser, pod.RunAsUser) == nil {
+		own.RunAsUser = new(int64(imageUser))
+		container.SecurityContext = own
+	}
 }
 
 func volumesUsed(container corev1.Container) []string {

@@ -201,3 +201,17 @@ func TestWhatDoesNotFitIsWarnedOf(t *testing.T) {
 		}
 	}
 }
+
+func TestDeferredContainerNeverKeepsThePodFromStarting(t *testing.T) {
+	raw, _ := admit(t, []byte(`
+metadata: {name: p}
+spec:
+  securityContext: {runAsNonRoot: true}
+  resources: {requests: {cpu: 1}, limits: {cpu: 1}}
+  containers: [{name: app, resources: {requests: {cpu: 1}}}]
+`), "deferContainers: [{name: d, container: {image: i, command: [c]}}]")
+	deferred := parse[corev1.Pod](raw).Spec.InitContainers[1]
+	if len(deferred.Resources.Requests) > 0 || *deferred.SecurityContext.RunAsUser != imageUser {
+		t.Errorf("it has the resources %v and the security context %v", deferred.Resources, deferred.SecurityContext)
+	}
+}

@@ -104,6 +104,6 @@ func (d *Desk) tell(ctx context.Context, ref podrecord.Ref, container string, b 
 			err = d.Teller.Begin(ctx, draft, b)
 		}
 		// A stamp gives every reader the same notice, so the hook need not wait for a write.
-		return b.Stamp == nil && recorded(b.Pod), err
+		return (b.Stamp == nil || b.Stamp.Reason != b.Verdict.Reason) && recorded(b.Pod), err
 	})
 }

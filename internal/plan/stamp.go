@@ -29,6 +29,8 @@ type Stamp struct {
 	Runtime string `json:"runtime,omitempty"`
 	// PolicyGeneration is the generation of the pod's policy at that moment.
 	PolicyGeneration int64 `json:"policyGeneration,omitempty"`
+	// Rewrites counts the stamps that this one has replaced in quick succession.
+	Rewrites int `json:"rewrites,omitempty"`
 }
 
 // Encode writes the stamp as an annotation's value.

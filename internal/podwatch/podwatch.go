@@ -161,13 +161,14 @@ func (p *Pods) CountActive(controller types.UID) int32 {
 }
 
 // Settle notes that a pod's termination is over, so that an outdated view of the
-// pod does not begin another. A pod that has gone is forgotten.
+// pod does not begin another. A pod that has gone is forgotten. One that is not
+// ending has got its label back, and its termination is yet to come.
 func (p *Pods) Settle(uid types.UID) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if seen := p.byUID[uid]; seen.Gone() {
 		delete(p.byUID, uid)
-	} else {
+	} else if kube.Ending(seen.Pod) {
 		seen.Settled = true
 		p.byUID[uid] = seen
 	}

@@ -17,6 +17,7 @@ import (
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/podrecord"
 	"postlude.dev/postlude/internal/record/store"
+	"postlude.dev/postlude/notice"
 )
 
 // Teller decides notices and begins records.
@@ -35,6 +36,14 @@ func (t Teller) Decide(ctx context.Context, pod *corev1.Pod, container string) (
 	}
 	if b.Stamp != nil {
 		b.Verdict = cause.FromStamp(b.Stamp)
+		if b.Verdict.Reason != notice.ReasonUnknown {
+			return b, nil
+		}
+		// The webhook may have run out of time. What the owner's state proves holds whoever deleted the pod.
+		if e, err := t.Evidence.Gather(ctx, pod); err == nil && cause.Unwanted(e) {
+			b.Verdict = cause.Decide(e)
+			b.Verdict.Actor = b.Stamp.Actor
+		}
 		return b, nil
 	}
 	e, err := t.Evidence.Gather(ctx, pod)

@@ -16,6 +16,7 @@ import (
 	"postlude.dev/postlude/internal/evidence"
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/podwatch"
 	"postlude.dev/postlude/notice"
 )
 
@@ -30,6 +31,7 @@ const gatherTimeout = 3 * time.Second
 type Stamper struct {
 	Writer   client.Writer
 	Evidence evidence.Gatherer
+	Pods     *podwatch.Pods
 }
 
 // Handle implements [admission.Handler].
@@ -42,37 +44,55 @@ func (s Stamper) Handle(ctx context.Context, request admission.Request) admissio
 
 func (s Stamper) stamp(ctx context.Context, request admission.Request) error {
 	// Not request.Name, which is empty under deletecollection.
-	pod, err := decode[corev1.Pod](request.OldObject)
-	if err != nil {
+	named, err := decode[metav1.PartialObjectMetadata](request.OldObject)
+	if err != nil || isDryRun(request) {
 		return err
 	}
 	options, err := deleteOptions(request)
-	if err != nil || isDryRun(request) || !wantsStamp(pod, options, request.UserInfo.Username) {
+	if err != nil {
 		return err
 	}
-	stamp := s.decide(ctx, pod, request.UserInfo.Username)
-	stamp.Grace = graceOf(pod, options)
-	if present := cause.StampOn(pod); present != nil && saysTheSame(*present, stamp) {
+	pod, err := s.stored(ctx, named)
+	if err != nil || pod == nil || !wantsStamp(pod, options, request.UserInfo.Username) {
+		return err
+	}
+	decided := s.decide(ctx, pod, request.UserInfo.Username)
+	decided.Grace = graceOf(pod, options)
+	stamp, changed := cause.Restamp(cause.StampOn(pod), decided)
+	if !changed {
 		return nil
 	}
 	encoded, err := stamp.Encode()
 	if err != nil {
 		return err
 	}
-	// Under the pod's resource version: if our view is outdated, so is the API server's, and it will ask again.
+	// Under the pod's resource version, so that it cannot land once the pod is terminating.
 	target := kube.Metadata(corev1.SchemeGroupVersion.WithKind("Pod"))
-	target.ObjectMeta = pod.ObjectMeta
+	target.Namespace, target.Name, target.UID, target.ResourceVersion = pod.Namespace, pod.Name, pod.UID, pod.ResourceVersion
 	if err := kube.Annotate(ctx, s.Writer, target, v1alpha1.AnnotationStamp, &encoded); err != nil {
 		return fmt.Errorf("annotating pod %s/%s: %w", pod.Namespace, pod.Name, err)
 	}
 	return nil
 }
 
-func wantsStamp(pod *corev1.Pod, options *metav1.DeleteOptions, user string) bool {
-	// Anyone who can reach this port can send a request. Without a UID, our patch would fit any pod of that name.
-	if pod.UID == "" {
-		return false
+// stored returns our own copy of the pod, since anyone who can reach this port can
+// send a request. It returns nil if the pod has changed since the API server read
+// it, which makes the API server ask again.
+func (s Stamper) stored(ctx context.Context, named *metav1.PartialObjectMetadata) (*corev1.Pod, error) {
+	isIt := func(pod *corev1.Pod) bool {
+		return pod != nil && pod.UID == named.UID && pod.ResourceVersion == named.ResourceVersion
 	}
+	if watched := s.Pods.Get(named.UID).Pod; isIt(watched) {
+		return watched, nil
+	}
+	pod, err := kube.Find[corev1.Pod](ctx, s.Evidence.Live, named.Namespace, named.Name)
+	if err != nil || !isIt(pod) {
+		return nil, err
+	}
+	return pod, nil
+}
+
+func wantsStamp(pod *corev1.Pod, options *metav1.DeleteOptions, user string) bool {
 	if pod.DeletionTimestamp != nil || pod.Annotations[v1alpha1.AnnotationRecorded] == string(pod.UID) || kube.IsMirror(pod) || kube.IsWindows(&pod.Spec) {
 		return false
 	}
@@ -115,10 +135,4 @@ func graceOf(pod *corev1.Pod, options *metav1.DeleteOptions) time.Duration {
 	default:
 		return kube.Seconds(*asked)
 	}
-}
-
-func saysTheSame(present, next plan.Stamp) bool {
-	return next.At.Sub(present.At).Abs() < cause.StampReuse &&
-		present.Reason == next.Reason && present.Intention == next.Intention &&
-		present.Actor == next.Actor && present.Message == next.Message && present.Grace == next.Grace
 }

@@ -16,6 +16,7 @@ import (
 
 	"postlude.dev/postlude/internal/cause"
 	"postlude.dev/postlude/internal/evidence"
+	"postlude.dev/postlude/internal/podwatch"
 )
 
 func raw[T any](t *testing.T, object T) runtime.RawExtension {
@@ -30,7 +31,7 @@ func raw[T any](t *testing.T, object T) runtime.RawExtension {
 func TestStamperWritesOnceForEachAnswerAndAdmitsAll(t *testing.T) {
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "db", UID: "uid"}, Spec: corev1.PodSpec{NodeName: "n1"}}
 	cluster := fake.NewClientBuilder().WithObjects(pod, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "shop"}}, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1"}}).Build()
-	stamper := Stamper{Writer: cluster, Evidence: evidence.Gatherer{Live: cluster, Cached: cluster}}
+	stamper := Stamper{Writer: cluster, Evidence: evidence.Gatherer{Live: cluster, Cached: cluster}, Pods: podwatch.New("home")}
 	insisting := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{ResourceVersion: new("1")}}
 	for _, step := range []struct {
 		what, user string
@@ -59,6 +60,12 @@ func TestStamperWritesOnceForEachAnswerAndAdmitsAll(t *testing.T) {
 	}
 	if stamp := cause.StampOn(pod); stamp == nil || stamp.Actor != "bob" || stamp.Grace != 7*time.Second {
 		t.Errorf("the stamp is %+v", stamp)
+	}
+	forged := pod.DeepCopy()
+	forged.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "StatefulSet", Name: "gone", UID: "x", Controller: new(true)}}
+	stamper.Handle(t.Context(), admission.Request{AdmissionRequest: admissionv1.AdmissionRequest{OldObject: raw(t, forged), UserInfo: authenticationv1.UserInfo{Username: "eve"}}})
+	if err := cluster.Get(t.Context(), client.ObjectKeyFromObject(pod), pod); err != nil || cause.StampOn(pod).Reason == "OwnerDeletion" {
+		t.Errorf("an owner that only the request names gave the stamp %+v: %v", cause.StampOn(pod), err)
 	}
 	if !stamper.Handle(t.Context(), admission.Request{}).Allowed {
 		t.Error("a request that cannot be read was denied")

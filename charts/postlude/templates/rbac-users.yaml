@@ -22,4 +22,5 @@ metadata:
     {{- end }}
 rules:
 - {apiGroups: [postlude.dev], resources: [terminationpolicies, teardownpolicies], verbs: [get, list, watch, create, update, patch, delete, deletecollection]}
-- {apiGroups: [postlude.dev], resources: [terminations], verbs: [get, list, watch, delete, deletecollection]}
+# An unfinished record is the state of its hooks, and finished ones expire, so nobody needs to delete one.
+- {apiGroups: [postlude.dev], resources: [terminations], verbs: [get, list, watch]}

@@ -114,7 +114,7 @@ func (p *pass) whyNotRun(ctx context.Context, rec *v1alpha1.Termination, policyE
 	if err != nil {
 		return "", err
 	}
-	if e.Node != nil && !cause.Unwanted(e) {
+	if cause.DaemonWanted(e) {
 		return "node " + e.Node.Name + " matches the DaemonSet again", nil
 	}
 	p.recheckAt(p.now.Add(mismatchRecheck))
