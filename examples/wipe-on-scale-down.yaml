@@ -17,7 +17,7 @@ spec:
           containers:
           - name: wipe
             image: busybox
-            command: [find, /data, -mindepth, "1", -delete]
+            command: [find, /data, -mindepth, "1", -maxdepth, "1", -exec, rm, -rf, "{}", +]
             volumeMounts: [{name: data, mountPath: /data}]
 ---
 apiVersion: apps/v1
