@@ -27,7 +27,7 @@ func (c *checker) checkHook(w *workload, ct container) {
 	// Under a policy's stop, nothing follows the hook but the signal that the policy names.
 	switch {
 	case hook.Signal == "":
-	case hook.Then == shell.Returns && c.stopOf(w, ct) == nil:
+	case hook.Then == shell.Returns && w.stopOf(ct) == nil:
 		c.add(at, RuleSignalAndReturn, Warning,
 			fmt.Sprintf("the hook ends with %s, which does not wait. The kubelet sends its own stop signal at once, and that can cut the graceful stop short.", quote(hook.Signal)),
 			"Make the right signal the image's STOPSIGNAL and drop the command, or wait in the hook until the process has gone. With Postlude, set stop.signal.")

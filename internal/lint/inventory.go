@@ -30,6 +30,8 @@ type workload struct {
 	labels     map[string]string
 	spec       corev1.PodSpec
 	containers []container
+	// policy is nil if its label names none that is in the input.
+	policy *policy
 }
 
 type container struct {
@@ -78,9 +80,6 @@ func podTemplate(object *manifest.Object) *manifest.Node {
 	}
 	return nil
 }
-
-// HasPods reports whether the object is a pod or has a pod template.
-func HasPods(object *manifest.Object) bool { return podTemplate(object) != nil }
 
 func (c *checker) loadService(object *manifest.Object) *manifest.Error {
 	s, spec := &service{Object: object}, object.Root.Get("spec")

@@ -67,6 +67,7 @@ func Check(in Input) Report {
 	c.load(in.Objects, true)
 	c.load(in.Context, false)
 	for _, w := range c.workloads {
+		w.policy = c.policyOf(w)
 		c.checkWorkload(w)
 	}
 	for _, p := range c.policies {

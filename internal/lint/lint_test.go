@@ -143,6 +143,7 @@ func TestWorkloads(t *testing.T) {
 		"a hook that needs no identity":       {deployment(sleepHook, "serviceAccountName: web") + account, ""},
 		"a hook's Service goes with it":       {deployment(hook("wget http://web:80/leave"), "") + webService, "warning hook-dependency-deleted"},
 		"a field of the wrong type":           {deployment("", "terminationGracePeriodSeconds: '30'"), "error unreadable-input"},
+		"a whole number with a point":         {`{"kind": "Pod", "spec": {"terminationGracePeriodSeconds": 30.0}}`, ""},
 		"a suppressed rule":                   {strings.Replace(loop, "{name: web}", "{name: web, annotations: {postlude.dev/lint-ignore: 'split-script, shell-keeps-signal'}}", 1), ""},
 		"a misspelt suppression":              {strings.Replace(loop, "{labels", "{annotations: {postlude.dev/lint-ignore: shell}, labels", 1), "warning unknown-rule, " + keepsSignal},
 	} {

@@ -82,12 +82,12 @@ func (i *inventory) policyOf(w *workload) *policy {
 
 // usersOf lists the workloads that name the policy.
 func (i *inventory) usersOf(p *policy) []*workload {
-	return slices.DeleteFunc(slices.Clone(i.workloads), func(w *workload) bool { return i.policyOf(w) != p })
+	return slices.DeleteFunc(slices.Clone(i.workloads), func(w *workload) bool { return w.policy != p })
 }
 
 // entryOf returns what the workload's policy says of the container, or nil.
-func (i *inventory) entryOf(w *workload, ct container) *v1alpha1.ContainerPolicy {
-	if p := i.policyOf(w); p != nil {
+func (w *workload) entryOf(ct container) *v1alpha1.ContainerPolicy {
+	if p := w.policy; p != nil {
 		if index := p.entryIndex(ct); index >= 0 {
 			return &p.pods.Containers[index]
 		}
@@ -108,8 +108,8 @@ func (p *policy) entryIndex(ct container) int {
 	return named(v1alpha1.AllContainers)
 }
 
-func (i *inventory) stopOf(w *workload, ct container) *v1alpha1.Stop {
-	if entry := i.entryOf(w, ct); entry != nil {
+func (w *workload) stopOf(ct container) *v1alpha1.Stop {
+	if entry := w.entryOf(ct); entry != nil {
 		return entry.Stop
 	}
 	return nil
@@ -117,7 +117,7 @@ func (i *inventory) stopOf(w *workload, ct container) *v1alpha1.Stop {
 
 // checkPolicyOf checks a workload against the policy that it names.
 func (c *checker) checkPolicyOf(w *workload) {
-	name, p := w.labels[v1alpha1.LabelPolicy], c.policyOf(w)
+	name, p := w.labels[v1alpha1.LabelPolicy], w.policy
 	if name == "" {
 		return
 	}
@@ -126,15 +126,16 @@ func (c *checker) checkPolicyOf(w *workload) {
 		return
 	}
 	severity, where, effect := Warning, "the input has none of that name for their namespace", "Without it they run with no steps and no cleanup."
+	remedy := "Correct the label, or add the policy. If it is kept in another file, lint both together."
 	if c.live {
 		severity, where = Error, "their namespace has none of that name"
+		remedy = "Correct the label, or create the policy and restart the pods."
 	}
 	if w.labels[v1alpha1.LabelRequired] == "true" {
 		effect = "Without it they are refused."
 	}
 	c.add(w.at(w.template.Line("metadata", "labels", v1alpha1.LabelPolicy), ""), RulePolicyMissing, severity,
-		fmt.Sprintf("its pods name the TerminationPolicy %q, and %s. %s", name, where, effect),
-		"Correct the label, or add the policy. If it is kept in another file, lint both together.")
+		fmt.Sprintf("its pods name the TerminationPolicy %q, and %s. %s", name, where, effect), remedy)
 }
 
 // checkPolicy checks what can be said of a policy by itself.

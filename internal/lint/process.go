@@ -13,7 +13,7 @@ import (
 // checkFirstProcess finds a shell that stands between the stop signal and the application.
 func (c *checker) checkFirstProcess(w *workload, ct container) {
 	in, isShell := shell.Invoked(ct.argv())
-	stop := c.stopOf(w, ct)
+	stop := w.stopOf(ct)
 	if !isShell || len(in.Lost()) > 0 || w.grace() == 0 || passesShell(stop) {
 		return
 	}

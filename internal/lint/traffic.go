@@ -12,7 +12,7 @@ import (
 
 // checkTraffic finds a pod that is signalled while proxies still send it connections.
 func (c *checker) checkTraffic(w *workload) {
-	if w.finishes() || w.labels[v1alpha1.LabelPolicy] != "" && c.policyOf(w) == nil {
+	if w.finishes() || w.labels[v1alpha1.LabelPolicy] != "" && w.policy == nil {
 		return
 	}
 	for _, s := range c.services {
@@ -21,7 +21,7 @@ func (c *checker) checkTraffic(w *workload) {
 			continue
 		}
 		servers := s.servers(w)
-		if len(servers) == 0 || slices.ContainsFunc(servers, func(ct container) bool { return c.waits(w, ct) }) {
+		if len(servers) == 0 || slices.ContainsFunc(servers, w.waits) {
 			continue
 		}
 		c.add(w.in(servers[0]), RuleNoTrafficWait, Warning,
@@ -56,15 +56,15 @@ func (s *service) targets(port corev1.ContainerPort) bool {
 }
 
 // waits reports whether something that may take time comes before the container's signal.
-func (c *checker) waits(w *workload, ct container) bool {
+func (w *workload) waits(ct container) bool {
 	if ct.hook().WorksFirst {
 		return true
 	}
-	if entry := c.entryOf(w, ct); entry != nil && slices.ContainsFunc(entry.Steps, func(s v1alpha1.Step) bool { return s.Signal == "" }) {
+	if entry := w.entryOf(ct); entry != nil && slices.ContainsFunc(entry.Steps, func(s v1alpha1.Step) bool { return s.Signal == "" }) {
 		return true
 	}
 	// A native sidecar is signalled only once the regular containers have exited.
 	return ct.isSidecar() && slices.ContainsFunc(w.containers, func(other container) bool {
-		return !other.runsToEnd && !other.isSidecar() && c.waits(w, other)
+		return !other.runsToEnd && !other.isSidecar() && w.waits(other)
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strconv"
 	"strings"
 )
 
@@ -22,7 +23,6 @@ var errTooDeep = errors.New("nested too deeply")
 // parseJSON returns the values up to the first error.
 func parseJSON(text string) ([]*Node, *Error) {
 	r := jsonReader{decoder: json.NewDecoder(strings.NewReader(text)), text: text, line: 1}
-	r.decoder.UseNumber()
 	var documents []*Node
 	for strings.TrimSpace(text[r.counted:]) != "" {
 		node, err := r.value(0)
@@ -58,6 +58,8 @@ func (r *jsonReader) value(depth int) (*Node, error) {
 		return &Node{kind: kindText, line: r.line, text: token}, nil
 	case nil:
 		return &Node{kind: kindLiteral, line: r.line, text: "null"}, nil
+	case float64:
+		return &Node{kind: kindLiteral, line: r.line, text: numberText(token)}, nil
 	case json.Delim:
 		if depth >= MaxDepth {
 			return nil, errTooDeep
@@ -66,6 +68,9 @@ func (r *jsonReader) value(depth int) (*Node, error) {
 	}
 	return &Node{kind: kindLiteral, line: r.line, text: fmt.Sprint(token)}, nil
 }
+
+// numberText writes 30.0 as 30, which is how it reaches the API server through kubectl.
+func numberText(number float64) string { return strconv.FormatFloat(number, 'f', -1, 64) }
 
 func (r *jsonReader) collection(open json.Delim, depth int) (*Node, error) {
 	node := &Node{kind: kindList, line: r.line}

@@ -16,6 +16,10 @@ const (
 	MaxBytes = 16 << 20
 	// MaxDepth bounds how deeply lists and maps nest.
 	MaxDepth = 200
+	// maxEntries bounds lines and commas together, and with them the memory that parsing takes.
+	maxEntries = 1_000_000
+	// maxBroken bounds the documents that cannot be parsed.
+	maxBroken = 20
 )
 
 // Object is one Kubernetes object.
@@ -90,8 +94,12 @@ func (s *Set) read(file string, r io.Reader) (foreign *Error) {
 }
 
 func parse(file, text string) ([]*Node, []*Error) {
+	if strings.Count(text, "\n")+strings.Count(text, ",") > maxEntries {
+		return nil, []*Error{{Cause: fmt.Sprintf("it has more than the limit of %d lines and commas", maxEntries), Remedy: remedyLimit}}
+	}
 	start := strings.TrimLeft(text, " \t\n")
-	if !strings.HasPrefix(start, "{") && !strings.HasPrefix(start, "[") {
+	namedJSON := strings.HasSuffix(strings.ToLower(file), ".json")
+	if !namedJSON && !strings.HasPrefix(start, "{") && !strings.HasPrefix(start, "[") {
 		return parseYAML(text)
 	}
 	documents, err := parseJSON(text)
@@ -103,7 +111,7 @@ func parse(file, text string) ([]*Node, []*Error) {
 	}
 	// YAML's flow style starts the same way.
 	yamlDocuments, yamlErrs := parseYAML(text)
-	if len(yamlErrs) > 0 && yamlErrs[0].Remedy != remedyTemplate && strings.HasSuffix(strings.ToLower(file), ".json") {
+	if len(yamlErrs) > 0 && yamlErrs[0].Remedy != remedyTemplate && namedJSON {
 		return documents, []*Error{err}
 	}
 	return yamlDocuments, yamlErrs

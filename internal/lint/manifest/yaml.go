@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"regexp"
 	"strconv"
 	"strings"
 
@@ -18,6 +17,9 @@ const remedySyntax = "Correct the syntax at or just before this line."
 func parseYAML(text string) (documents []*Node, errs []*Error) {
 	c := converter{room: MaxBytes}
 	for _, part := range split(text) {
+		if len(errs) >= maxBroken {
+			return documents, append(errs, &Error{Line: part.line, Cause: fmt.Sprintf("the rest is not read, after the limit of %d broken documents", maxBroken), Remedy: remedyLimit})
+		}
 		c.firstLine, c.anchors = part.line, map[*yaml.Node]converted{}
 		roots, err := decodeYAML(part.text)
 		if err != nil {
@@ -79,75 +81,6 @@ func split(text string) []part {
 		}
 	}
 	return filled
-}
-
-var (
-	yamlError = regexp.MustCompile(`^yaml: (?:line (\d+): )?(.*)`)
-	// templateAction matches {{ where YAML expects a key or a value to begin.
-	templateAction = regexp.MustCompile(`(?m)^[ -]*(?:[^\s#'"][^#\n]*?: +)?\{[{%]`)
-	// blockStart matches a line after which more deeply indented lines are plain text.
-	blockStart = regexp.MustCompile(`[:-] +[|>][-+0-9]* *$`)
-)
-
-// explain turns the parser's error into one with a line of the file and a cause.
-func (p part) explain(err error) *Error {
-	line, cause := 1, err.Error()
-	if match := yamlError.FindStringSubmatch(cause); match != nil {
-		line, _ = strconv.Atoi(match[1])
-		line, cause = max(line, 1), match[2]
-	}
-	if strings.Contains(cause, "exceeded max depth") {
-		return depthError(p.line + line - 1)
-	}
-	if at := p.templateLine(); at > 0 {
-		return templateError(at)
-	}
-	line = p.firstBadLine(line, cause)
-	if lines := strings.SplitN(p.text, "\n", line+1); line <= len(lines) && strings.HasPrefix(strings.TrimLeft(lines[line-1], " "), "\t") {
-		cause = "the line is indented with a tab, and YAML takes only spaces"
-	}
-	return &Error{Line: p.line + line - 1, Cause: "it is not valid YAML: " + cause, Remedy: remedySyntax}
-}
-
-// templateLine finds a template's action outside of block text, where an alert
-// rule or a configuration file may rightly have one.
-func (p part) templateLine() int {
-	block, number := -1, p.line-1
-	for line := range strings.Lines(p.text) {
-		number++
-		line = strings.TrimSuffix(line, "\n")
-		indent := len(line) - len(strings.TrimLeft(line, " "))
-		switch {
-		case indent == len(line), block >= 0 && indent > block:
-		case templateAction.MatchString(line):
-			return number
-		case blockStart.MatchString(line):
-			block = indent
-		default:
-			block = -1
-		}
-	}
-	return 0
-}
-
-// firstBadLine finds the line with which the error first appears. The parser
-// names the line where the enclosing map began, which can be far above.
-func (p part) firstBadLine(from int, cause string) int {
-	const maxSearched = 256 << 10
-	if len(p.text) > maxSearched {
-		return from
-	}
-	lines := strings.SplitAfter(p.text, "\n")
-	low, high := min(from, len(lines)), len(lines)
-	for low < high {
-		middle := (low + high) / 2
-		if _, err := decodeYAML(strings.Join(lines[:middle], "")); err != nil && strings.HasSuffix(err.Error(), cause) {
-			high = middle
-		} else {
-			low = middle + 1
-		}
-	}
-	return low
 }
 
 // converter resolves aliases and merge keys, within the limits.
@@ -222,6 +155,9 @@ func (n *Node) setFields(pairs []*Node) *Error {
 			return templateError(key.line) // {{ x }} is a map whose key is a map.
 		case key.kind == kindList:
 			return &Error{Line: key.line, Cause: "a list is used as a key", Remedy: remedySyntax}
+		case strings.HasPrefix(key.text, noBreakSpace):
+			// It would pass for a key at the top, and the object would seem to have no spec.
+			return &Error{Line: key.line, Cause: unseenFault(key.text), Remedy: remedySyntax}
 		case key.text != "<<":
 			n.fields[key.text] = field{line: key.line, value: value}
 		default:
@@ -245,7 +181,7 @@ func scalar(from *yaml.Node) (nodeKind, string) {
 	case tag == "!!null":
 		return kindLiteral, "null"
 	case (tag == "!!int" || tag == "!!float") && from.Decode(&number) == nil && !math.IsInf(number, 0) && !math.IsNaN(number):
-		return kindLiteral, strconv.FormatFloat(number, 'f', -1, 64)
+		return kindLiteral, numberText(number)
 	case (tag == "!!bool" || from.Style == 0) && len(from.Value) > 1 && len(from.Value) <= len("false") && from.Decode(&truth) == nil:
 		return kindLiteral, strconv.FormatBool(truth)
 	}

@@ -87,8 +87,8 @@ func readsArguments(node syntax.Node) bool {
 }
 
 const (
-	// maxScriptBytes is Linux's limit on one argument, so a longer script never starts.
-	maxScriptBytes = 128 << 10
+	// maxScriptBytes bounds the parser's recursion, which has no limit of its own.
+	maxScriptBytes = 32 << 10
 	maxScriptDepth = 500
 )
 
