@@ -123,7 +123,7 @@ func (a *app) runDrill(ctx context.Context, c *cluster.Cluster, o drillOptions, 
 			request, err = drill.Hold(ctx, o.scheme+"://"+address+"/"+strings.TrimPrefix(o.path, "/"), o.lead)
 		}
 		if err != nil {
-			return drill.Result{}, fmt.Errorf("%w\nNothing was deleted.", err) //nolint:staticcheck // It is shown as a sentence.
+			return drill.Result{}, fmt.Errorf("nothing was deleted: %w", err)
 		}
 	}
 	progress := a.out

@@ -68,7 +68,7 @@ func (f *follower) run(ctx context.Context, timeout time.Duration) error {
 		}
 		switch now := f.now(); {
 		case ctx.Err() != nil || timeout > 0 && now.Sub(f.progress.Start) > timeout && (err != nil || left != ""):
-			return fmt.Errorf("stopped waiting, and the deletion goes on\nSee where it stands: %s", view.Command("why", subjectOf(f.object)))
+			return fmt.Errorf("stopped waiting, and the deletion goes on\nSee where it stands:\n  %s", view.Command("why", subjectOf(f.object)))
 		case errors.Is(err, errHeld), apierrors.IsForbidden(err), failures > maxFailures:
 			return err
 		case err != nil:
@@ -113,7 +113,7 @@ func (f *follower) poll(ctx context.Context) (string, error) {
 	}
 	for _, rec := range records {
 		if subject := rec.Spec.Subject; rec.Status.Phase == v1alpha1.PhaseHeld && !slices.Contains(f.heldAt, rec.ResourceVersion) {
-			return left, fmt.Errorf("%s %w\nRun it again: %s\nOr let it go: %s", view.SubjectName(rec), errHeld, view.Command("retry", subject), view.Command("release", subject))
+			return left, fmt.Errorf("%s %w. Run it again, or let it go:\n  %s\n  %s", view.SubjectName(rec), errHeld, view.Command("retry", subject), view.Command("release", subject))
 		}
 	}
 	return left, nil
@@ -171,6 +171,6 @@ func (f *follower) conclude() {
 	f.out.Say("%s is gone after %s.", cluster.RefOf(f.object), view.Span(f.now().Sub(f.progress.Start)))
 	failed := slices.DeleteFunc(slices.Clone(f.records), func(rec *v1alpha1.Termination) bool { return rec.Status.Phase != v1alpha1.PhaseFailed })
 	if len(failed) > 0 {
-		f.warn(fmt.Sprintf("%s did not go well\nSee: %s", view.Count(len(failed), "termination"), view.Command("why", failed[0].Spec.Subject)))
+		f.warn(fmt.Sprintf("%s did not go well. See:\n  %s", view.Count(len(failed), "termination"), view.Command("why", failed[0].Spec.Subject)))
 	}
 }

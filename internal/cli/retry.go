@@ -45,7 +45,7 @@ func (a *app) retry(ctx context.Context, w waiting, args []string) error {
 		}
 	}
 	if len(f.heldAt) == 0 {
-		return fmt.Errorf("%s is not held by a failed hook, so there is nothing to run again\nSee where it stands: %s", ref, view.Command("why", subjectOf(object)))
+		return fmt.Errorf("%s is not held by a failed hook, so there is nothing to run again\nSee where it stands:\n  %s", ref, view.Command("why", subjectOf(object)))
 	}
 	if err := c.Annotate(ctx, object, map[string]*string{v1alpha1.AnnotationRetry: new(a.now().UTC().Format(time.RFC3339Nano))}); err != nil {
 		return err

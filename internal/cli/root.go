@@ -8,11 +8,13 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
@@ -94,7 +96,7 @@ func (a *app) run(ctx context.Context, args []string) int {
 		return 0
 	}
 	if !errors.Is(err, errFindings) {
-		a.err.Hang(screen.Red.Of("error: "), screen.Plain.Of(explain(err)))
+		a.complain(screen.Red.Of("error: "), explain(err))
 		if cmd.Name() == "lint" {
 			return exitUnreadable
 		}
@@ -109,9 +111,9 @@ func explain(err error) string {
 	case clientcmd.IsEmptyConfig(err):
 		return "no cluster is configured; set KUBECONFIG or pass --kubeconfig"
 	case unreachable:
-		return fmt.Sprintf("%v\nThe cluster does not answer. Check which one is meant: kubectl config current-context", err)
+		return fmt.Sprintf("%v\nThe cluster does not answer. Check which one is meant:\n  kubectl config current-context", err)
 	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), " cannot "):
-		return fmt.Sprintf("%v\nAsk for that right. This lists yours: kubectl auth can-i --list", err)
+		return fmt.Sprintf("%v\nAsk for that right. This lists yours:\n  kubectl auth can-i --list", err)
 	case apierrors.IsUnauthorized(err):
 		return fmt.Sprintf("%v\nLog in to the cluster again.", err)
 	}
@@ -137,7 +139,19 @@ func subjectOf(object client.Object) v1alpha1.Subject {
 	return v1alpha1.Subject{APIVersion: apiVersion, Kind: kind, Namespace: object.GetNamespace(), Name: object.GetName(), UID: object.GetUID()}
 }
 
-func (a *app) warn(text string) { a.err.Hang(screen.Yellow.Of("warning: "), screen.Plain.Of(text)) }
+func (a *app) warn(text string) { a.complain(screen.Yellow.Of("warning: "), text) }
+
+// complain writes to standard error. An indented line is a command, and stays whole so that it can be pasted.
+func (a *app) complain(lead screen.Span, text string) {
+	for _, line := range screen.Lines(text) {
+		if strings.HasPrefix(line, "  ") {
+			a.err.Line(lead, screen.Plain.Of(line))
+		} else {
+			a.err.Hang(lead, screen.Plain.Of(line))
+		}
+		lead = screen.Plain.Of(strings.Repeat(" ", len(lead.Text)))
+	}
+}
 
 // confirm asks a question and returns an error unless the answer is yes.
 func (a *app) confirm(ctx context.Context, question string) error {
@@ -152,11 +166,12 @@ func (a *app) confirm(ctx context.Context, question string) error {
 	case answer = <-answers:
 	case <-ctx.Done():
 	}
+	// Only a terminal echoes the end of the line.
+	if in, isFile := a.streams.In.(*os.File); !isFile || !term.IsTerminal(int(in.Fd())) || !strings.HasSuffix(answer, "\n") {
+		fmt.Fprintln(a.streams.ErrOut)
+	}
 	if word := strings.ToLower(strings.TrimSpace(answer)); word == "y" || word == "yes" {
 		return nil
-	}
-	if !strings.HasSuffix(answer, "\n") {
-		fmt.Fprintln(a.streams.ErrOut)
 	}
 	return errors.New("not confirmed, so nothing was changed; answer y, or pass --yes")
 }

@@ -136,9 +136,9 @@ func explains(records []*v1alpha1.Termination, live *unstructured.Unstructured) 
 func noRecord(ref cluster.Ref, live *unstructured.Unstructured) error {
 	switch {
 	case live == nil:
-		return fmt.Errorf("no record of %s in namespace %s. Only what has a policy is recorded, and records expire.\nSee those that exist: kubectl postlude list -A", ref, ref.Namespace)
+		return fmt.Errorf("no record of %s in namespace %s. Only what has a policy is recorded, and records expire.\nSee those that exist:\n  kubectl postlude list -A", ref, ref.Namespace)
 	case live.GroupVersionKind() == cluster.PodKind && live.GetLabels()[v1alpha1.LabelPolicy] == "":
 		return errors.New(cluster.RefOf(live).String() + " has no record, and will get none: it lacks the label " + v1alpha1.LabelPolicy)
 	}
-	return fmt.Errorf("%s is not ending and has no record\nSee what would happen: %s", cluster.RefOf(live), view.Command("plan", subjectOf(live)))
+	return fmt.Errorf("%s is not ending and has no record\nSee what would happen:\n  %s", cluster.RefOf(live), view.Command("plan", subjectOf(live)))
 }

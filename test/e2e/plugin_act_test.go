@@ -139,7 +139,7 @@ func TestPluginRetriesAHeldTeardown(t *testing.T) {
 
 	plugin(e, "delete", "deploy/web", "--reason", "moving out").expect(1, "deployment/web is held")
 	plugin(e, "why", "deploy/web").expect(0, "Deployment", "Held", "Message moving out", "pods stop", "after: uninstall", "1 other record")
-	plugin(e, "retry", "deploy/web").expect(0, "after: uninstall Succeeded", "deployment/web is gone")
+	plugin(e, "retry", "deploy/web").expect(0, "after: uninstall Succeeded", "deployment/web is gone").lacks("warning")
 }
 
 func TestPluginReleasesOnlyOurFinalizers(t *testing.T) {
@@ -189,4 +189,20 @@ func TestPluginReleasesEverythingWithTheControllerDown(t *testing.T) {
 		t.Errorf("a finalizer is left:\n%s", left)
 	}
 	plugin(e, "release", "--all", "--yes").expect(0, "Nothing to release")
+}
+
+func TestPluginServesATenantOfOneNamespace(t *testing.T) {
+	e := harness.New(t)
+	e.Kubectl("create", "rolebinding", "tenant", "--clusterrole=edit", "--user=tenant")
+	e.Policy("p", printNoticePolicy)
+	applyProbeWorkload(e, "Deployment", "web", 1)
+	e.AwaitPods("app=web", 1)
+
+	plugin(e, "plan", "deploy/web", "--as=tenant").expect(0, "deleted by tenant", "tell", "you may not read node")
+	plugin(e, "lint", "--as=tenant").expect(0, "no findings")
+	plugin(e, "delete", "deploy/web", "--reason", "done", "--as=stranger").expect(1, "forbidden", "kubectl auth can-i")
+	plugin(e, "delete", "deploy/web", "--reason", "done", "--as=tenant").expect(0, "told OwnerDeletion", "is gone")
+	plugin(e, "why", "deploy/web", "--as=tenant").expect(0, "deleted by tenant", "Message done")
+	plugin(e, "list", "--as=tenant").expect(0, "pod/web-")
+	plugin(e, "release", "--all", "--dry-run", "--as=tenant").expect(0)
 }

@@ -22,7 +22,7 @@ spec:
 `)
 	pod := e.AwaitPod("loop")
 	pluginWithInput(e, "no\n", "drill", "pod/loop").expect(1, "nothing will replace it", "nothing was changed")
-	plugin(e, "drill", "pod/loop", "--yes", "--port", "81", "--lead", "20s").expect(1, "got no answer", "Nothing was deleted")
+	plugin(e, "drill", "pod/loop", "--yes", "--port", "81", "--lead", "20s").expect(1, "nothing was deleted", "got no answer")
 	if e.Pod("loop").DeletionTimestamp != nil {
 		t.Fatal("the pod was deleted")
 	}

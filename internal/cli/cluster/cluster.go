@@ -145,7 +145,7 @@ func (c *Cluster) Require(ctx context.Context, args ...string) (*unstructured.Un
 	}
 	object, err := c.Find(ctx, ref)
 	if object == nil && err == nil {
-		err = fmt.Errorf("%s not found in namespace %s; check the name and -n\nIf it has ended, see: kubectl postlude why %[1]s -n %[2]s", ref, ref.Namespace)
+		err = fmt.Errorf("%s not found in namespace %s; check the name and -n\nIf it has ended, see:\n  kubectl postlude why %[1]s -n %[2]s", ref, ref.Namespace)
 	}
 	return object, err
 }

@@ -68,7 +68,7 @@ func (c *Cluster) DeleteWith(ctx context.Context, object client.Object, annotati
 	defer cancel()
 	if undoErr := c.undo(ctx, object, annotations, before); undoErr != nil {
 		for key := range annotations {
-			undoErr = fmt.Errorf("%w\nRemove it by hand: kubectl annotate -n %s %s %s-", undoErr, ref.Namespace, ref, key)
+			undoErr = fmt.Errorf("%w\nRemove it by hand:\n  kubectl annotate -n %s %s %s-", undoErr, ref.Namespace, ref, key)
 		}
 		return errors.Join(err, fmt.Errorf("an annotation may be left: %w", undoErr))
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"postlude.dev/postlude/api/v1alpha1"
@@ -56,8 +57,8 @@ func advise(rec *v1alpha1.Termination, now time.Time) []Tip {
 
 // killAdvice says what to do about a container that was killed.
 func killAdvice(container, diagnosis string) string {
-	return fmt.Sprintf("Container %s was still running when its time ran out. %s", container,
-		cmp.Or(diagnosis, "It ignores its stop signal, or needs a longer grace period; kubectl postlude lint finds the usual causes."))
+	return fmt.Sprintf("Container %s was still running when its time ran out: %s.", container,
+		cmp.Or(strings.TrimSuffix(diagnosis, "."), "it ignores its stop signal, or needs a longer grace period; kubectl postlude lint finds the usual causes"))
 }
 
 func actionAdvice(a v1alpha1.Action) string {
@@ -66,9 +67,11 @@ func actionAdvice(a v1alpha1.Action) string {
 	case a.Result == v1alpha1.ResultTimedOut && inside:
 		return fmt.Sprintf("%s ran out of time. Raise its timeout, and the grace period with it.", a.Name)
 	case a.Result == v1alpha1.ResultTimedOut && a.Stage != v1alpha1.StageStop:
-		return fmt.Sprintf("Hook %s ran out of time, so its work may be undone. See its output, or raise its timeout.", a.Name)
+		return fmt.Sprintf("Hook %s ran out of time, so its work may not be done. See its output, or raise its timeout.", a.Name)
 	case a.Result == v1alpha1.ResultFailed && a.ExitCode != nil && *a.ExitCode == 127:
 		return fmt.Sprintf("%s runs a program that its image does not have.", a.Name)
+	case a.Result == v1alpha1.ResultFailed && inside:
+		return fmt.Sprintf("%s failed, and is not tried again: the pod stops either way. Work that must be done belongs in cleanup, which retries.", a.Name)
 	case a.Result == v1alpha1.ResultUnknown:
 		return "The pod never reported how some actions ended. It was killed, or it cannot reach Postlude; check its NetworkPolicy."
 	}

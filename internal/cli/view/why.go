@@ -40,7 +40,7 @@ func Why(s *screen.Screen, rec *v1alpha1.Termination, now time.Time, wide bool) 
 		field(s, "Record", rec.Namespace+"/"+rec.Name)
 	}
 	if !status.Phase.Finished() {
-		field(s, "Waiting", Awaited(rec))
+		field(s, "Waiting", strings.TrimPrefix(Awaited(rec), "waiting "))
 		field(s, "Until", until(rec, now))
 	}
 	timeline(s, rec, now)

@@ -23,7 +23,7 @@ status:
   startedAt: "2026-01-01T10:00:00.000000Z"
   stoppedAt: "2026-01-01T10:00:30.000000Z"
   conditions: [{type: Finished, message: "Hook \"wipe\" has failed"}]
-  containers: [{name: db, exitCode: 137, killed: true, finishedAt: "2026-01-01T10:00:30Z", diagnosis: Process 1 is a shell.}]
+  containers: [{name: db, exitCode: 137, killed: true, finishedAt: "2026-01-01T10:00:30Z", diagnosis: process 1 is a shell}]
   actions:
   - {name: wipe, stage: Cleanup, result: Failed, attempts: 2, exitCode: 1, output: "no disk\rall fine\n",
      startedAt: "2026-01-01T10:00:31.000000Z", finishedAt: "2026-01-01T10:05:00.000000Z"}
@@ -67,7 +67,7 @@ Advice
       kubectl postlude retry pod/db-2 -n shop
   - Or give the hook up and let the object go:
       kubectl postlude release pod/db-2 -n shop
-  - Container db was still running when its time ran out. Process 1 is a shell.
+  - Container db was still running when its time ran out: process 1 is a shell.
 `
 	if diff := cmp.Diff(want, why(t, heldAndKilled, 80)); diff != "" {
 		t.Error(diff)

@@ -35,6 +35,9 @@ func Command(verb string, subject v1alpha1.Subject) string {
 
 // Span words a length of time, finely where it is short.
 func Span(d time.Duration) string {
+	if d >= time.Millisecond && d < 100*time.Millisecond {
+		return d.Round(time.Millisecond).String()
+	}
 	if d = max(d, 0).Round(100 * time.Millisecond); d < time.Minute {
 		return strings.TrimSuffix(fmt.Sprintf("%.1f", d.Seconds()), ".0") + "s"
 	}
