@@ -63,6 +63,7 @@ func TestExitCodesAndMessages(t *testing.T) {
 		{"release --all pod/a", "", 1, "or else pass --all"},
 		{"delete pod/a --reason x --intention Soon", "", 1, "use one of RestartInPlace"},
 		{"drill pod/a --path /slow", "", 1, "need --port"},
+		{"--help -n shop", "", 0, "Usage:"},
 		{"version", "", 0, "kubectl-postlude dev"},
 		{"__complete plan --reason Evi", "", 0, "Eviction"},
 	} {

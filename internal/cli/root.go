@@ -75,6 +75,7 @@ func (a *app) command() *cobra.Command {
 	}
 	root.AddCommand(a.versionCommand())
 	a.addGlobalFlags(root)
+	root.InitDefaultHelpFlag() // Or else --help would take the next word as its value.
 	return root
 }
 
