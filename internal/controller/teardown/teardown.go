@@ -118,6 +118,6 @@ func (p *pass) look(ctx context.Context, first bool) error {
 	if first {
 		mode = dropDeleted
 	}
-	p.nodes, err = p.targetReconciler.lists.extend(ctx, p.target.PartialObjectMetadata, p.seen.nodes, mode)
+	p.nodes, err = p.lists.extend(ctx, p.target.PartialObjectMetadata, p.seen.nodes, mode)
 	return err
 }
