@@ -92,3 +92,10 @@ func TestCascadeOf(t *testing.T) {
 		}
 	}
 }
+
+func TestStamperIgnoresARequestWithoutAUID(t *testing.T) {
+	named := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "db"}}
+	if wantsStamp(named, &metav1.DeleteOptions{}, "alice") {
+		t.Error("a pod would be patched by its name alone")
+	}
+}
