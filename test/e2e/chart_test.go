@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -54,6 +55,18 @@ func TestChartRunsTwoReplicasUnderABudget(t *testing.T) {
 	})
 	if leaders := scrapeController(e).sum("leader_election_master_status"); leaders != 1 {
 		t.Errorf("%v replicas lead", leaders)
+	}
+}
+
+func TestControllerLogsJSON(t *testing.T) {
+	e := harness.New(t)
+	for _, pod := range e.ControllerPods() {
+		for line := range strings.SplitSeq(strings.TrimSpace(e.In(pod.Namespace).Logs(pod.Name, "")), "\n") {
+			var entry struct{ Level, Msg string }
+			if err := json.Unmarshal([]byte(line), &entry); err != nil || entry.Level == "" || entry.Msg == "" {
+				t.Fatalf("%s logged %q", pod.Name, line)
+			}
+		}
 	}
 }
 
