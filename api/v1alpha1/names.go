@@ -37,6 +37,8 @@ const (
 	AnnotationCA = "postlude.dev/ca"
 	// AnnotationStamp on a pod is the notice as decided when its delete was admitted.
 	AnnotationStamp = "postlude.dev/stamp"
+	// AnnotationCascaded on a teardown's target says that Postlude, and not the caller, deleted it in the foreground.
+	AnnotationCascaded = "postlude.dev/cascaded"
 	// AnnotationRecorded on a finished pod says that its termination is over.
 	AnnotationRecorded = "postlude.dev/recorded"
 )

@@ -134,7 +134,9 @@ func (a *app) free(ctx context.Context, c *cluster.Cluster, held []*metav1.Parti
 }
 
 func warnOfOthers(c *cluster.Cluster, object client.Object) {
-	others := slices.DeleteFunc(slices.Clone(object.GetFinalizers()), func(name string) bool { return slices.Contains(finalizer.All(), name) })
+	others := slices.DeleteFunc(slices.Clone(object.GetFinalizers()), func(name string) bool {
+		return slices.Contains(finalizer.All(), name) || (name == metav1.FinalizerDeleteDependents && finalizer.CascadedByUs(object))
+	})
 	if len(others) > 0 && object.GetDeletionTimestamp() != nil {
 		c.Warn(fmt.Sprintf("%s still waits for %s, which Postlude leaves alone", cluster.RefOf(object), strings.Join(others, ", ")))
 	}

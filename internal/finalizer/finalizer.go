@@ -27,6 +27,12 @@ func Ours(object metav1.Object) []string {
 // Has reports whether the object has the finalizer.
 func Has(object metav1.Object, name string) bool { return slices.Contains(object.GetFinalizers(), name) }
 
+// CascadedByUs reports whether a teardown has deleted the object in the foreground, which makes that finalizer ours too.
+func CascadedByUs(object metav1.Object) bool {
+	uid, annotated := object.GetAnnotations()[v1alpha1.AnnotationCascaded]
+	return annotated && uid == string(object.GetUID())
+}
+
 // Add puts a finalizer on an object that lacks it and is not being deleted.
 // It returns a conflict if the object has changed since it was read.
 func Add(ctx context.Context, c client.Writer, object client.Object, name string) error {
@@ -42,6 +48,10 @@ func Add(ctx context.Context, c client.Writer, object client.Object, name string
 // Remove takes finalizers off an object. An object that is gone is no error.
 // It returns a conflict if the object has changed since it was read.
 func Remove(ctx context.Context, c client.Writer, object client.Object, names ...string) error {
+	if slices.Contains(names, v1alpha1.FinalizerTeardown) && Has(object, v1alpha1.FinalizerTeardown) && CascadedByUs(object) {
+		// A pod on a dead node would keep this one for ever, and nobody but us asked for it.
+		names = append(slices.Clip(names), metav1.FinalizerDeleteDependents)
+	}
 	left := slices.DeleteFunc(slices.Clone(object.GetFinalizers()), func(f string) bool { return slices.Contains(names, f) })
 	if len(left) == len(object.GetFinalizers()) {
 		return nil

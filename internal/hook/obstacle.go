@@ -61,7 +61,7 @@ func (r *Runner) nodeObstacle(ctx context.Context, t task) (string, error) {
 		return fmt.Sprintf("node %s was deleted", t.node), nil
 	case err != nil:
 		return "", fmt.Errorf("reading node %s: %w", t.node, err)
-	case kube.OutOfService(&node):
+	case kube.OutOfService(&node) && !t.placed(v1alpha1.EachNode): // It keeps what was installed, so it has to show as not cleaned.
 		return fmt.Sprintf("node %s is out of service", t.node), nil
 	}
 	return "", nil

@@ -6,8 +6,9 @@ import (
 	"time"
 )
 
-// slots caps the Jobs that run at once. One namespace takes at most half, and a
-// freed slot goes to the waiting namespace that has the fewest.
+// slots caps the Jobs that run at once. One namespace takes at most half, the
+// last quarter is for namespaces that have none, and a freed slot goes to the
+// waiting namespace that has the fewest.
 type slots struct {
 	total, perNamespace int
 
@@ -41,7 +42,7 @@ func (s *slots) request(namespace string, run runKey, action actionKey, wake fun
 	defer s.mu.Unlock()
 	t, isNew := s.ticket(namespace, run, action, now)
 	t.wake = wake
-	if isNew && s.used < s.total && s.usedBy[namespace] < s.perNamespace {
+	if isNew && s.hasRoom(namespace) {
 		s.grant(t)
 	} else if isNew {
 		s.queues[namespace] = append(s.queues[namespace], t)
@@ -115,15 +116,19 @@ func (s *slots) drop(run runKey, unwanted func(actionKey, *ticket) bool) {
 	}
 }
 
+func (s *slots) hasRoom(namespace string) bool {
+	if used := s.usedBy[namespace]; used > 0 {
+		return used < s.perNamespace && s.used < s.total-s.total/4
+	}
+	return s.used < s.total
+}
+
 // next returns the ticket that is owed a free slot, or nil.
 func (s *slots) next() *ticket {
-	if s.used >= s.total {
-		return nil
-	}
 	var best *ticket
 	for namespace, queue := range s.queues {
 		used, head := s.usedBy[namespace], queue[0]
-		if used >= s.perNamespace {
+		if !s.hasRoom(namespace) {
 			continue
 		}
 		if best == nil || used < s.usedBy[best.namespace] || (used == s.usedBy[best.namespace] && head.number < best.number) {

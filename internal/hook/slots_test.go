@@ -24,10 +24,11 @@ func TestSlotsAreSharedFairlyBetweenNamespaces(t *testing.T) {
 			}
 		}
 	}
-	s.release(run("c0"), actionKey{}) // It leaves the queue, and frees nothing.
-	s.release(run("a0"), actionKey{})
+	s.release(run("b1"), actionKey{}) // It leaves the queue, and frees nothing.
+	s.release(run("a0"), actionKey{}) // The last slot stays free for a newcomer.
 	s.release(run("a1"), actionKey{})
-	if want := []string{"a0", "a1", "b0", "b1", "c1", "a2"}; !slices.Equal(granted, want) {
+	s.release(run("b0"), actionKey{})
+	if want := []string{"a0", "a1", "b0", "c0", "a2", "b2"}; !slices.Equal(granted, want) {
 		t.Errorf("slots went to %v, want %v", granted, want)
 	}
 }

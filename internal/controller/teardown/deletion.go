@@ -32,7 +32,7 @@ type clues struct {
 	namespaceDeleted bool
 	// ownersGone is set if it has owners and all are gone or being deleted.
 	ownersGone bool
-	// orphan names a dependent that has outlived it with no controller.
+	// orphan names a dependent that it has let go.
 	orphan string
 	pods   int
 }
@@ -61,7 +61,7 @@ func decideDeletion(target *workload, c clues) deletion {
 		d.evidence = subject + " was deleted"
 	}
 	if c.orphan != "" {
-		d.evidence += fmt.Sprintf("; %s lives on without an owner", c.orphan)
+		d.evidence += fmt.Sprintf("; %s has outlived it", c.orphan)
 	}
 	return d
 }
@@ -115,7 +115,7 @@ func (p *pass) explain(ctx context.Context) (deletion, error) {
 	if c.ownersGone, err = p.ownersGone(ctx); err != nil {
 		return deletion{}, err
 	}
-	if c.orphan, err = p.target.findOrphan(ctx, p.live); err != nil {
+	if c.orphan, err = p.target.findOrphan(ctx, p.live, c.note == nil); err != nil {
 		return deletion{}, err
 	}
 	return decideDeletion(p.target, c), nil

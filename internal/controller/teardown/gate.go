@@ -18,8 +18,10 @@ type remainder struct {
 	byNode map[string][]pod
 	// collecting is set while pods that we cannot see may be left, or may yet be made.
 	collecting bool
-	deadline   time.Time
-	timedOut   bool
+	// hidden is the first of those two.
+	hidden   bool
+	deadline time.Time
+	timedOut bool
 	// over is set once there is no more to wait for.
 	over      bool
 	recheckAt time.Time
@@ -40,14 +42,14 @@ func awaitPods(seen sight, foreground bool, cascaded, deadline, now time.Time) r
 		sooner(p.forcedUntil)
 	}
 	if settled := cascaded.Add(settleTime); foreground {
-		r.collecting = seen.opaque || now.Before(settled)
+		r.hidden, r.collecting = seen.opaque, seen.opaque || now.Before(settled)
 		sooner(settled)
 	}
 	r.over = r.timedOut || (len(r.pods) == 0 && !r.collecting)
 	return r
 }
 
-func (r remainder) confirmed() bool { return !slices.ContainsFunc(r.pods, pod.mayRun) }
+func (r remainder) confirmed() bool { return !r.hidden && !slices.ContainsFunc(r.pods, pod.mayRun) }
 
 // gate keeps a hook from running beside the pods of one node, or of all for "".
 // At the deadline it opens, unless a pod is known to be running or the hook

@@ -43,6 +43,8 @@ type kinship int
 
 const (
 	stranger kinship = iota
+	// adoptable is a stranger of the kind that the target owns, and that has no controller.
+	adoptable
 	unknowable
 	kin
 )
@@ -76,6 +78,8 @@ func (w *podWatch) look(ctx context.Context) (sight, error) {
 			seen.pods = append(seen.pods, p.pod)
 		}
 	}
+	// An owner that could not be read, or that the target may yet adopt, is asked again.
+	maps.DeleteFunc(met, func(_ types.UID, related kinship) bool { return related == adoptable || related == unknowable })
 	w.kinship = met
 	slices.SortFunc(seen.pods, func(a, b pod) int { return strings.Compare(a.name, b.name) })
 	return seen, nil
@@ -90,6 +94,12 @@ func (w *podWatch) stored(seen sight) {
 	}
 }
 
+// named recognises a ReplicaSet or Job of the target that is gone by its name, as when a namespace is deleted in no order.
+func (w *podWatch) named(ref metav1.OwnerReference) bool {
+	suffix, prefixed := strings.CutPrefix(ref.Name, w.name+"-")
+	return ref.Kind == w.dependents && prefixed && !strings.Contains(suffix, "-")
+}
+
 // relate finds out whether one of the owners is the target or belongs to it.
 func (w *podWatch) relate(ctx context.Context, owners []metav1.OwnerReference, met map[types.UID]kinship, depth int) (kinship, error) {
 	closest := stranger
@@ -102,10 +112,15 @@ func (w *podWatch) relate(ctx context.Context, owners []metav1.OwnerReference, m
 			related = kin
 		} else if !remembered && depth < maxOwnerDepth {
 			owner, readable, err := readRef(ctx, w.live, w.namespace, ref)
-			if owner != nil {
+			switch {
+			case owner != nil && ref.Kind == w.dependents && metav1.GetControllerOfNoCopy(owner) == nil:
+				related = adoptable
+			case owner != nil:
 				related, err = w.relate(ctx, owner.OwnerReferences, met, depth+1)
-			} else if !readable {
+			case !readable:
 				related = unknowable
+			case w.named(ref):
+				related = kin
 			}
 			if err != nil {
 				return stranger, err

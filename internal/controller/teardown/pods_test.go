@@ -3,10 +3,13 @@ package teardown
 import (
 	"slices"
 	"testing"
+	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 )
 
 func TestAPodThatLeftUnstoppedIsStillWaitedFor(t *testing.T) {
@@ -21,5 +24,56 @@ func TestAPodThatLeftUnstoppedIsStillWaitedFor(t *testing.T) {
 	seen, err := w.look(t.Context())
 	if slices.Sort(seen.nodes); err != nil || len(seen.pods) != 1 || seen.pods[0].name != "forced" || !slices.Equal(seen.nodes, []string{"forced", "stopped"}) {
 		t.Errorf("got %+v, %v", seen, err)
+	}
+}
+
+func replicaSet(name string, created time.Duration, controller *metav1.OwnerReference) *appsv1.ReplicaSet {
+	set := &appsv1.ReplicaSet{ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name), CreationTimestamp: *after(created)}}
+	if controller != nil {
+		set.OwnerReferences = []metav1.OwnerReference{*controller}
+	}
+	return set
+}
+
+func controlledBy(kind, name string) *metav1.OwnerReference {
+	return &metav1.OwnerReference{APIVersion: "apps/v1", Kind: kind, Name: name, UID: types.UID(name), Controller: new(true)}
+}
+
+func TestPodsAreFoundThroughAReplicaSetThatIsGoneOrAdoptedLater(t *testing.T) {
+	late := replicaSet("web-late", 0, nil)
+	cluster := fake.NewClientBuilder().WithObjects(late).Build()
+	w := &podWatch{live: cluster, target: "web", name: "web", dependents: "ReplicaSet", known: map[types.UID]*watchedPod{}}
+	for _, set := range []string{"web-gone", "web-late", "web-admin-gone"} {
+		w.note(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: set, UID: types.UID("pod-" + set), OwnerReferences: []metav1.OwnerReference{*controlledBy("ReplicaSet", set)}}}, false)
+	}
+	expect := func(want ...pod) {
+		t.Helper()
+		if seen, err := w.look(t.Context()); err != nil || !slices.Equal(seen.pods, want) {
+			t.Errorf("got %+v, %v", seen.pods, err)
+		}
+	}
+	expect(pod{name: "web-gone"})
+	late.OwnerReferences = []metav1.OwnerReference{*controlledBy("Deployment", "web")}
+	if err := cluster.Update(t.Context(), late); err != nil {
+		t.Fatal(err)
+	}
+	expect(pod{name: "web-gone"}, pod{name: "web-late"})
+}
+
+func TestAnUnseenOrphanDeleteShowsInWhatASuccessorHasAdopted(t *testing.T) {
+	kind := appsv1.SchemeGroupVersion.WithKind("Deployment")
+	target, err := newWorkload(kind, &appsv1.Deployment{
+		ObjectMeta: metav1.ObjectMeta{Name: "web", UID: "web", DeletionTimestamp: after(0)},
+		Spec:       appsv1.DeploymentSpec{Selector: &metav1.LabelSelector{}},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	successor := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Name: "next", UID: "next", CreationTimestamp: *after(time.Minute)}}
+	for created, want := range map[time.Duration]string{-time.Hour: "ReplicaSet set", 2 * time.Minute: ""} {
+		cluster := fake.NewClientBuilder().WithObjects(successor.DeepCopy(), replicaSet("set", created, controlledBy("Deployment", "next"))).Build()
+		if got, err := target.findOrphan(t.Context(), cluster, true); err != nil || got != want {
+			t.Errorf("a ReplicaSet made %s after the delete: got %q, %v", created, got, err)
+		}
 	}
 }

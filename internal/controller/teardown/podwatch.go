@@ -36,6 +36,8 @@ type podWatch struct {
 	live      client.Reader
 	target    types.UID
 	namespace string
+	// name is the target's, and dependents the kind that it owns directly.
+	name, dependents string
 	// synced is nil for a target that owns no pods.
 	synced toolscache.ResourceEventHandlerRegistration
 	cancel context.CancelFunc
@@ -69,7 +71,8 @@ func (ws *podWatches) watch(target *workload, wake func()) (*podWatch, error) {
 	}
 	ws.stop(target.ref())
 	ctx, cancel := context.WithCancel(ws.lifetime)
-	w := &podWatch{live: ws.live, target: target.UID, namespace: target.Namespace, cancel: cancel, known: map[types.UID]*watchedPod{}}
+	w := &podWatch{live: ws.live, target: target.UID, namespace: target.Namespace, name: target.Name, dependents: target.dependents.Kind,
+		cancel: cancel, known: map[types.UID]*watchedPod{}}
 	if target.ownsPods() {
 		if err := w.start(ctx, ws.core.Pods(target.Namespace), target.selector.String(), wake); err != nil {
 			cancel()

@@ -31,6 +31,14 @@ func (p *pass) admit(ctx context.Context) error {
 			return err
 		}
 		why, orphaning = &found, found.cascade == metav1.DeletePropagationOrphan
+	} else if !orphaning && !finalizer.Has(p.target, metav1.FinalizerDeleteDependents) &&
+		slices.ContainsFunc(p.open, func(t *teardown) bool { return t.Record.Status.StoppedAt == nil }) {
+		// An orphan delete may have overtaken ours, and its finalizer lasts only a moment.
+		orphan, err := p.target.findOrphan(ctx, p.live, false)
+		if err != nil {
+			return err
+		}
+		orphaning = orphan != ""
 	}
 	for _, t := range p.open {
 		status := &t.Record.Status
@@ -78,7 +86,9 @@ func (p *pass) before(ctx context.Context) (ready bool, err error) {
 func (p *pass) cascade(ctx context.Context) error {
 	foreground := finalizer.Has(p.target, metav1.FinalizerDeleteDependents)
 	// A crash may have come between the record and the delete, and another background delete undoes ours.
-	again := !foreground && slices.ContainsFunc(p.seen.pods, func(pod pod) bool { return !pod.terminating })
+	// Where the pods cannot be seen, only a delete of our own that was accepted will do.
+	again := !foreground && (slices.ContainsFunc(p.seen.pods, func(pod pod) bool { return !pod.terminating }) ||
+		(p.seen.opaque && (p.memory.cascaded.IsZero() || p.memory.refusal != nil)))
 	send := false
 	for _, t := range p.open {
 		status := &t.Record.Status
@@ -105,14 +115,31 @@ func (p *pass) cascade(ctx context.Context) error {
 			return err
 		}
 	}
-	// The version guards against an orphan delete since our read, which this one would override.
-	unchanged := client.Preconditions{UID: &p.target.UID, ResourceVersion: &p.target.ResourceVersion}
-	err := p.client.Delete(ctx, p.target.DeepCopy(), unchanged, client.PropagationPolicy(metav1.DeletePropagationForeground))
+	err := p.deleteInForeground(ctx)
+	if kube.IsStale(err) {
+		return err
+	}
+	// An admission policy may refuse us for good, and podsTimeout must still end the wait.
+	p.memory.cascaded, p.memory.refusal = p.now, err
 	if err != nil {
+		p.recheckBy(p.now.Add(recascadeAfter))
+	}
+	return nil
+}
+
+func (p *pass) deleteInForeground(ctx context.Context) error {
+	target := p.target.PartialObjectMetadata
+	if !finalizer.CascadedByUs(target) && slices.ContainsFunc(p.open, (*teardown).cascadedByUs) {
+		if err := kube.Annotate(ctx, p.client, target, v1alpha1.AnnotationCascaded, new(string(target.UID))); err != nil {
+			return fmt.Errorf("annotating %s: %w", p.target.ref(), err)
+		}
+	}
+	// The version guards against an orphan delete since our read, which this one would override.
+	unchanged := client.Preconditions{UID: &target.UID, ResourceVersion: &target.ResourceVersion}
+	if err := p.client.Delete(ctx, target.DeepCopy(), unchanged, client.PropagationPolicy(metav1.DeletePropagationForeground)); err != nil {
 		return fmt.Errorf("deleting %s in the foreground: %w", p.target.ref(), err)
 	}
-	p.memory.cascaded = p.now
-	p.target.Finalizers = append(p.target.Finalizers, metav1.FinalizerDeleteDependents)
+	target.Finalizers = append(target.Finalizers, metav1.FinalizerDeleteDependents)
 	return nil
 }
 
@@ -123,7 +150,8 @@ func (p *pass) after(ctx context.Context) error {
 			continue
 		}
 		status := &t.Record.Status
-		left := awaitPods(p.seen, finalizer.Has(p.target, metav1.FinalizerDeleteDependents), status.CascadedAt.Time, t.podsDeadline(), p.now)
+		collecting := finalizer.Has(p.target, metav1.FinalizerDeleteDependents) || p.memory.refusal != nil
+		left := awaitPods(p.seen, collecting, status.CascadedAt.Time, t.podsDeadline(), p.now)
 		left.unreachable = func(node string) bool { return p.unreachable(ctx, node) }
 		if left.over && status.StoppedAt == nil {
 			status.StoppedAt, status.StopConfirmed = record.Instant(p.now), new(left.confirmed())
@@ -138,6 +166,8 @@ func (p *pass) after(ctx context.Context) error {
 		switch {
 		case progress.Done && status.StoppedAt != nil:
 			record.Finish(t.Record, p.now)
+		case p.memory.refusal != nil && status.StoppedAt == nil && !progress.Held:
+			record.Wait(t.Record, v1alpha1.PhaseStopping, "the pods cannot be removed: "+p.memory.refusal.Error(), t.podsDeadline())
 		case progress.Done:
 			record.Wait(t.Record, v1alpha1.PhaseStopping, left.gate("").Why, t.podsDeadline())
 		}

@@ -14,8 +14,9 @@ import (
 
 // memory lasts from one pass to the next. Losing it only repeats what is safe to repeat.
 type memory struct {
-	// cascaded is when we last deleted the target in the foreground.
+	// cascaded is when we last deleted the target in the foreground, and refusal is why that failed.
 	cascaded time.Time
+	refusal  error
 	// finished names records, which may expire while another policy still holds the target.
 	finished sets.Set[string]
 }
@@ -61,12 +62,7 @@ func (r *targetReconciler) tearDown(ctx context.Context, object *metav1.PartialO
 	if slices.ContainsFunc(p.open, func(t *teardown) bool { return !t.finished() }) {
 		return p.recheckIn, nil
 	}
-	release := []string{v1alpha1.FinalizerTeardown}
-	if slices.ContainsFunc(all, (*teardown).cascadedByUs) {
-		// A pod on a dead node would keep this one for ever, and the caller never asked for it.
-		release = append(release, metav1.FinalizerDeleteDependents)
-	}
-	return 0, finalizer.Remove(ctx, r.client, target.PartialObjectMetadata, release...)
+	return 0, finalizer.Remove(ctx, r.client, target.PartialObjectMetadata, v1alpha1.FinalizerTeardown)
 }
 
 func (p *pass) advance(ctx context.Context, first bool) error {

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -100,8 +101,8 @@ func (w *workload) ownsPods() bool { return w.ref().Kind != schema.GroupKind{Kin
 
 // findOrphan names a dependent that the deleted workload has let go, or returns
 // "". It must read after the workload was: by the time that the orphan
-// finalizer is gone, so is every owner reference.
-func (w *workload) findOrphan(ctx context.Context, live client.Reader) (string, error) {
+// finalizer is gone, so is every owner reference. unseen says that no note of the delete exists.
+func (w *workload) findOrphan(ctx context.Context, live client.Reader, unseen bool) (string, error) {
 	if w.dependents.Empty() {
 		return "", nil
 	}
@@ -119,6 +120,33 @@ func (w *workload) findOrphan(ctx context.Context, live client.Reader) (string, 
 	}
 	if i := slices.IndexFunc(list.Items, w.letGo); i >= 0 {
 		return w.dependents.Kind + " " + list.Items[i].Name, nil
+	}
+	if !unseen {
+		return "", nil
+	}
+	return w.findAdopted(ctx, live, list.Items)
+}
+
+// findAdopted names a dependent that is older than the other controller which
+// has it now. A successor of the workload can have adopted its orphans already.
+func (w *workload) findAdopted(ctx context.Context, live client.Reader, selected []metav1.PartialObjectMetadata) (string, error) {
+	adopters := map[types.UID]*metav1.PartialObjectMetadata{}
+	for _, dependent := range selected {
+		ref := metav1.GetControllerOfNoCopy(&dependent)
+		if ref == nil || ref.UID == w.UID || ref.Kind != w.Kind {
+			continue
+		}
+		adopter, read := adopters[ref.UID]
+		if !read {
+			var err error
+			if adopter, _, err = readRef(ctx, live, w.Namespace, *ref); err != nil {
+				return "", err
+			}
+			adopters[ref.UID] = adopter
+		}
+		if adopter != nil && dependent.CreationTimestamp.Before(&adopter.CreationTimestamp) {
+			return w.dependents.Kind + " " + dependent.Name, nil
+		}
 	}
 	return "", nil
 }
