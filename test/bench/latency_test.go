@@ -24,7 +24,8 @@ const quietNode = "node2"
 // firstSeen watches the namespace. The function that it returns waits until a pod has been in a state, and says
 // when the watch first showed that.
 func firstSeen(e *harness.Env, state string, holds func(*corev1.Pod) bool) func(name string) time.Time {
-	watch, err := e.Clientset.CoreV1().Pods(e.Namespace).Watch(e.Ctx, metav1.ListOptions{})
+	// A watch from the latest version fails where the API server's cache cannot learn from etcd that it is current.
+	watch, err := e.Clientset.CoreV1().Pods(e.Namespace).Watch(e.Ctx, metav1.ListOptions{ResourceVersion: "0"})
 	e.Must(err)
 	e.T.Cleanup(watch.Stop)
 	var times sync.Map
