@@ -103,6 +103,8 @@ func (a *app) delete(ctx context.Context, o deleteOptions, args []string) error 
 	} else {
 		if !heard(object, pods) {
 			a.warn(fmt.Sprintf("nothing will get the message: no running pod has the label %s, and no TeardownPolicy holds %s", v1alpha1.LabelPolicy, ref))
+		} else if isCustom(ref) && !finalizer.Has(object, v1alpha1.FinalizerTeardown) {
+			a.warn(fmt.Sprintf("the message reaches the pods only if the chart's extraKinds names %s", ref.Kind.GroupKind()))
 		}
 		if err := c.DeleteWith(ctx, object, o.annotations(), o.options()...); err != nil {
 			return err
@@ -117,6 +119,10 @@ func (a *app) delete(ctx context.Context, o deleteOptions, args []string) error 
 	}
 	f.conclude()
 	return nil
+}
+
+func isCustom(ref cluster.Ref) bool {
+	return ref.Kind.Group != "" && !slices.Contains(kube.WorkloadKinds(), ref.Kind.GroupKind())
 }
 
 func heard(object client.Object, pods []*corev1.Pod) bool {

@@ -75,7 +75,8 @@ func (a *app) command() *cobra.Command {
 	}
 	root.AddCommand(a.versionCommand())
 	a.addGlobalFlags(root)
-	root.InitDefaultHelpFlag() // Or else --help would take the next word as its value.
+	root.InitDefaultHelpFlag()                               // Or else --help would take the next word as its value.
+	root.Flags().Bool("version", false, "Print the version") // Without cobra's -v, which means verbosity to kubectl.
 	return root
 }
 

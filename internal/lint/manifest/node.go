@@ -193,6 +193,6 @@ func (n *Node) appendJSON(out []byte) []byte {
 }
 
 func appendQuoted(out []byte, text string) []byte {
-	quoted, _ := json.Marshal(text) // Every string can be encoded.
+	quoted, _ := json.Marshal(text) //nolint:errchkjson // Every string can be encoded.
 	return append(out, quoted...)
 }
