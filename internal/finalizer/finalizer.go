@@ -25,7 +25,9 @@ func Ours(object metav1.Object) []string {
 }
 
 // Has reports whether the object has the finalizer.
-func Has(object metav1.Object, name string) bool { return slices.Contains(object.GetFinalizers(), name) }
+func Has(object metav1.Object, name string) bool {
+	return slices.Contains(object.GetFinalizers(), name)
+}
 
 // CascadedByUs reports whether a teardown has deleted the object in the foreground, which makes that finalizer ours too.
 func CascadedByUs(object metav1.Object) bool {

@@ -127,7 +127,8 @@ func Finish(rec *v1alpha1.Termination, now time.Time) {
 	if status.FinishedAt == nil {
 		status.FinishedAt = Instant(now)
 	}
-	phase, message := v1alpha1.PhaseFailed, ""
+	var message string
+	phase := v1alpha1.PhaseFailed
 	if i := slices.IndexFunc(status.Containers, func(c v1alpha1.ContainerResult) bool { return c.Killed }); i >= 0 {
 		message = describeKill(status.Containers[i])
 	} else if i := slices.IndexFunc(status.Actions, func(a v1alpha1.Action) bool { return a.Result.Bad() }); i >= 0 {

@@ -98,7 +98,9 @@ func (p *pass) run(ctx context.Context) error {
 	switch {
 	case !p.gone && !kube.Ending(p.pod):
 		return p.tend(ctx)
-	case !p.gone && (seen.Settled || p.pod.Annotations[v1alpha1.AnnotationRecorded] == string(p.ref.UID)):
+	case !p.gone && seen.Settled:
+		return nil // It has been released, whatever the watch still shows.
+	case !p.gone && p.pod.Annotations[v1alpha1.AnnotationRecorded] == string(p.ref.UID):
 		return p.release(ctx)
 	}
 	return p.terminate(ctx)

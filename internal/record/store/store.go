@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/lru"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -159,6 +160,7 @@ func (d *Draft) Save(ctx context.Context) error {
 func (d *Draft) write(ctx context.Context, next *v1alpha1.Termination) error {
 	s := d.store
 	if d.Exists() {
+		next.ManagedFields = []metav1.ManagedFieldsEntry{{}} // This clears them. With one writer they only cost time and space.
 		err := s.client.Update(ctx, next)
 		if apierrors.IsNotFound(err) {
 			s.recent.Remove(client.ObjectKeyFromObject(next))
