@@ -3,8 +3,6 @@
 package e2e
 
 import (
-	"testing"
-
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -80,12 +78,4 @@ func cleanupOutages() map[string]harness.Scenario {
 			}
 		}),
 	}
-}
-
-func TestCleanupOutlivesTheController(t *testing.T) {
-	crash := func(e *harness.Env) {
-		e.KillController()
-		e.StopController()
-	}
-	harness.Batch(t, cleanupOutages(), crash, (*harness.Env).StartController)
 }

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"maps"
 	"slices"
 	"testing"
 
@@ -12,6 +13,17 @@ import (
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/test/harness"
 )
+
+func TestCleanupAndTeardownOutliveACrash(t *testing.T) {
+	scenarios := cleanupOutages()
+	maps.Copy(scenarios, teardownOutages())
+	// Killed, and kept down so that the scenarios can act behind its back.
+	crash := func(e *harness.Env) {
+		e.KillController()
+		e.StopController()
+	}
+	harness.Batch(t, scenarios, crash, (*harness.Env).StartController)
+}
 
 func TestOutageIsNotTheirs(t *testing.T) {
 	harness.Batch(t, map[string]harness.Scenario{

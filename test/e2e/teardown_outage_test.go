@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"fmt"
-	"testing"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -51,13 +50,8 @@ func killedDuring(stage string) harness.Scenario {
 	}
 }
 
-func TestTeardownOutlivesTheController(t *testing.T) {
-	// Killed, and kept down so that the scenarios can act behind its back.
-	crash := func(e *harness.Env) {
-		e.KillController()
-		e.StopController()
-	}
-	harness.Batch(t, map[string]harness.Scenario{
+func teardownOutages() map[string]harness.Scenario {
+	return map[string]harness.Scenario{
 		"killed during before":       killedDuring("before"),
 		"killed while the pods stop": killedDuring("pods"),
 		"killed during after":        killedDuring("after"),
@@ -103,5 +97,5 @@ func TestTeardownOutlivesTheController(t *testing.T) {
 			next()
 			awaitFinalizer(e, &batchv1.CronJob{ObjectMeta: metav1.ObjectMeta{Name: "nightly"}}, v1alpha1.FinalizerTeardown, false)
 		},
-	}, crash, (*harness.Env).StartController)
+	}
 }
