@@ -106,8 +106,8 @@ spec:
 				kiB[fields[0]], _ = strconv.Atoi(fields[1])
 			}
 		}
-		// Clean pages are the program's file, in the page cache. The kernel can take them back at any time.
-		private := kiB["Private_Dirty:"]
+		// The rest is the program's file, in the page cache, which the kernel can take back.
+		private := kiB["Anonymous:"]
 		t.Logf("%-10s private %d KiB; resident with its mapped files %d KiB", container, private, kiB["Rss:"])
 		if private == 0 || private > targetKiB {
 			t.Errorf("the target for %s is at most %d KiB of private memory", container, targetKiB)

@@ -74,12 +74,13 @@ func Load[T any](f Files, kind Kind) (value T, found bool) {
 }
 
 // Replace writes a file so that a reader sees all of it or none, whatever the umask.
+// It does not wait for the disk: after a node's crash, the installer runs again.
 func Replace(path string, mode fs.FileMode, write func(io.Writer) error) error {
 	file, err := os.CreateTemp(filepath.Dir(path), ".new-*")
 	if err != nil {
 		return fmt.Errorf("writing %s: %w", path, err)
 	}
-	err = errors.Join(write(file), file.Chmod(mode), file.Sync(), file.Close())
+	err = errors.Join(write(file), file.Chmod(mode), file.Close())
 	if err == nil {
 		err = os.Rename(file.Name(), path)
 	}
