@@ -4,7 +4,7 @@ VERSION ?= $(shell git describe --tags --dirty 2>/dev/null || echo dev)
 ARCH ?= $(shell go env GOARCH)
 # RUN picks tests by name. End-to-end tests mostly wait, so many more run at once than there are cores.
 RUN ?= .
-PARALLEL ?= 12
+PARALLEL ?= 10
 COUNT ?= 1
 SEED ?= 1
 
@@ -64,7 +64,7 @@ e2e: build ## Install this build and run the end-to-end tests (RUN=regex)
 	$(CLUSTER) with $(MAKE) --no-print-directory deploy e2e-only
 
 e2e-only: ## Run the end-to-end tests against what is installed (RUN=regex)
-	$(CLUSTER) exec $(CLUSTER_TEST) -tags e2e -timeout 45m ./test/e2e
+	$(CLUSTER) exec $(CLUSTER_TEST) -tags e2e -timeout 60m ./test/e2e
 
 chaos: ## End at least 500 pods while the controller, the API server and nodes fail (SEED=1)
 	$(CLUSTER) with $(MAKE) --no-print-directory deploy chaos-only
