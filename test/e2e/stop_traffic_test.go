@@ -45,13 +45,54 @@ func TestStopNginxFinishesADownload(t *testing.T) {
 	})
 }
 
+// The control runs the same command as a preStop hook, which SIGTERM follows at once.
 func TestStopNginxFinishesADownloadAfterAStopCommand(t *testing.T) {
-	e := trial{harness.New(t), true}
-	pod := e.applyExample("nginx", onTestNginx("{signal: SIGQUIT}", "{exec: {command: [nginx, -s, quit]}}")...)
-	if !downloadWhileDeleting(e.Env, pod) {
-		t.Error("the download was cut short")
-	}
-	e.ExpectAction(expectCleanStop(e.Env, pod), "stop", v1alpha1.ResultSucceeded)
+	const quit, probe = "{exec: {command: [nginx, -s, quit]}}", "        readinessProbe:"
+	withAndWithoutPolicy(t, func(e trial) {
+		oldNew := []string{"{signal: SIGQUIT}", quit}
+		if !e.protected {
+			oldNew = []string{probe, "        lifecycle: {preStop: " + quit + "}\n" + probe}
+		}
+		pod := e.applyExample("nginx", onTestNginx(oldNew...)...)
+		if whole := downloadWhileDeleting(e.Env, pod); whole != e.protected {
+			e.T.Errorf("the download was whole: %t", whole)
+		}
+		if e.protected {
+			e.ExpectAction(expectCleanStop(e.Env, pod), "stop", v1alpha1.ResultSucceeded)
+		}
+	})
+}
+
+func TestStopHAProxyAnswersAnIdleKeepAliveClient(t *testing.T) {
+	withAndWithoutPolicy(t, func(e trial) {
+		backend, service := e.Sink(), &corev1.Service{}
+		backend.Script("/first", sink.Answer{Body: "first\n"})
+		backend.Script("/second", sink.Answer{Body: "second\n"})
+		e.Get("sink", service)
+		pod := e.applyExample("haproxy", "haproxy:3.0", harness.ImageHAProxy, "app:80", service.Spec.ClusterIP+":80", "http-keep-alive 5s", "http-keep-alive 300s")
+		script := `ask() { printf 'GET /%s HTTP/1.1\r\nHost: web\r\n\r\n' $1; }; trap exit TERM; ` +
+			`(ask first; until [ -e /tmp/go ]; do sleep 0.2; done; ask second; sleep 1d) | (nc ` + pod.Status.PodIP + ` 8080; echo closed) & wait`
+		e.Applyf("apiVersion: v1\nkind: Pod\nmetadata: {name: client}\nspec: {containers: [{name: c, image: %q, command: [sh, -c, %q]}]}", harness.ImageBusybox, script)
+		client := e.AwaitPod("client")
+		awaitLogged(e.Env, client, "c", "first")
+
+		retire(e.Env, pod)
+		if e.protected {
+			e.AwaitRecordThat(pod, "shows the signal as sent", func(r *v1alpha1.Termination) bool {
+				return strings.Contains(e.Action(r, "stop").Message, "sent SIGUSR1")
+			})
+		} else {
+			e.AwaitGone(pod)
+		}
+		letGo(e.Env, client)
+		awaitLogged(e.Env, client, "c", "closed")
+		if answered := strings.Contains(e.Logs("client", "c"), "second"); answered != e.protected {
+			e.T.Errorf("the second request on the connection was answered: %t", answered)
+		}
+		if e.protected {
+			expectCleanStop(e.Env, pod)
+		}
+	})
 }
 
 func TestStopHAProxyFinishesARequest(t *testing.T) {
