@@ -40,15 +40,15 @@ func scenes() map[string]scene {
 	return map[string]scene{
 		"a deleted namespace under a healthy owner": given("NamespaceDeletion/NoRestart", statefulSet(0, 3), namespaceGone, deletedBy(system+"namespace-controller")),
 
-		"background cascade":                   given("OwnerDeletion/NoRestart", deployment(3, 3, 3), owner(0, Gone, gc), owner(1, Gone, alice), deletedBy(gc)),
-		"foreground cascade":                   given("OwnerDeletion/NoRestart", deployment(3, 3, 3), owner(1, Deleting, alice, foreground), deletedBy(gc)),
-		"a held Deployment still replaces":     given("OwnerDeletion/RestartElsewhere", deployment(3, 3, 3), owner(1, Deleting, alice), deletedBy(alice)),
-		"an owner replaced by its namesake":    given("Update/RestartInPlace", statefulSet(0, 3), owner(0, Replaced, alice), deletedBy(gc)),
-		"a smaller namesake":                   given("Update/NoRestart", statefulSet(0, 1), owner(0, Replaced, alice), deletedBy(gc)),
-		"only the ReplicaSet is deleted":       given("Deletion/RestartElsewhere", deployment(3, 3, 3), owner(0, Gone, alice), deletedBy(gc)),
-		"an owner that is orphaning":           given("Deletion/Unknown", statefulSet(0, 3), owner(0, Orphaning, alice), deletedBy(alice)),
-		"an orphan":                            given("Deletion/Unknown", deletedBy(alice)),
-		"a bare pod":                           given("Deletion/NoRestart", bare, deletedBy(alice)),
+		"background cascade":                   given("OwnerDeletion/NoRestart", deployment(3, 3, 3), owner(0, Gone, gc), owner(1, Gone, admin), deletedBy(gc)),
+		"foreground cascade":                   given("OwnerDeletion/NoRestart", deployment(3, 3, 3), owner(1, Deleting, admin, foreground), deletedBy(gc)),
+		"a held Deployment still replaces":     given("OwnerDeletion/RestartElsewhere", deployment(3, 3, 3), owner(1, Deleting, admin), deletedBy(admin)),
+		"an owner replaced by its namesake":    given("Update/RestartInPlace", statefulSet(0, 3), owner(0, Replaced, admin), deletedBy(gc)),
+		"a smaller namesake":                   given("Update/NoRestart", statefulSet(0, 1), owner(0, Replaced, admin), deletedBy(gc)),
+		"only the ReplicaSet is deleted":       given("Deletion/RestartElsewhere", deployment(3, 3, 3), owner(0, Gone, admin), deletedBy(gc)),
+		"an owner that is orphaning":           given("Deletion/Unknown", statefulSet(0, 3), owner(0, Orphaning, admin), deletedBy(admin)),
+		"an orphan":                            given("Deletion/Unknown", deletedBy(admin)),
+		"a bare pod":                           given("Deletion/NoRestart", bare, deletedBy(admin)),
 		"a bare pod whose delete was not seen": given("Unknown/NoRestart", bare, terminating),
 
 		"a Deployment is scaled down":                 given("ScaleDown/NoRestart", deployment(2, 2, 2), deletedBy(setCtl)),
@@ -56,7 +56,7 @@ func scenes() map[string]scene {
 		"a paused Deployment is scaled down":          given("ScaleDown/NoRestart", deployment(2, 2, 2, paused, newTemplate), deletedBy(setCtl)),
 		"a rollout":                                   given("Update/RestartElsewhere", deployment(3, 2, 3, newTemplate), deletedBy(setCtl)),
 		"Recreate, before the new ReplicaSet exists":  given("Update/RestartElsewhere", deployment(3, 0, 3, newTemplate, recreate), deletedBy(setCtl)),
-		"a manual delete during a rollout":            given("Deletion/RestartElsewhere", deployment(3, 0, 3, newTemplate), deletedBy(alice)),
+		"a manual delete during a rollout":            given("Deletion/RestartElsewhere", deployment(3, 0, 3, newTemplate), deletedBy(admin)),
 		"the newest ReplicaSet shrinks in a rollout":  given("ScaleDown/NoRestart", deployment(4, 2, 4, midRollout), deletedBy(setCtl)),
 		"a rollback meets the rollout's deletes":      given("Unknown/Unknown", deployment(4, 2, 4, midRollout), rolledBack, deletedBy(setCtl)),
 		"a rollout that was paused a moment later":    given("Unknown/Unknown", deployment(3, 2, 3, newTemplate, paused), deletedBy(setCtl)),
@@ -77,26 +77,26 @@ func scenes() map[string]scene {
 
 		"an ordinal beyond replicas":           given("ScaleDown/NoRestart", statefulSet(0, 2), deletedBy(stsCtl)),
 		"an ordinal beyond replicas, evicted":  given("ScaleDown/NoRestart", statefulSet(0, 2), evicted),
-		"an ordinal within a shifted range":    given("Deletion/RestartInPlace", statefulSet(2, 1), deletedBy(alice)),
+		"an ordinal within a shifted range":    given("Deletion/RestartInPlace", statefulSet(2, 1), deletedBy(admin)),
 		"an ordinal below start":               given("Unknown/Unknown", statefulSet(3, 3), deletedBy(stsCtl)),
 		"a StatefulSet is scaled to zero":      given("ScaleToZero/NoRestart", statefulSet(0, 0), deletedBy(stsCtl)),
 		"a StatefulSet rolls":                  given("Update/RestartInPlace", statefulSet(0, 3), deletedBy(stsCtl)),
 		"a StatefulSet is scaled down and up":  given("Unknown/RestartInPlace", statefulSet(0, 3), labelled(appsv1.ControllerRevisionHashLabelKey, "new"), deletedBy(stsCtl)),
 		"a member is evicted":                  given("Eviction/RestartElsewhere", statefulSet(0, 3), evicted),
-		"a member of a cordoned node":          given("Deletion/RestartElsewhere", statefulSet(0, 3), cordoned, deletedBy(alice)),
-		"an eviction that never came is stale": given("Deletion/RestartInPlace", statefulSet(0, 3), condition(disruptedByEviction, time.Second), deletedBy(alice)),
+		"a member of a cordoned node":          given("Deletion/RestartElsewhere", statefulSet(0, 3), cordoned, deletedBy(admin)),
+		"an eviction that never came is stale": given("Deletion/RestartInPlace", statefulSet(0, 3), condition(disruptedByEviction, time.Second), deletedBy(admin)),
 
 		"a DaemonSet's selector narrows":      given("NodeMismatch/NoRestart", daemonSet(otherNodes), deletedBy(dsCtl)),
 		"a DaemonSet rolls":                   given("Update/RestartInPlace", daemonSet(nil), labelled(labelTemplateGeneration, "1"), deletedBy(dsCtl)),
 		"a DaemonSet removes a duplicate":     given("Unknown/RestartInPlace", daemonSet(nil), labelled(labelTemplateGeneration, "2"), deletedBy(dsCtl)),
 		"a DaemonSet yields to a taint":       given("IntolerableTaint/Unknown", daemonSet(nil), tainted("x", corev1.TaintEffectNoExecute), deletedBy(dsCtl)),
-		"a daemon on a node with NoSchedule":  given("Deletion/Unknown", daemonSet(nil), tainted("x", corev1.TaintEffectNoSchedule), deletedBy(alice)),
-		"a daemon on a cordoned node returns": given("Deletion/RestartInPlace", daemonSet(nil), tainted(corev1.TaintNodeUnschedulable, corev1.TaintEffectNoSchedule), deletedBy(alice)),
+		"a daemon on a node with NoSchedule":  given("Deletion/Unknown", daemonSet(nil), tainted("x", corev1.TaintEffectNoSchedule), deletedBy(admin)),
+		"a daemon on a cordoned node returns": given("Deletion/RestartInPlace", daemonSet(nil), tainted(corev1.TaintNodeUnschedulable, corev1.TaintEffectNoSchedule), deletedBy(admin)),
 
 		"a taint":                      given("IntolerableTaint/RestartElsewhere", deployment(3, 3, 3), condition(disruptedByTaint, 0), deletedBy(taintCtl)),
 		"a device taint":               given("IntolerableTaint/RestartElsewhere", deployment(3, 3, 3), condition(disruptedByDeviceTaint, 0), terminating),
 		"any scheduler preempts":       given("Preemption/RestartElsewhere", statefulSet(0, 3), condition(corev1.PodReasonPreemptionByScheduler, 0), deletedBy("my-scheduler")),
-		"a preemption that is stale":   given("Deletion/RestartInPlace", statefulSet(0, 3), condition(corev1.PodReasonPreemptionByScheduler, time.Minute), deletedBy(alice)),
+		"a preemption that is stale":   given("Deletion/RestartInPlace", statefulSet(0, 3), condition(corev1.PodReasonPreemptionByScheduler, time.Minute), deletedBy(admin)),
 		"a node is deleted":            given("NodeLost/RestartElsewhere", statefulSet(0, 3), nodeGone, phase(corev1.PodFailed, "")),
 		"a node is out of service":     given("NodeLost/RestartElsewhere", statefulSet(0, 3), tainted(corev1.TaintNodeOutOfService, corev1.TaintEffectNoExecute), condition(disruptedByTaint, 0), deletedBy(taintCtl)),
 		"failed while still running":   given("Unknown/NoRestart", bare, phase(corev1.PodFailed, "")),
@@ -120,12 +120,12 @@ func scenes() map[string]scene {
 		"it fails, is counted, a retry is left": given("Failure/RestartElsewhere", job(failures(1, 1)), exited(1), phase(corev1.PodFailed, "")),
 		"it fails for the last time":            given("Failure/NoRestart", job(failures(1, 1)), tracked, exited(1)),
 		"a CronJob replaces its run":            given("Update/RestartElsewhere", job(), cronJob(batchv1.ReplaceConcurrent), owner(0, Gone, system+"cronjob-controller"), deletedBy(gc)),
-		"a person deletes a CronJob's Job":      given("Deletion/NoRestart", job(), cronJob(batchv1.ReplaceConcurrent), owner(0, Gone, alice), deletedBy(gc)),
+		"a person deletes a CronJob's Job":      given("Deletion/NoRestart", job(), cronJob(batchv1.ReplaceConcurrent), owner(0, Gone, admin), deletedBy(gc)),
 		"nobody saw who deleted that Job":       given("Unknown/Unknown", job(), cronJob(batchv1.ReplaceConcurrent), owner(0, Gone, ""), deletedBy(gc)),
 
-		"it succeeded long before a missed delete":  given("Completion/NoRestart", job(), owner(0, Gone, alice), exited(0), exitedAgo(time.Hour), phase(corev1.PodSucceeded, ""), terminating),
-		"it exited just before the last delete":     given("OwnerDeletion/NoRestart", job(), owner(0, Gone, alice), exited(0), exitedAgo(time.Second), phase(corev1.PodSucceeded, ""), terminating),
-		"a held CronJob's Job still retries":        given("OwnerDeletion/RestartElsewhere", job(), cronJob(""), owner(1, Deleting, alice), evicted),
+		"it succeeded long before a missed delete":  given("Completion/NoRestart", job(), owner(0, Gone, admin), exited(0), exitedAgo(time.Hour), phase(corev1.PodSucceeded, ""), terminating),
+		"it exited just before the last delete":     given("OwnerDeletion/NoRestart", job(), owner(0, Gone, admin), exited(0), exitedAgo(time.Second), phase(corev1.PodSucceeded, ""), terminating),
+		"a held CronJob's Job still retries":        given("OwnerDeletion/RestartElsewhere", job(), cronJob(""), owner(1, Deleting, admin), evicted),
 		"an operator's Job fails for the last time": given("Failure/Unknown", job(failures(1, 1)), foreign(Unreadable), tracked, exited(1)),
 
 		"a probe restart":                       given("ContainerRestart/RestartInPlace", bare, kubeletSaid("Killing", restarts, 0)),
@@ -133,9 +133,9 @@ func scenes() map[string]scene {
 		"the event of an earlier restart":       given("Unknown/Unknown", bare, kubeletSaid("Killing", restarts, 2*time.Minute)),
 		"a hook in an unwanted member, no word": given("Unknown/Unknown", statefulSet(0, 1)),
 
-		"the annotation overrides a deletion":  given("Deletion/NoRestart", statefulSet(0, 3), annotated(v1alpha1.AnnotationIntention, "NoRestart"), deletedBy(alice)),
+		"the annotation overrides a deletion":  given("Deletion/NoRestart", statefulSet(0, 3), annotated(v1alpha1.AnnotationIntention, "NoRestart"), deletedBy(admin)),
 		"the annotation does not in a rollout": given("Update/RestartInPlace", statefulSet(0, 3), annotated(v1alpha1.AnnotationIntention, "NoRestart"), deletedBy(stsCtl)),
-		"a misspelt annotation is ignored":     given("Deletion/RestartInPlace", statefulSet(0, 3), annotated(v1alpha1.AnnotationIntention, "never"), deletedBy(alice)),
+		"a misspelt annotation is ignored":     given("Deletion/RestartInPlace", statefulSet(0, 3), annotated(v1alpha1.AnnotationIntention, "never"), deletedBy(admin)),
 	}
 }
 
@@ -186,7 +186,7 @@ func TestDecideGivesActorMessageAndEvidence(t *testing.T) {
 	if got.Actor != stsCtl || got.Message != "from the pod" || got.Evidence != "StatefulSet db has 2 replicas and this pod is ordinal 2" {
 		t.Errorf("a scale-down gave %+v", got)
 	}
-	if got := Decide(world(statefulSet(0, 3), onPod, withOwnerMessage, owner(0, Gone, alice), deletedBy(gc))); got.Message != "from the owner" {
+	if got := Decide(world(statefulSet(0, 3), onPod, withOwnerMessage, owner(0, Gone, admin), deletedBy(gc))); got.Message != "from the owner" {
 		t.Errorf("a deleted owner gave the message %q", got.Message)
 	}
 	if got := Decide(world(statefulSet(0, 3), exited(137), phase(corev1.PodFailed, "Evicted"), deletedBy(stsCtl))); got.Actor != "" {

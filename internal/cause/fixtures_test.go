@@ -15,7 +15,7 @@ import (
 var now = time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
 
 const (
-	alice    = "alice"
+	admin    = "admin"
 	shared   = "system:kube-controller-manager"
 	system   = "system:serviceaccount:kube-system:"
 	gc       = system + "generic-garbage-collector"

@@ -20,7 +20,7 @@ func randomWorld(r *rand.Rand) []change {
 	rarely := func(options ...change) change { return pick(nothing, nothing, nothing, pick(options...)) }
 	n := func() int32 { return r.Int32N(5) }
 	user := func() string {
-		users := []string{"", alice, shared, gc, setCtl, stsCtl, dsCtl, jobCtl, taintCtl}
+		users := []string{"", admin, shared, gc, setCtl, stsCtl, dsCtl, jobCtl, taintCtl}
 		return users[r.IntN(len(users))]
 	}
 	edits := []func(*appsv1.Deployment){newTemplate, paused, recreate, midRollout}

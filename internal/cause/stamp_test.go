@@ -43,7 +43,7 @@ func TestTwoDeletersStopReplacingEachOthersStamp(t *testing.T) {
 	var present *plan.Stamp
 	writes := 0
 	for round := range 10 * maxRewrites {
-		next := plan.Stamp{At: now, Reason: notice.ReasonScaleDown, Actor: []string{alice, setCtl}[round%2]}
+		next := plan.Stamp{At: now, Reason: notice.ReasonScaleDown, Actor: []string{admin, setCtl}[round%2]}
 		if stamp, changed := Restamp(present, next); changed {
 			present = &stamp
 			writes++

@@ -133,7 +133,7 @@ func TestHandlerLimitsEachPodOnItsOwn(t *testing.T) {
 
 func TestClusterThatPublishesNoKeysIsAsked(t *testing.T) {
 	noKeys := func(context.Context) ([]byte, error) { return nil, errors.New("404") }
-	for user, want := range map[string]int{"system:serviceaccount:shop:default": 200, "oidc:alice": 401, "": 503} {
+	for user, want := range map[string]int{"system:serviceaccount:shop:default": 200, "oidc:admin": 401, "": 503} {
 		h := NewHandler(newTokens(noKeys, func(_ context.Context, review *authenticationv1.TokenReview) error {
 			review.Status = authenticationv1.TokenReviewStatus{Authenticated: true, Audiences: review.Spec.Audiences, User: authenticationv1.UserInfo{Username: user}}
 			if user == "" {

@@ -39,13 +39,13 @@ func TestStamperWritesOnceForEachAnswerAndAdmitsAll(t *testing.T) {
 		dryRun     bool
 		writes     bool
 	}{
-		{what: "a dry run", user: "alice", dryRun: true},
-		{what: "a delete that our patch would fail", user: "alice", options: insisting},
-		{what: "a first delete", user: "alice", writes: true},
-		{what: "its second call", user: "alice"},
+		{what: "a dry run", user: "admin", dryRun: true},
+		{what: "a delete that our patch would fail", user: "admin", options: insisting},
+		{what: "a first delete", user: "admin", writes: true},
+		{what: "its second call", user: "admin"},
 		{what: "the collector, which tries again", user: "system:serviceaccount:kube-system:generic-garbage-collector", options: insisting, writes: true},
-		{what: "another user, after a denial", user: "bob", writes: true},
-		{what: "another grace period", user: "bob", options: metav1.DeleteOptions{GracePeriodSeconds: new(int64(7))}, writes: true},
+		{what: "another user, after a denial", user: "tenant", writes: true},
+		{what: "another grace period", user: "tenant", options: metav1.DeleteOptions{GracePeriodSeconds: new(int64(7))}, writes: true},
 	} {
 		before := pod.ResourceVersion
 		response := stamper.Handle(t.Context(), admission.Request{AdmissionRequest: admissionv1.AdmissionRequest{
@@ -58,12 +58,12 @@ func TestStamperWritesOnceForEachAnswerAndAdmitsAll(t *testing.T) {
 			t.Errorf("%s: allowed %t, wrote %t", step.what, response.Allowed, wrote)
 		}
 	}
-	if stamp := cause.StampOn(pod); stamp == nil || stamp.Actor != "bob" || stamp.Grace != 7*time.Second {
+	if stamp := cause.StampOn(pod); stamp == nil || stamp.Actor != "tenant" || stamp.Grace != 7*time.Second {
 		t.Errorf("the stamp is %+v", stamp)
 	}
 	forged := pod.DeepCopy()
 	forged.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "StatefulSet", Name: "gone", UID: "x", Controller: new(true)}}
-	stamper.Handle(t.Context(), admission.Request{AdmissionRequest: admissionv1.AdmissionRequest{OldObject: raw(t, forged), UserInfo: authenticationv1.UserInfo{Username: "eve"}}})
+	stamper.Handle(t.Context(), admission.Request{AdmissionRequest: admissionv1.AdmissionRequest{OldObject: raw(t, forged), UserInfo: authenticationv1.UserInfo{Username: "stranger"}}})
 	if err := cluster.Get(t.Context(), client.ObjectKeyFromObject(pod), pod); err != nil || cause.StampOn(pod).Reason == "OwnerDeletion" {
 		t.Errorf("an owner that only the request names gave the stamp %+v: %v", cause.StampOn(pod), err)
 	}
@@ -95,7 +95,7 @@ func TestCascadeOf(t *testing.T) {
 
 func TestStamperIgnoresARequestWithoutAUID(t *testing.T) {
 	named := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "db"}}
-	if wantsStamp(named, &metav1.DeleteOptions{}, "alice") {
+	if wantsStamp(named, &metav1.DeleteOptions{}, "admin") {
 		t.Error("a pod would be patched by its name alone")
 	}
 }

@@ -206,7 +206,7 @@ func TestKeepEndsAtItsTimeoutAndWithItsPolicy(t *testing.T) {
 	awaitFinalizer(e, spare, v1alpha1.FinalizerKeep, false)
 }
 
-// Helm removed the identity of a pod that was still stopping (helm/helm#7270).
+// Helm removed the identity of a pod that was still stopping.
 func TestKeptDependenciesWorkThroughHelmUninstall(t *testing.T) {
 	e := harness.New(t)
 	e.Kubectl("create", "configmap", "guestbook")

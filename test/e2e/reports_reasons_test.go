@@ -21,7 +21,6 @@ import (
 
 // These are stand-ins for faults that users have reported, each named with its report.
 
-// kubernetes/kubernetes#59343
 func TestMemberTellsScaleDownFromRestart(t *testing.T) {
 	e := harness.New(t)
 	node := e.SpareNode()
@@ -74,7 +73,6 @@ spec: {storageClassName: $NAMESPACE, accessModes: [ReadWriteOnce], capacity: {st
 	e.ExpectAction(expectTold(e, last, "ScaleDown/NoRestart"), "remove-member", v1alpha1.ResultSucceeded)
 }
 
-// bitnami/charts#32130
 func TestRingShrinksThroughHelmValues(t *testing.T) {
 	e := harness.New(t)
 	ring := e.Sink()
@@ -112,7 +110,6 @@ containers:
 	}
 }
 
-// rabbitmq/cluster-operator#53
 func TestQuorumWaitIsSkippedWhenEverythingGoes(t *testing.T) {
 	e := harness.New(t)
 	peers := e.Sink()
@@ -138,7 +135,6 @@ containers:
 	}
 }
 
-// argoproj/argo-rollouts#4926
 func TestShrinkingUnderACustomOwnerIsNoScaleDown(t *testing.T) {
 	e := harness.New(t)
 	e.Policy("witness", `
@@ -176,7 +172,6 @@ spec:
 	}
 }
 
-// kubernetes/kubernetes#129097
 func TestHookOfADeletedNamespaceLeavesARecord(t *testing.T) {
 	e := harness.New(t)
 	e.Policy("witness", "containers: [{name: app}]")
@@ -200,7 +195,6 @@ func TestHookOfADeletedNamespaceLeavesARecord(t *testing.T) {
 	}
 }
 
-// kubernetes/kubernetes#16412
 func TestHookOutputOutlivesThePod(t *testing.T) {
 	t.Parallel()
 	for code, result := range map[int32]v1alpha1.Result{0: v1alpha1.ResultSucceeded, 3: v1alpha1.ResultFailed} {

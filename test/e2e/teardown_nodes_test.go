@@ -19,7 +19,7 @@ import (
 	"postlude.dev/postlude/test/harness"
 )
 
-// Cilium had to choose between safe upgrades and a clean uninstall (cilium/cilium#12260).
+// Cilium had to choose between safe upgrades and a clean uninstall.
 func TestTeardownUninstallsOnDeletionOnly(t *testing.T) {
 	e := harness.New(t)
 	p := newNetPlugin(e, harness.MainNodes())
@@ -94,7 +94,7 @@ func awaitNoHookJobs(e *harness.Env) {
 	})
 }
 
-// Argo CD skipped the uninstall job of Helm charts (argoproj/argo-cd#7575). It syncs by
+// Argo CD skipped the uninstall job of Helm charts. It syncs by
 // applying, and it prunes and deletes an Application's resources in the foreground.
 func TestTeardownIsTheSameWhicheverToolDeletes(t *testing.T) {
 	t.Parallel()
@@ -188,7 +188,7 @@ func TestTeardownReachesDrainedTaintedAndFormerNodes(t *testing.T) {
 	}
 }
 
-// Removing Multus left its configuration on the nodes (k8snetworkplumbingwg/multus-cni#1429).
+// Removing Multus left its configuration on the nodes.
 func TestTeardownReportsAnOfflineNodeAndLeavesNothingToFire(t *testing.T) {
 	e := harness.New(t)
 	spare := e.SpareNode()

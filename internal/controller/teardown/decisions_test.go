@@ -37,14 +37,14 @@ func TestHowATargetWasDeleted(t *testing.T) {
 		clues     clues
 		want      string
 	}{
-		"by a person":                       {"", clues{note: by("ann", "Background"), pods: 1}, "Deletion Background"},
-		"by a person, after its owner":      {"", clues{note: by("ann", "Background"), ownersGone: true}, "Deletion Background"},
+		"by a person":                       {"", clues{note: by("admin", "Background"), pods: 1}, "Deletion Background"},
+		"by a person, after its owner":      {"", clues{note: by("admin", "Background"), ownersGone: true}, "Deletion Background"},
 		"as garbage":                        {"", clues{note: by(garbageCollector, "Background")}, "OwnerDeletion Background"},
 		"as garbage, unseen":                {"", clues{ownersGone: true, pods: 1}, "OwnerDeletion Background"},
 		"with its namespace":                {"", clues{namespaceDeleted: true}, "NamespaceDeletion Background"},
 		"orphaning, by the finalizer":       {"orphan", clues{pods: 1}, "Deletion Orphan"},
-		"orphaning, by the note":            {"", clues{note: by("ann", "Orphan")}, "Deletion Orphan"},
-		"orphaning, whatever the note says": {"", clues{note: by("ann", "Background"), orphan: "Pod db-0"}, "Deletion Orphan"},
+		"orphaning, by the note":            {"", clues{note: by("admin", "Orphan")}, "Deletion Orphan"},
+		"orphaning, whatever the note says": {"", clues{note: by("admin", "Background"), orphan: "Pod db-0"}, "Deletion Orphan"},
 		"in the foreground":                 {"foregroundDeletion", clues{pods: 1}, "Deletion Foreground"},
 		"in the foreground, unseen":         {"", clues{}, "Deletion Foreground"},
 	} {

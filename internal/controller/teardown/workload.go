@@ -103,7 +103,8 @@ func (w *workload) ownsPods() bool { return w.ref().Kind != schema.GroupKind{Kin
 // "". It must read after the workload was: by the time that the orphan
 // finalizer is gone, so is every owner reference. unseen says that no note of the delete exists.
 func (w *workload) findOrphan(ctx context.Context, live client.Reader, unseen bool) (string, error) {
-	if w.dependents.Empty() {
+	// A CronJob adopts nothing, so a Job without an owner may be a leftover. It counts only where nothing else is known.
+	if w.dependents.Empty() || (w.Kind == "CronJob" && !unseen) {
 		return "", nil
 	}
 	options := []client.ListOption{client.InNamespace(w.Namespace)}
