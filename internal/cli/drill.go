@@ -114,7 +114,7 @@ func (a *app) runDrill(ctx context.Context, c *cluster.Cluster, o drillOptions, 
 	defer cancel()
 	exit, err := c.WatchExit(ctx, pod)
 	if err != nil {
-		return drill.Result{}, err
+		return drill.Result{}, fmt.Errorf("nothing was deleted: %w", err)
 	}
 	var request *drill.Request
 	if port != 0 {

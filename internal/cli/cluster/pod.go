@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -18,9 +19,17 @@ import (
 	"postlude.dev/postlude/internal/kube"
 )
 
+// watchTimeout is how long a watch may take to show what exists.
+const watchTimeout = 30 * time.Second
+
 // WatchExit returns a channel that gets the pod's last state once it has
 // finished or is gone. It returns only when the watch is in place.
 func (c *Cluster) WatchExit(ctx context.Context, pod *corev1.Pod) (<-chan *corev1.Pod, error) {
+	// The watch below would have nothing to say of a pod that went while a person was asked.
+	now, err := kube.Find[corev1.Pod](ctx, c, pod.Namespace, pod.Name)
+	if err == nil && (now == nil || now.UID != pod.UID || kube.Ending(now)) {
+		return nil, fmt.Errorf("pod %s has ended in the meantime, or begun to; run the command again", pod.Name)
+	}
 	filter := client.ListOptions{Namespace: pod.Namespace, FieldSelector: fields.OneTermEqualSelector("metadata.name", pod.Name)}
 	// The watch below would try again for ever, in silence.
 	trial, err := c.Watch(ctx, &corev1.PodList{}, new(filter))
@@ -29,8 +38,13 @@ func (c *Cluster) WatchExit(ctx context.Context, pod *corev1.Pod) (<-chan *corev
 	}
 	trial.Stop()
 	events := c.follow(ctx, &corev1.Pod{}, &corev1.PodList{}, filter)
-	if _, open := <-events; !open {
-		return nil, context.Cause(ctx)
+	select {
+	case _, open := <-events:
+		if !open {
+			return nil, context.Cause(ctx)
+		}
+	case <-time.After(watchTimeout):
+		return nil, fmt.Errorf("the watch did not show pod %s within %s; run the command again", pod.Name, watchTimeout)
 	}
 	last := make(chan *corev1.Pod, 1)
 	go func() {
