@@ -24,6 +24,8 @@ import (
 const (
 	// pollEvery, and pollPerPod on top, keep the load that one user makes about the same for any workload.
 	pollEvery, pollPerPod = 250 * time.Millisecond, 5 * time.Millisecond
+	// minPoll and maxPoll bound the wait for an API server that does not answer.
+	minPoll, maxPoll = 2 * time.Second, time.Minute
 	// recordLag is how long a record may take to be finished once its subject is gone.
 	recordLag = 5 * time.Second
 	// quietAfter is how long the progress stays silent before it says what is left.
@@ -62,7 +64,9 @@ func (f *follower) run(ctx context.Context, timeout time.Duration) error {
 	var goneAt time.Time
 	said, spokeAt := "", f.now()
 	for failures := 0; ; {
-		left, err := f.poll(ctx)
+		pollCtx, cancel := context.WithTimeout(ctx, f.patience(timeout))
+		left, err := f.poll(pollCtx)
+		cancel()
 		if failures++; err == nil {
 			failures = 0
 		}
@@ -90,6 +94,14 @@ func (f *follower) run(ctx context.Context, timeout time.Duration) error {
 		case <-time.After(pollEvery + time.Duration(len(f.pods))*pollPerPod):
 		}
 	}
+}
+
+// patience is how long the next poll may take.
+func (f *follower) patience(timeout time.Duration) time.Duration {
+	if timeout <= 0 {
+		return maxPoll
+	}
+	return min(max(timeout-f.now().Sub(f.progress.Start), minPoll), maxPoll)
 }
 
 // poll tells the news, and says what still exists, or "" if nothing does.
