@@ -9,10 +9,12 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/cli/screen"
+	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/notice"
 )
 
@@ -30,7 +32,12 @@ func SubjectName(rec *v1alpha1.Termination) string {
 
 // Command is a command of the plugin for a record's subject, ready to be pasted.
 func Command(verb string, subject v1alpha1.Subject) string {
-	return fmt.Sprintf("kubectl postlude %s %s -n %s", verb, Name(subject.Kind, subject.Name), subject.Namespace)
+	// Without its group, a custom kind could be taken for another of the same name.
+	kind := schema.FromAPIVersionAndKind(subject.APIVersion, subject.Kind).GroupKind()
+	if slices.Contains(kube.WorkloadKinds(), kind) {
+		kind.Group = ""
+	}
+	return fmt.Sprintf("kubectl postlude %s %s -n %s", verb, Name(kind.String(), subject.Name), subject.Namespace)
 }
 
 // Span words a length of time, finely where it is short.
