@@ -59,5 +59,5 @@ func Others(s *screen.Screen, records []*v1alpha1.Termination, now time.Time) {
 		rows = append(rows, []screen.Span{{Text: rec.Name}, {Text: rec.Status.Notice.Reason}, phase(rec), {Text: age(rec, now) + " ago"}})
 	}
 	(&screen.Table{Screen: s, Indent: "  "}).Write(rows...)
-	s.Line(screen.Dim.Of(fmt.Sprintf("  To see one: kubectl postlude why RECORD -n %s", records[0].Spec.Subject.Namespace)))
+	s.Line(screen.Dim.Of(fmt.Sprintf("  To see one: kubectl postlude why RECORD -n %s", shellWord(records[0].Spec.Subject.Namespace))))
 }

@@ -4,6 +4,7 @@ package view
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -37,7 +38,17 @@ func Command(verb string, subject v1alpha1.Subject) string {
 	if slices.Contains(kube.WorkloadKinds(), kind) {
 		kind.Group = ""
 	}
-	return fmt.Sprintf("kubectl postlude %s %s -n %s", verb, Name(kind.String(), subject.Name), subject.Namespace)
+	return fmt.Sprintf("kubectl postlude %s %s -n %s", verb, shellWord(Name(kind.String(), subject.Name)), shellWord(subject.Namespace))
+}
+
+var plainWord = regexp.MustCompile(`^[\w./:-]+$`)
+
+// shellWord quotes what a shell would act on. A hand-made record can name its subject anything.
+func shellWord(text string) string {
+	if plainWord.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(screen.Clean(text), "'", `'\''`) + "'"
 }
 
 // Span words a length of time, finely where it is short.
