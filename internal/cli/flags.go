@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,10 +8,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/labels"
-	"sigs.k8s.io/yaml"
 
 	"postlude.dev/postlude/internal/cli/cluster"
-	"postlude.dev/postlude/internal/cli/screen"
 )
 
 // addGlobalFlags takes all of kubectl's connection flags, and keeps the rare ones out of the help.
@@ -87,33 +84,6 @@ func addOutput(cmd *cobra.Command, value *format, allowed ...format) {
 }
 
 func (f format) structured() bool { return f == formatJSON || f == formatYAML || f == formatSARIF }
-
-// print writes a value as YAML, or else as JSON. Either way, what a terminal would act on is escaped.
-func (a *app) print(f format, value any) error {
-	var text strings.Builder
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false)
-	encoder.SetIndent("", "    ")
-	if err := encoder.Encode(value); err != nil {
-		return fmt.Errorf("encoding the output: %w", err)
-	}
-	data := make([]byte, 0, text.Len())
-	for _, r := range text.String() {
-		if r != '\n' && screen.Unsafe(r) {
-			data = fmt.Appendf(data, `\u%04x`, r)
-		} else {
-			data = append(data, string(r)...)
-		}
-	}
-	var err error
-	if f == formatYAML {
-		if data, err = yaml.JSONToYAML(data); err != nil {
-			return fmt.Errorf("encoding the output: %w", err)
-		}
-	}
-	_, err = a.streams.Out.Write(data)
-	return err
-}
 
 // scope holds the flags -A and -l.
 type scope struct {
