@@ -66,6 +66,7 @@ func TestShellAsProcessOne(t *testing.T) {
 			"app | tee log", "exec app 2>&1 | tee log; exit $?", "cd /app && app | cat", "a & b & wait", "app & sleep infinity",
 			"main() { " + endless + "; }; main", "if test -f x; then exec app; else " + endless + "; fi", "trap '' TERM; " + endless,
 			"trap stop INT; " + endless, "echo 'trap x TERM' # exec\n" + endless, endless + "; exec app", "exec >log; " + endless,
+			"echo go | app", "app | cat | tee log",
 		},
 		noExec:                     {". /env.sh; celery worker", "cd /app && app", "app; echo done", "app || exit 1", "app >log", "setup; sleep infinity"},
 		"warning shell-trap-waits": {"trap stop TERM; app", "trap exit TERM; sleep infinity", "trap exit TERM; while :; do sleep 1h; done"},
@@ -75,6 +76,7 @@ func TestShellAsProcessOne(t *testing.T) {
 			"(" + endless + ") & exec app", "trap 'exit 0' TERM; " + endless, "trap 'kill $!' 15; app & wait", "trap -- stop INT SIGTERM; sleep 1d & wait",
 			"while true; do ping db && break; done; exec app", "while true; do ping db && exec app; done", `case $1 in a) exec a;; *) exit 1;; esac`,
 			"X=$$(a | b) exec app", "sleep 3600", "if (", "f() { f; }; exec app",
+			"if check; then exec app; else echo bad | tee /dev/termination-log; exit 1; fi", "if [ $DEBUG ]; then " + endless + "; fi; exec app",
 		},
 	} {
 		for _, text := range scripts {

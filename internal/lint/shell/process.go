@@ -90,19 +90,19 @@ type reader struct {
 func (r reader) list(statements []*syntax.Stmt) Process {
 	var last Process
 	background := false
-	for _, statement := range statements {
-		command := words(statement.Cmd)
+	for i, statement := range statements {
 		switch {
 		case statement.Background:
 			background = true
-		case program(command) == "exec" && len(command) > 1:
+		case replaces(statement):
 			return Process{}
 		case isBrief(statement):
 			if last.Shape == Last {
 				last.Shape = Followed
 			}
 		default:
-			if last = r.statement(statement); last.Shape == Endless {
+			// A loop in a branch before exec is an exception, such as a switch for debugging.
+			if last = r.statement(statement); last.Shape == Endless && (!branches(statement) || !slices.ContainsFunc(statements[i:], replaces)) {
 				return last
 			}
 			if background && last.Idle && last.Shape < Waiting {
@@ -111,6 +111,19 @@ func (r reader) list(statements []*syntax.Stmt) Process {
 		}
 	}
 	return last
+}
+
+func replaces(statement *syntax.Stmt) bool {
+	command := words(statement.Cmd)
+	return !statement.Background && program(command) == "exec" && len(command) > 1
+}
+
+func branches(statement *syntax.Stmt) bool {
+	switch statement.Cmd.(type) {
+	case *syntax.IfClause, *syntax.CaseClause:
+		return true
+	}
+	return false
 }
 
 func (r reader) statement(statement *syntax.Stmt) Process {
@@ -216,6 +229,9 @@ func isBrief(statement *syntax.Stmt) bool {
 		return true
 	case *syntax.CallExpr:
 		return len(cmd.Args) == 0 || slices.Contains(brief, program(words(cmd)))
+	case *syntax.BinaryCmd:
+		// These only pass on what a brief command has printed.
+		return cmd.Op == syntax.Pipe && isBrief(cmd.X) && slices.Contains([]string{"tee", "logger"}, program(words(cmd.Y.Cmd)))
 	}
 	return false
 }
