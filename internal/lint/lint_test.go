@@ -77,6 +77,7 @@ func TestShellAsProcessOne(t *testing.T) {
 			"while true; do ping db && break; done; exec app", "while true; do ping db && exec app; done", `case $1 in a) exec a;; *) exit 1;; esac`,
 			"X=$$(a | b) exec app", "sleep 3600", "if (", "f() { f; }; exec app",
 			"if check; then exec app; else echo bad | tee /dev/termination-log; exit 1; fi", "if [ $DEBUG ]; then " + endless + "; fi; exec app",
+			"trap 'kill $pid' TERM; app & pid=$!; wait $pid; wait $pid; flush; deregister",
 		},
 	} {
 		for _, text := range scripts {

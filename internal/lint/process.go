@@ -55,7 +55,7 @@ func (c *checker) checkFirstProcess(w *workload, ct container) {
 // checkTrap knows that a shell runs a trap only between commands, or in wait.
 func (c *checker) checkTrap(w *workload, at place, p shell.Process) {
 	inForeground := p.Shape <= shell.Followed && !p.Idle || p.Shape == shell.Pipeline
-	if inForeground || p.Blocks >= w.grace() {
+	if inForeground && !p.AfterWait || p.Blocks >= w.grace() {
 		c.add(at, RuleShellTrapWaits, Warning,
 			fmt.Sprintf("the trap cannot run while %s holds the foreground, which may be longer than the grace period of %s.", quote(p.Command), w.grace()),
 			"Start the command in the background and wait for it, `COMMAND & wait $!`, and have the trap pass the signal on.")

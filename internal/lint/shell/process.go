@@ -42,6 +42,8 @@ type Process struct {
 	Idle bool
 	// Blocks is the longest sleep that the shell sits through, which is how long a trap has to wait.
 	Blocks time.Duration
+	// AfterWait is set where Command follows a wait, and so is what the script does once it is stopped.
+	AfterWait bool
 	// Trapped is set where the script has a handler for the stop signal.
 	Trapped bool
 }
@@ -89,7 +91,7 @@ type reader struct {
 // list finds the statement that the shell stays in: the first that never ends, or else the last that does real work.
 func (r reader) list(statements []*syntax.Stmt) Process {
 	var last Process
-	background := false
+	background, waited := false, false
 	for i, statement := range statements {
 		switch {
 		case statement.Background:
@@ -105,6 +107,8 @@ func (r reader) list(statements []*syntax.Stmt) Process {
 			if last = r.statement(statement); last.Shape == Endless && (!branches(statement) || !slices.ContainsFunc(statements[i:], replaces)) {
 				return last
 			}
+			last.AfterWait = last.AfterWait || waited
+			waited = waited || last.Shape == Waiting
 			if background && last.Idle && last.Shape < Waiting {
 				last.Shape = Waiting
 			}
