@@ -89,11 +89,12 @@ func TestShellAsProcessOne(t *testing.T) {
 func TestHooks(t *testing.T) {
 	for want, scripts := range map[string][]string{
 		"warning hook-signal-then-sleep": {"nginx -s quit; sleep 29", "kill -USR1 1 && sleep 10", "sleep 5; pkill app || true; sleep 5"},
-		"warning hook-signal-and-return": {"nginx -s quit", "sleep 5 && /usr/sbin/nginx -s quit; echo done", "kill -s QUIT $(cat /pid)"},
-		"error hook-exceeds-grace":       {"sleep 30", "sleep 20; sleep 20", "drain && sleep 1m", "sleep infinity"},
+		"warning hook-signal-and-return": {"nginx -s quit", "sleep 5 && /usr/sbin/nginx -s quit; echo done", "kill -s QUIT $(cat /pid)", "kill 1; wait 1"},
+		"error hook-exceeds-grace":       {"sleep 30", "sleep 20; sleep 20", "drain && sleep 1m", "sleep infinity", "(sleep 20; { sleep 20; })"},
 		"": {
 			"sleep 29", "nodetool drain", "nginx -s quit; while pgrep nginx; do sleep 1; done", "kill -TSTP 1; sleep 20", "nginx -s reload",
 			"(kill -QUIT 1; sleep 60) & exit 0", "test -f /leader && sleep 60", "if a; then exit; fi; sleep 60", "sleep $WAIT",
+			"kill 1; drain & wait", "kill 1; /wait", "{ drain; exit; }; sleep 60",
 		},
 	} {
 		for _, text := range scripts {

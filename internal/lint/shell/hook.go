@@ -24,6 +24,8 @@ type Hook struct {
 	WorksFirst bool
 	// Commands are its simple commands, wherever they stand.
 	Commands [][]string
+	// childless is set for a script that starts nothing in the background, whose wait returns at once.
+	childless bool
 }
 
 // Sequel is what a hook does after it has sent a signal.
@@ -49,12 +51,8 @@ func AsHook(command []string) Hook {
 	if script == nil {
 		return Hook{WorksFirst: true}
 	}
-	var h Hook
-	for _, statement := range script.Stmts {
-		if h.statement(in, statement) {
-			break
-		}
-	}
+	h := Hook{childless: !contains(script, inBackground)}
+	h.list(in, script.Stmts)
 	syntax.Walk(script, func(node syntax.Node) bool {
 		if command := unwrap(words(node)); len(command) > 0 {
 			h.Commands = append(h.Commands, command)
@@ -62,6 +60,20 @@ func AsHook(command []string) Hook {
 		return true
 	})
 	return h
+}
+
+func inBackground(node syntax.Node) bool {
+	statement, ok := node.(*syntax.Stmt)
+	return ok && statement.Background
+}
+
+func (h *Hook) list(in Invocation, statements []*syntax.Stmt) (mayEnd bool) {
+	for _, statement := range statements {
+		if h.statement(in, statement) {
+			return true
+		}
+	}
+	return false
 }
 
 // statement reports whether the script may end here, so that what follows is not certain to run.
@@ -81,6 +93,10 @@ func (h *Hook) statement(in Invocation, statement *syntax.Stmt) (mayEnd bool) {
 		if cmd.Op == syntax.OrStmt && isBrief(cmd.Y) && !isTest(cmd.X) {
 			return h.statement(in, cmd.X)
 		}
+	case *syntax.Block:
+		return h.list(in, cmd.Stmts)
+	case *syntax.Subshell:
+		return h.list(in, cmd.Stmts)
 	case nil, *syntax.FuncDecl, *syntax.DeclClause:
 		return false
 	}
@@ -104,6 +120,7 @@ func (h *Hook) call(command []string, source string) {
 		h.Sleeps, h.Then = min(h.Sleeps+sleepTime(command), Forever), max(h.Then, SleepsOn)
 	case name == "sleep":
 		h.Sleeps, h.WorksFirst = min(h.Sleeps+sleepTime(command), Forever), true
+	case name == "wait" && command[0] == name && h.childless:
 	case name != "" && !slices.Contains(brief, name):
 		h.work()
 	}
