@@ -59,7 +59,11 @@ func (c *checker) load(objects []*manifest.Object, checked bool) {
 		case object.Group() == "" && object.Kind == "Service":
 			err = c.loadService(object)
 		case template != nil && checked:
-			err = c.loadWorkload(object, template)
+			if err = c.loadWorkload(object, template); err != nil && isCustom(object) && !err.Unrendered() {
+				c.add(newSource(object, template).at(err.Line, ""), RuleUnreadable, Note,
+					"it is not checked, since its template is not a pod's: "+err.Cause+".", "If it is meant as one, correct the field.")
+				continue
+			}
 		}
 		if err != nil {
 			err.Cause = object.String() + ": " + err.Cause
@@ -67,6 +71,9 @@ func (c *checker) load(objects []*manifest.Object, checked bool) {
 		}
 	}
 }
+
+// isCustom reports whether the kind has a schema of its own. The groups of Kubernetes' workloads have no dot.
+func isCustom(object *manifest.Object) bool { return strings.Contains(object.Group(), ".") }
 
 // podTemplate goes by shape, so that removed API versions and custom workloads are covered.
 func podTemplate(object *manifest.Object) *manifest.Node {

@@ -52,6 +52,9 @@ type Error struct {
 	Remedy string
 }
 
+// Unrendered reports whether the cause is a template that has not been rendered.
+func (e *Error) Unrendered() bool { return e.Remedy == remedyTemplate }
+
 // Set is all that was read, and all that could not be.
 type Set struct {
 	Objects []*Object
