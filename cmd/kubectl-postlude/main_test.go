@@ -56,6 +56,7 @@ func TestExitCodesAndMessages(t *testing.T) {
 		{"lint -f - -o yaml", pod("a | b"), 1, `Pod/a\e[2J\x9B`},
 		{"lint -f - -o json", "", 0, `"findings": []`},
 		{"lint -f none.yaml", "", 2, "none.yaml: error [unreadable-input]"},
+		{"lint --filename= --kubeconfig none", "", 2, "-f is empty"},
 		{"lint -f - -o xml", "", 2, "use one of text, json, yaml, sarif"},
 		{"lint -f - --image-archive none.tar", "", 2, "reading image archive none.tar"},
 		{"why", "", 1, "name one object"},

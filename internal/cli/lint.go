@@ -51,6 +51,10 @@ Rules:
   kubectl postlude lint deployment/web`,
 		ValidArgsFunction: a.completeObjects,
 		RunE: func(cmd *cobra.Command, args []string) error {
+			// As with -f "$UNSET", which must not turn to the cluster.
+			if cmd.Flags().Changed("filename") && len(o.files) == 0 {
+				return usageError(cmd, "-f is empty; name a file, a directory or -")
+			}
 			if len(o.files) > 0 && (o.allNamespaces || o.selector != "") {
 				return usageError(cmd, "-A and -l choose live workloads, and cannot go with -f")
 			}
