@@ -116,6 +116,12 @@ func (c *checker) loadWorkload(object *manifest.Object, template *manifest.Node)
 		return err
 	}
 	c.workloads = append(c.workloads, w)
+	// A template in quotes is valid YAML. A custom kind may fill in one of its own.
+	for _, ct := range w.containers {
+		if strings.Contains(ct.Image, "{{") && !isCustom(object) && !c.live {
+			return manifest.TemplateError(ct.node.Line("image"))
+		}
+	}
 	return nil
 }
 

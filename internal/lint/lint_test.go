@@ -123,6 +123,8 @@ func TestWorkloads(t *testing.T) {
 		"a removed API version":               {strings.Replace(loop, "apps/v1", "extensions/v1beta1", 1), keepsSignal},
 		"a custom workload":                   {strings.Replace(loop, "Deployment", "Rollout", 1), keepsSignal},
 		"a custom kind of another shape":      {strings.Replace(deployment("command: run", ""), "apps/v1", "example.com/v1", 1), "note unreadable-input"},
+		"a template in quotes":                {image("app:{{ .Values.tag }}", ""), "error unreadable-input"},
+		"a template in a command":             {deployment("command: [app, '--format={{ .ID }}']", ""), ""},
 		"a split script":                      {deployment("command: [sh, -c, nginx, -g, daemon off;]", ""), "error split-script"},
 		"a split hook":                        {deployment("lifecycle: {preStop: {exec: {command: [sh, -c, sleep, '5']}}}", ""), "error split-script"},
 		"arguments that the script reads":     {deployment(`command: [sh, -c, 'exec app "$@"', sh, --flag]`, ""), ""},

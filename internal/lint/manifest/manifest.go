@@ -143,7 +143,7 @@ func (s *Set) add(file string, node *Node, apiVersion, kind string) bool {
 			s.add(file, item, apiVersion, strings.TrimSuffix(kind, "List"))
 		}
 	case strings.Contains(name, "{{"):
-		s.fail(file, templateError(node.Line("metadata", "name")))
+		s.fail(file, TemplateError(node.Line("metadata", "name")))
 	default:
 		if name == "" {
 			name = node.Get("metadata", "generateName").Text()
@@ -168,7 +168,8 @@ const (
 	remedyTemplate = "Render it first, for example: helm template CHART | kubectl postlude lint -f -"
 )
 
-func templateError(line int) *Error {
+// TemplateError says that a line holds a template that has not been rendered.
+func TemplateError(line int) *Error {
 	return &Error{Line: line, Cause: "this is a template that has not been rendered: it holds {{ }}", Remedy: remedyTemplate}
 }
 

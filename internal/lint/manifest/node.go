@@ -138,7 +138,7 @@ const remedyType = "Correct the field; the API server would refuse it too."
 
 func typeError(line int, key string, value *Node, err error) *Error {
 	if strings.Contains(value.Text(), "{{") {
-		return templateError(line)
+		return TemplateError(line)
 	}
 	var mismatch *json.UnmarshalTypeError
 	if !errors.As(err, &mismatch) {

@@ -25,7 +25,7 @@ func (p part) explain(err error) *Error {
 		return depthError(p.line + line - 1)
 	}
 	if at := p.templateLine(); at > 0 {
-		return templateError(at)
+		return TemplateError(at)
 	}
 	line = p.firstBadLine(line, cause)
 	lines := strings.SplitN(p.text, "\n", line+1)

@@ -152,7 +152,7 @@ func (n *Node) setFields(pairs []*Node) *Error {
 		key, value := pairs[i], pairs[i+1]
 		switch {
 		case key.kind == kindMap:
-			return templateError(key.line) // {{ x }} is a map whose key is a map.
+			return TemplateError(key.line) // {{ x }} is a map whose key is a map.
 		case key.kind == kindList:
 			return &Error{Line: key.line, Cause: "a list is used as a key", Remedy: remedySyntax}
 		case strings.HasPrefix(key.text, noBreakSpace):
