@@ -3,6 +3,7 @@ package lint
 import (
 	"fmt"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -28,7 +29,7 @@ func (c *checker) checkExec(at place, command []string) bool {
 	remedy := fmt.Sprintf("Give it to a shell as one argument: [sh, -c, %s].", quote(strings.Join(command, " ")))
 	operator := slices.IndexFunc(command, func(word string) bool { return slices.Contains([]string{"&&", "||", "|", ">", ">>"}, word) })
 	switch {
-	case strings.Contains(command[0], " ") && !strings.Contains(command[0], `\`):
+	case strings.Contains(command[0], " ") && !strings.Contains(command[0], `\`) && !pathWithSpaces.MatchString(command[0]):
 		c.add(at, RuleSplitScript, Error, fmt.Sprintf("%s is taken as the name of one program, since no shell splits it.", quote(command[0])), remedy)
 	case len(command) > 1 && strings.HasSuffix(path.Base(command[0]), "sh") && strings.HasPrefix(command[1], "-c "):
 		c.add(at, RuleSplitScript, Error, "-c and the script are in one argument, which the shell refuses.", "Make -c an argument of its own.")
@@ -40,6 +41,12 @@ func (c *checker) checkExec(at place, command []string) bool {
 	return false
 }
 
+var (
+	// pathWithSpaces has them only within the names of directories, as in "/opt/My App/drain".
+	pathWithSpaces = regexp.MustCompile(`^(/\w[\w.-]*( \w[\w.-]*)*)+/[\w.-]+$`)
+	scriptName     = regexp.MustCompile(`^[A-Za-z_][\w.-]*$`)
+)
+
 // interprets reports whether the word starts something that reads operators by itself.
 func interprets(word string) bool {
 	name := strings.TrimSuffix(strings.ToLower(path.Base(word)), ".exe")
@@ -48,6 +55,9 @@ func interprets(word string) bool {
 
 func (c *checker) checkScript(at place, in shell.Invocation) bool {
 	lost := in.Lost()
+	if len(lost) == 1 && strings.Contains(in.Script, " ") && scriptName.MatchString(lost[0]) {
+		return true // One word after a whole script is its $0, the name that it goes by.
+	}
 	if len(lost) > 0 {
 		c.add(at, RuleSplitScript, Error,
 			fmt.Sprintf("%s -c runs only %s. The rest, %s, is never used.", in.Shell, quote(in.Script), quote(strings.Join(lost, " "))),
