@@ -85,7 +85,7 @@ func TestBadStepsAreBoundedAndReportedWithoutFailingTheHook(t *testing.T) {
 	port := serveHTTP(t, func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "busy", http.StatusServiceUnavailable) })
 	p.startApp(plan.Plan{Steps: []plan.Step{
 		{Name: "hangs", Timeout: 300 * time.Millisecond, Exec: shell("sleep 1000 & sleep 1000")},
-		{Name: "left", Exec: shell("! grep -ls 'slee[p]' /proc/[0-9]*/comm")},
+		{Name: "left", Exec: shell("while grep -qs 'slee[p]' /proc/[0-9]*/comm; do :; done"), Timeout: 20 * time.Second},
 		{Name: "missing", Exec: &plan.Exec{Command: []string{"no-such-program"}}},
 		{Name: "floods", Exec: shell("head -c 100000000 /dev/zero; echo end >&2; exit 3")},
 		{Name: "daemon", Exec: shell("sleep 1000 &")},

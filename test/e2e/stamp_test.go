@@ -13,7 +13,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
-	"postlude.dev/postlude/internal/plan"
 	"postlude.dev/postlude/notice"
 	"postlude.dev/postlude/test/harness"
 )
@@ -68,10 +67,6 @@ webhooks:
 	e.Await("the denied delete to leave its stamp", pod.Name, pod, func() bool { return pod.Annotations[v1alpha1.AnnotationStamp] != "" })
 	e.Kubectl("delete", "validatingwebhookconfiguration", "zz-"+e.Namespace)
 	awaitDenial(false)
-	// An agent that gets no answer in time believes a fresh stamp, and a busy machine must not decide this test.
-	stamp, err := plan.DecodeStamp(pod.Annotations[v1alpha1.AnnotationStamp], string(pod.UID))
-	e.Must(err)
-	time.Sleep(time.Until(stamp.At.Add(plan.StampFreshness)))
 }
 
 func TestDeniedDeleteLeavesNothingThatCounts(t *testing.T) {

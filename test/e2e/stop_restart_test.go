@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -62,7 +63,33 @@ spec:
 	expectText(e, "the last notice", e.Action(record, "tell").Output, "Deletion "+string(pod.UID))
 }
 
-// A kubelet keeps no progress, so the next one runs the hook again.
+// This is the control of the test above. A hook that waits for traffic cannot tell that none is being moved away.
+func TestStopProbeRestartSitsOutAPlainHook(t *testing.T) {
+	const grace = 6
+	e := harness.New(t)
+	e.Applyf(`
+apiVersion: v1
+kind: Pod
+metadata: {name: app}
+spec:
+  terminationGracePeriodSeconds: %d
+  containers:
+  - name: app
+    image: %s
+    command: [sh, -c, "trap 'exit 0' TERM; sleep 1d & wait"]
+    lifecycle: {preStop: {exec: {command: [sleep, 1d]}}}
+    livenessProbe: {exec: {command: [test, "!", -e, /tmp/sick]}, periodSeconds: 1, timeoutSeconds: 30, failureThreshold: 1}
+`, grace, harness.ImageBusybox)
+	pod := e.AwaitPod("app")
+	sickAt := time.Now().Truncate(time.Second)
+	e.Exec("app", "touch", "/tmp/sick")
+	e.Await("the container to restart", "app", pod, func() bool { return pod.Status.ContainerStatuses[0].LastTerminationState.Terminated != nil })
+	if took := pod.Status.ContainerStatuses[0].LastTerminationState.Terminated.FinishedAt.Sub(sickAt); took < grace*time.Second {
+		t.Errorf("the container was stopped after %s, before its grace period was over", took)
+	}
+}
+
+// A kubelet keeps no progress, so the next one runs the hook again. The pod "plain" is the control: it is asked twice.
 func TestStopSurvivesAKubeletRestart(t *testing.T) {
 	e := harness.New(t)
 	node := e.SpareNode()
@@ -74,11 +101,11 @@ containers:
   - {name: held, exec: {command: [sh, -c, 'echo held >/proc/1/fd/1; until test -e /tmp/go-on; do sleep 0.5; done']}}
   stop: {signal: USR1}
 `)
-	start := func(name string) *corev1.Pod {
+	start := func(name, labels, lifecycle string) *corev1.Pod {
 		e.Applyf(`
 apiVersion: v1
 kind: Pod
-metadata: {name: %s, labels: {postlude.dev/policy: p}}
+metadata: {name: %s, labels: {%s}}
 spec:
   nodeName: %s
   terminationGracePeriodSeconds: 300
@@ -86,15 +113,19 @@ spec:
   - name: app
     image: %s
     command: [sh, -c, "trap 'echo asked' USR1; trap 'echo TERM' TERM; echo ready; until test -e /tmp/exit; do sleep 0.5; done"]
-`, name, node, harness.ImageBusybox)
+    lifecycle: {%s}
+`, name, labels, node, harness.ImageBusybox, lifecycle)
 		pod := e.AwaitPod(name)
 		awaitLogged(e, pod, "app", "ready")
 		return pod
 	}
-	inStep, inStop := start("in-step"), start("in-stop")
+	inStep, inStop := start("in-step", "postlude.dev/policy: p", ""), start("in-stop", "postlude.dev/policy: p", "")
+	plain := start("plain", "", `preStop: {exec: {command: [sh, -c, "kill -USR1 1; sleep 1d"]}}`)
 	e.Exec(inStop.Name, "touch", "/tmp/go-on")
 	e.Delete(inStep)
 	e.Delete(inStop)
+	e.Delete(plain)
+	awaitLogged(e, plain, "app", "asked")
 	awaitLogged(e, inStep, "app", "held")
 	awaitLogged(e, inStop, "app", "asked")
 
@@ -109,6 +140,7 @@ spec:
 		})
 	}
 	awaitInside(inStop, "a second hook to wait beside the first", `ps; test "$(ps | grep -c 'agent sto[p]')" = 2`)
+	awaitLogged(e, plain, "app", "asked\nasked\n")
 	awaitLogged(e, inStep, "app", "held\nheld\n")
 	e.Exec(inStep.Name, "touch", "/tmp/go-on")
 	awaitLogged(e, inStep, "app", "asked")

@@ -225,3 +225,28 @@ spec:
 		t.Errorf("the idle port was waited for %s, which is less than min", took)
 	}
 }
+
+// This is the control of the test above. The client's hook only keeps it going.
+func TestStopWithoutAwaitQuietRefusesAnIPv6Client(t *testing.T) {
+	e := harness.New(t)
+	e.Applyf(`
+apiVersion: v1
+kind: Pod
+metadata: {name: app}
+spec:
+  terminationGracePeriodSeconds: 60
+  containers:
+  - {name: busy, image: %[1]q, command: [/probe, serve, "[::1]:8080"]}
+  - {name: client, image: %[1]q, command: [/probe, load, "http://[::1]:8080"], lifecycle: {preStop: {exec: {command: [/probe, hang]}}}}
+`, harness.ImageProbe)
+	client := e.LoadIn("app")
+	lostAtStart := client.Counts().Lost
+	e.Delete(e.Pod("app"))
+	e.Eventually("a request to be lost", func() error {
+		if counts := client.Counts(); counts.Lost == lostAtStart {
+			return fmt.Errorf("the client has %+v", counts)
+		}
+		return nil
+	})
+	client.Stop()
+}

@@ -36,8 +36,11 @@ type Source struct {
 // Begin learns the notice of a stop whose grace period began at started.
 func (src Source) Begin(ctx context.Context, started time.Time) Session {
 	wait := min(plan.NoticeWait, max(src.Plan.Grace/2, plan.NoticeWaitWithStamp))
-	if _, fresh := src.stamp(started); fresh {
-		wait = plan.NoticeWaitWithStamp
+	if _, fresh := src.stamp(started); fresh && src.Client != nil {
+		// An endpoint that is only slow is worth the whole wait: it knows whether the stamp's delete was denied.
+		var cancel context.CancelFunc
+		ctx, cancel = src.Client.WithinReach(ctx, plan.NoticeWaitWithStamp)
+		defer cancel()
 	}
 	s := Session{Started: started, Results: pending(src.Plan)}
 	if answer, ok := src.ask(ctx, plan.Question{Wait: wait}); ok {

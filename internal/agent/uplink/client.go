@@ -84,6 +84,17 @@ func (c *Client) Ask(ctx context.Context, question plan.Question) (plan.Answer, 
 	return decodeAnswer(data)
 }
 
+// WithinReach returns a context that ends after limit, unless the endpoint has accepted a connection by then.
+func (c *Client) WithinReach(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	time.AfterFunc(limit, func() {
+		if !c.connected.Load() {
+			cancel()
+		}
+	})
+	return ctx, cancel
+}
+
 func decodeAnswer(data []byte) (plan.Answer, error) {
 	var answer plan.Answer
 	if err := json.Unmarshal(data, &answer); err != nil {

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"postlude.dev/postlude/internal/plan"
@@ -57,6 +58,21 @@ func TestAskGivesUpOnASilentEndpoint(t *testing.T) {
 	if _, err := client.Ask(t.Context(), plan.Question{Wait: 200 * time.Millisecond}); err == nil {
 		t.Error("got an answer")
 	}
+}
+
+func TestOnlyAnEndpointThatAcceptedAConnectionOutlastsTheShortWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for _, connects := range []bool{false, true} {
+			var client Client
+			ctx, cancel := client.WithinReach(t.Context(), time.Second)
+			client.connected.Store(connects)
+			time.Sleep(time.Minute) // On the bubble's clock.
+			if waiting := ctx.Err() == nil; waiting != connects {
+				t.Errorf("connected: %t, but still waiting: %t", connects, waiting)
+			}
+			cancel()
+		}
+	})
 }
 
 func TestTheTokenGoesOnlyToTheNamedServer(t *testing.T) {
