@@ -62,7 +62,7 @@ func Main(args []string, paths Paths) int {
 	case plan.CommandPreStop:
 		err = asHelper(paths, func(a *agent) error { return a.preStop(ctx, started) })
 	case commandStop:
-		err = asHelper(paths, func(a *agent) error { return a.stopAfterHook(ctx) })
+		err = asHelper(paths, func(a *agent) error { return a.concludeAfterHook(ctx) })
 	case commandAnnounce:
 		err = asHelper(paths, func(a *agent) error { a.awaitMainExit(ctx); return nil })
 	case commandDrain:
@@ -136,7 +136,7 @@ func (a *agent) source() session.Source {
 }
 
 func (a *agent) reporter(s session.Session) *uplink.Reporter {
-	return uplink.NewReporter(a.client, plan.Report{Container: a.plan.Container, NoticeID: s.Notice.ID, Results: s.Results}, s.Online)
+	return uplink.NewReporter(a.client, plan.Report{Container: a.plan.Container, NoticeID: s.Notice.ID, Results: s.Results}, s.Reachable)
 }
 
 func (a *agent) runner(s session.Session) step.Runner {

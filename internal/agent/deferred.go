@@ -70,7 +70,7 @@ func runDeferred(ctx context.Context, paths Paths, command []string) error {
 	running := begun(plan.StageDefer, a.plan.Defer.Name)
 	warn(record(running))
 	runner := a.runner(s)
-	runner.Mirror = os.Stdout
+	runner.Mirror, runner.OpenEnded = os.Stdout, s.Guessed
 	action := plan.Step{Exec: &plan.Exec{Command: command}, Timeout: a.plan.Defer.Timeout}
 	return record(runner.Run(ctx, action, running, s.Notice.Deadline))
 }
@@ -88,7 +88,9 @@ func (a *agent) whyNotNow(s session.Session, hookRan bool) string {
 		return fmt.Sprintf("%s had not exited within the grace period of %s; see why, or set stop.mode: Supervisor to have it killed in time",
 			strings.Join(alive, ", "), s.Grace)
 	}
-	if signalled.Add(hookLag).After(s.Notice.Deadline) {
+	// The kubelet would have killed us long since, had the guess been right.
+	disproved := s.Guessed && signalled.After(s.Notice.Deadline.Add(kubeletKillWait))
+	if signalled.Add(hookLag).After(s.Notice.Deadline) && !disproved {
 		return fmt.Sprintf("the grace period of %s had run out; raise terminationGracePeriodSeconds", s.Grace)
 	}
 	return ""

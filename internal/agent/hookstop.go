@@ -20,25 +20,33 @@ import (
 	"postlude.dev/postlude/internal/plan"
 )
 
-// stop carries out the stop in Hook mode. The kubelet holds its own signal back
-// while the hook runs, but a hook that is alive when process 1 exits is killed
-// and counts as failed. Where the runtime allows, another process therefore
-// keeps the hook's output open and does the waiting.
-func (h *hook) stop(ctx context.Context) {
-	result := h.session.Result(plan.StageStop, plan.StopName)
-	if result.Outcome == plan.Pending {
-		h.record(begun(plan.StageStop, plan.StopName))
-	}
-	h.diagnose()
-	h.report.Flush() // The request may end the container, and us, at once.
-	if h.session.WaitsForOutput() {
+// conclude makes the last report and, in Hook mode, carries out the stop. The
+// kubelet holds its own signal back while the hook runs, but a hook that is alive
+// when process 1 exits is killed and counts as failed. Where that may happen and
+// the runtime allows, another process keeps the hook's output open and does both.
+func (h *hook) conclude(ctx context.Context) {
+	mayExit := h.stopsInHook() || (h.plan.OwnHook != nil && h.client != nil)
+	if mayExit && h.session.WaitsForOutput() {
 		err := handOver(h.session)
 		if err == nil {
 			return
 		}
 		warn(err)
 	}
-	h.stopAndWait(ctx, h.session, h.report)
+	h.reportAndStop(ctx)
+}
+
+func (a *agent) stopsInHook() bool { return a.plan.Stop != nil && !a.isFirstProcess() }
+
+func (h *hook) reportAndStop(ctx context.Context) {
+	if h.stopsInHook() && h.session.Result(plan.StageStop, plan.StopName).Outcome == plan.Pending {
+		h.report.Set(begun(plan.StageStop, plan.StopName))
+	}
+	h.diagnose()
+	h.report.Flush() // The request may end the container, and us, at once.
+	if h.stopsInHook() {
+		h.stopAndWait(ctx, h.session, h.report)
+	}
 }
 
 // handOver starts the waiting process. Its input ends only when this process
@@ -66,8 +74,8 @@ func handOver(s session.Session) error {
 	return nil
 }
 
-// stopAfterHook is the process that handOver starts.
-func (a *agent) stopAfterHook(ctx context.Context) error {
+// concludeAfterHook is the process that handOver starts.
+func (a *agent) concludeAfterHook(ctx context.Context) error {
 	data, err := io.ReadAll(os.Stdin)
 	if err != nil {
 		return fmt.Errorf("waiting for the hook: %w", err)
@@ -77,15 +85,19 @@ func (a *agent) stopAfterHook(ctx context.Context) error {
 		return fmt.Errorf("reading the hook's session: %w", err)
 	}
 	a.connect()
-	a.stopAndWait(ctx, s, a.reporter(s))
+	h := hook{agent: a, session: s, report: a.reporter(s)}
+	h.reportAndStop(ctx)
 	return nil
 }
 
 // stopAndWait usually does not return: it is killed along with the container.
 func (a *agent) stopAndWait(ctx context.Context, s session.Session, report *uplink.Reporter) {
 	defer a.takeTurn(ctx, podfs.StopTurn, s.Notice.Deadline)()
-	ctx, cancel := context.WithDeadline(ctx, s.Notice.Deadline)
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	if !s.Guessed { // The kubelet signals at the real deadline, whether or not we still wait.
+		time.AfterFunc(time.Until(s.Notice.Deadline), cancel)
+	}
 	exited := a.watchMain(ctx)
 
 	stopper := a.newStopper(s, report, unix.SIGTERM)

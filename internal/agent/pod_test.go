@@ -35,8 +35,9 @@ type pod struct {
 	dir      string
 	endpoint *httptest.Server
 
-	mu      sync.Mutex
-	answer  plan.Answer
+	mu     sync.Mutex
+	answer plan.Answer
+	// refined, if set, is every answer after the first.
 	refined *plan.Answer
 	reports map[string]plan.Report
 }
@@ -75,8 +76,8 @@ func (p *pod) serve(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusUnauthorized)
 	case r.URL.Path == plan.PathNotice && json.NewDecoder(r.Body).Decode(&question) == nil:
 		answer := p.answer
-		if question.Deferred && p.refined != nil {
-			answer = *p.refined
+		if p.refined != nil {
+			p.answer = *p.refined
 		}
 		if err := json.NewEncoder(w).Encode(answer); err != nil {
 			p.Log(err)

@@ -15,6 +15,7 @@ import (
 	"postlude.dev/postlude/internal/agent/podfs"
 	"postlude.dev/postlude/internal/agent/session"
 	"postlude.dev/postlude/internal/agent/step"
+	"postlude.dev/postlude/internal/agent/thisrun"
 	"postlude.dev/postlude/internal/agent/uplink"
 	"postlude.dev/postlude/internal/plan"
 )
@@ -33,7 +34,7 @@ func (a *agent) preStop(ctx context.Context, started time.Time) error {
 		warn(a.announceUntilExit())
 	}
 	a.connect()
-	s := a.source().Begin(ctx, started)
+	s := a.learn(ctx, started)
 	if a.plan.Announce && !s.IsRestart() {
 		warn(a.files.MarkStopping())
 	}
@@ -52,13 +53,25 @@ func (a *agent) preStop(ctx context.Context, started time.Time) error {
 	h.save()
 	release()
 
-	if a.plan.Stop != nil && !a.isFirstProcess() {
-		h.stop(ctx)
-	} else {
-		h.diagnose()
-		h.report.Flush()
-	}
+	h.conclude(ctx)
 	return ownHookErr
+}
+
+// learn begins the session. Where that is slow it writes an Unknown notice
+// meanwhile, since a kubelet that evicts the pod signals 1 s into the hook.
+func (a *agent) learn(ctx context.Context, started time.Time) session.Session {
+	const beforeEarliestSignal = 750 * time.Millisecond
+	learned := make(chan session.Session, 1)
+	go func() { learned <- a.source().Begin(ctx, started) }()
+	select {
+	case s := <-learned:
+		return s
+	case <-time.After(time.Until(started.Add(beforeEarliestSignal))):
+	}
+	if !a.files.WrittenSince(podfs.Notice, thisrun.Started()) {
+		warn(podfs.Save(a.files, podfs.Notice, a.source().Unknown(started)))
+	}
+	return <-learned
 }
 
 // isFirstProcess reports whether the container's command is the agent.
@@ -120,9 +133,12 @@ func (h *hook) runOwnHook(ctx context.Context) error {
 	own := *h.plan.OwnHook
 	own.Name = plan.OwnHookName
 	runner := h.runner(h.session)
-	runner.AsKubelet = true
+	runner.AsKubelet, runner.OpenEnded = true, h.session.Guessed
 	// What the hook leaves in the background keeps the runtime waiting, as it did without us.
 	runner.Lingering = func(pipe *os.File) { warn(child.Detach(commandDrain, pipe, os.Stdout)) }
+	if len(h.plan.Steps) > 0 {
+		h.report.Flush() // The hook may end the container, and us.
+	}
 	result := h.run(ctx, runner, own, h.session.Notice.Deadline)
 	fmt.Print(result.Output)
 	if result.Outcome == plan.Failed { // The kubelet does not call an overrun a failure.

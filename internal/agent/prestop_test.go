@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"postlude.dev/postlude/internal/agent/podfs"
 	"postlude.dev/postlude/internal/plan"
 	"postlude.dev/postlude/notice"
 )
@@ -181,6 +182,46 @@ func TestWithoutTheControllerTheNoticeComesFromTheStampOrIsUnknown(t *testing.T)
 			}
 		})
 	}
+}
+
+func TestAGuessedDeadlineCutsNeitherTheOwnHookNorTheStopShort(t *testing.T) {
+	p := newPod(t)
+	c := p.startApp(plan.Plan{
+		Grace: time.Second, OwnHook: &plan.Step{Exec: shell("sleep 1.5; echo own >>log")},
+		Stop: &plan.Stop{Signal: "SIGUSR1", Target: plan.TargetMain, Escalate: []plan.Escalation{{After: 100 * time.Millisecond, Signal: "SIGHUP"}}},
+	}, "SIGHUP")
+	p.endpoint.Close()
+	c.startHook()
+	p.wantExit(c.process, 0)
+	p.wantLog("own", "app SIGUSR1 Unknown", "app SIGHUP Unknown")
+}
+
+func TestASignalThatComesBeforeTheAnswerFindsANotice(t *testing.T) {
+	p := newPod(t)
+	stalled := httptest.NewUnstartedServer(nil) // It accepts connections, and answers none.
+	defer stalled.Listener.Close()
+	c := p.startApp(plan.Plan{Endpoint: &plan.Endpoint{Addresses: []string{stalled.Listener.Addr().String()}, ServerName: "example.com"}})
+	// The hook writes its final notice only once it has this turn.
+	turn, err := podfs.Files{RunDir: p.path("run"), Container: "app"}.AwaitTurn(t.Context(), podfs.StepsTurn)
+	p.must(err)
+	h := c.startHook()
+	p.await("a notice", func() bool { return strings.Contains(p.read("run/app.notice.json"), "Unknown") })
+	p.must(turn.Close())
+	c.wantExit(h.process, 0)
+}
+
+func TestStepsAreReportedThoughTheOwnHookEndsTheContainer(t *testing.T) {
+	p := newPod(t)
+	c := p.startApp(plan.Plan{Steps: []plan.Step{logs("quick", "quick")}, OwnHook: &plan.Step{Exec: shell("kill 1; sleep 1000")}}, "SIGTERM")
+	c.startHook()
+	p.wantExit(c.process, 0)
+	p.reported("app", "quick", plan.Succeeded, "")
+}
+
+func TestSIGKILLForProcess1IsNotReportedAsSent(t *testing.T) {
+	p := newPod(t)
+	p.startApp(plan.Plan{Steps: []plan.Step{{Name: "kill", Signal: &plan.SignalStep{Signal: "SIGKILL"}}}}).runHook(0)
+	p.reported("app", "kill", plan.Failed, "Supervisor")
 }
 
 func TestARestartedContainerHasNoNoticeAndRunsItsStepsAgain(t *testing.T) {

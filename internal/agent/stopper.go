@@ -71,7 +71,9 @@ func (st *stopper) request(ctx context.Context) (made bool) {
 	}
 	var outcome plan.Result
 	if command := st.plan.Stop.Exec; command != nil {
-		outcome = st.runner(st.session).Run(ctx, plan.Step{Exec: command}, begun(plan.StageStop, plan.StopName), st.session.Notice.Deadline)
+		runner := st.runner(st.session)
+		runner.OpenEnded = st.session.Guessed
+		outcome = runner.Run(ctx, plan.Step{Exec: command}, begun(plan.StageStop, plan.StopName), st.session.Notice.Deadline)
 	} else {
 		outcome = st.sendRequest()
 	}
@@ -100,7 +102,14 @@ func (st *stopper) sendRequest() plan.Result {
 		return plan.Result{Outcome: plan.Failed, Message: fmt.Sprintf("cannot send %s: %v", procs.SignalName(st.signal), err)}
 	}
 	st.asked = append(st.asked, sent...)
-	return plan.Result{Message: fmt.Sprintf("sent %s to %s", procs.SignalName(st.signal), procs.Names(sent))}
+	message := fmt.Sprintf("sent %s to %s", procs.SignalName(st.signal), procs.Names(sent))
+	// Bash ignores SIGQUIT. Once it has gone, the supervisor asks what it leaves behind.
+	if command := sent[0]; len(sent) == 1 && command.PID == st.container.Main && command.IsShell() &&
+		command.Handling(st.container.Proc, st.signal) == procs.Ignored {
+		_, _ = procs.Send(sent, unix.SIGTERM) // It may just have exited.
+		message += ", a shell that ignores it, and then SIGTERM"
+	}
+	return plan.Result{Message: message}
 }
 
 // askOnce sends the stop signal to those of the processes that have not had it.

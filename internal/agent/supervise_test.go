@@ -115,6 +115,17 @@ func TestSupervisorAsksAndAwaitsWhatAShellLeavesBehind(t *testing.T) {
 	}
 }
 
+func TestSupervisorGetsPastAShellThatIgnoresTheStopSignal(t *testing.T) {
+	p := newPod(t)
+	c := p.startSupervised(plan.Plan{Stop: &plan.Stop{Signal: "SIGQUIT", Target: plan.TargetMain}},
+		"bash", "-c", "app worker SIGQUIT & while true; do sleep 0.1; done")
+	p.awaitLog("worker ready")
+	c.runHook(0)
+	c.signal(unix.SIGTERM)
+	p.wantExit(c.process, 143)
+	p.wantLog("worker SIGQUIT ScaleDown")
+}
+
 func TestSupervisorFallsBackOnTheRuntimesSignalIfTheStopCommandFails(t *testing.T) {
 	p := newPod(t)
 	c := p.startSupervised(plan.Plan{Stop: &plan.Stop{Exec: shell("exit 3"), Target: plan.TargetMain}}, "app", "app", "SIGTERM")

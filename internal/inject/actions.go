@@ -153,9 +153,6 @@ func (a *arranger) stop(container *corev1.Container, entry *v1alpha1.ContainerPo
 	}
 	slices.SortStableFunc(planned.Escalate, func(a, b plan.Escalation) int { return cmp.Compare(a.After, b.After) })
 
-	if a.isSidecar(container) && !slices.ContainsFunc(entry.Steps, func(s v1alpha1.Step) bool { return s.AwaitExit != nil }) {
-		a.warn(fmt.Sprintf("native sidecar %q will be asked to stop before the other containers have exited; add an awaitExit step", container.Name))
-	}
 	switch {
 	case stop.Mode != v1alpha1.ModeSupervisor:
 	case len(ownCommand(container)) > 0:
@@ -164,7 +161,23 @@ func (a *arranger) stop(container *corev1.Container, entry *v1alpha1.ContainerPo
 		planned.Supervised = &plan.Supervised{FromPolicy: true}
 		a.entrypoints[container.Name] = stop.Entrypoint
 	default:
-		a.warn(fmt.Sprintf("container %q has no command, so it gets mode Hook; for Supervisor, set stop.entrypoint to its image's entrypoint", container.Name))
+		a.warn(fmt.Sprintf("container %q has no command, so it gets mode Hook; for Supervisor, set stop.entrypoint to its image's "+
+			"ENTRYPOINT, followed by its CMD unless the pod has args", container.Name))
+	}
+	if planned.Supervised == nil {
+		a.checkHookMode(container, entry, planned)
 	}
 	return planned
+}
+
+// checkHookMode warns of what only a supervisor could do.
+func (a *arranger) checkHookMode(container *corev1.Container, entry *v1alpha1.ContainerPolicy, stop *plan.Stop) {
+	if a.isSidecar(container) && !slices.ContainsFunc(entry.Steps, func(s v1alpha1.Step) bool { return s.AwaitExit != nil }) {
+		a.warn(fmt.Sprintf("native sidecar %q will be asked to stop before the other containers have exited; add an awaitExit step", container.Name))
+	}
+	const kill = plan.Signal("SIGKILL")
+	kills := stop.Signal == kill || slices.ContainsFunc(stop.Escalate, func(e plan.Escalation) bool { return e.Signal == kill })
+	if kills && stop.Target == plan.TargetMain && !a.sharesPIDs() {
+		a.warn(fmt.Sprintf("SIGKILL cannot reach process 1 of container %q from inside; set stop.mode: Supervisor", container.Name))
+	}
 }

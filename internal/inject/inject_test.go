@@ -215,3 +215,43 @@ spec:
 		t.Errorf("it has the resources %v and the security context %v", deferred.Resources, deferred.SecurityContext)
 	}
 }
+
+func TestWhatCannotWorkIsWarnedOf(t *testing.T) {
+	const pod = `
+metadata: {name: p}
+spec: {terminationGracePeriodSeconds: 15, containers: [{name: app, image: i, command: [run]}],
+  initContainers: [{name: mesh, image: i, command: [run], restartPolicy: Always}]}`
+	for spec, want := range map[string]string{
+		`containers: [{name: app, stop: {escalate: [{after: 5s, signal: kill}]}}]`:                                                      "SIGKILL cannot reach process 1",
+		`containers: [{name: app, stop: {mode: Supervisor, escalate: [{after: 5s, signal: kill}]}}]`:                                    "",
+		`containers: [{name: mesh, stop: {}}]`:                                                                                          "before the other containers have exited",
+		`containers: [{name: mesh, stop: {mode: Supervisor}}]`:                                                                          "",
+		`{containers: [{name: app, steps: [{name: s, sleep: 1s}]}], deferContainers: [{name: d, container: {image: i, command: [c]}}]}`: "leave the steps",
+	} {
+		_, result := admit(t, []byte(pod), spec)
+		if got := strings.Join(result.Warnings, "; "); !strings.Contains(got, want) || (got == "") != (want == "") {
+			t.Errorf("%s: got the warnings %q, want %q", spec, got, want)
+		}
+	}
+}
+
+// Running pods carry this digest. If a release changed it, an upgrade would count them all as outdated.
+func TestDigestIsAsReleased(t *testing.T) {
+	spec := parse[v1alpha1.TerminationPolicySpec]([]byte(`
+containers:
+- name: app
+  reserve: 5s
+  steps:
+  - {name: a, when: {reasons: [ScaleDown], exceptReasons: [Update], intentions: [NoRestart]}, timeout: 1s, onFailure: Continue, exec: {command: [c], reasonEnv: E}}
+  - {name: b, http: {port: 80, path: /, method: POST, scheme: HTTP, httpHeaders: [{name: h, value: v}], reasonHeader: H}}
+  - {name: c, awaitQuiet: {port: http, period: 1s, min: 0s, max: 10s}}
+  - {name: d, awaitExit: {container: other}}
+  - {name: e, signal: HUP}
+  - {name: f, sleep: 1s}
+  stop: {signal: QUIT, target: Matching, match: m, escalate: [{after: 1s, signal: TERM}], mode: Supervisor, entrypoint: [e]}
+deferContainers: [{name: d, when: {reasons: [Completion]}, timeout: 10s, container: {image: i, command: [c]}}]
+`))
+	if got, want := Digest(*spec), "bf44fa61cd67a038"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}

@@ -82,9 +82,17 @@ func Arrange(spec *corev1.PodSpec, policy v1alpha1.TerminationPolicySpec) Layout
 	for i := range a.Plans {
 		p := &a.Plans[i]
 		p.Version, p.Grace, p.DeferBudget = plan.Version, kube.Grace(spec), budget
-		p.SharedPID = spec.HostPID || (spec.ShareProcessNamespace != nil && *spec.ShareProcessNamespace)
+		p.SharedPID = a.sharesPIDs()
+		if began := (time.Time{}); len(p.Steps) > 0 && budget < p.Grace && !p.StepsEnd(began.Add(p.Grace), p.Grace, false).After(began) {
+			a.warn(fmt.Sprintf("reserve and deferContainers leave the steps of container %q none of a grace period of %s; "+
+				"raise terminationGracePeriodSeconds", p.Container, p.Grace))
+		}
 	}
 	return a.Layout
+}
+
+func (a *arranger) sharesPIDs() bool {
+	return a.spec.HostPID || (a.spec.ShareProcessNamespace != nil && *a.spec.ShareProcessNamespace)
 }
 
 func (a *arranger) container(name string) *corev1.Container {

@@ -31,9 +31,6 @@ const (
 type Question struct {
 	Version   int    `json:"v"`
 	Container string `json:"container"`
-	// Deferred is set by a deferred container that is about to run, and so
-	// expects the others to have exited.
-	Deferred bool `json:"deferred,omitempty"`
 	// Wait is how long the agent will wait, so that the endpoint answers in time.
 	Wait time.Duration `json:"wait,omitempty"`
 }

@@ -19,6 +19,10 @@ const exitKilled = 128 + 9
 // exitOf picks the exit that a record is about from a container's status.
 type exitOf func(*corev1.ContainerStatus) *corev1.ContainerStateTerminated
 
+func presentExit(status *corev1.ContainerStatus) *corev1.ContainerStateTerminated {
+	return status.State.Terminated
+}
+
 // fate is what became of one container.
 type fate struct {
 	// exit is nil if none was seen.

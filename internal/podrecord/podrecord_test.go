@@ -178,8 +178,22 @@ func TestUnknownStopTurnsOutToBeARestartOrTheEnd(t *testing.T) {
 		t.Fatal("the end of the pod was taken for a restart")
 	}
 	whole := begin(pod, "", notice.ReasonNodePressure)
-	Absorb(whole, part)
+	Absorb(whole, part, pod)
 	if AwaitStop(whole, Sighting{Pod: pod, Now: at(5)}); results(whole) != "Succeeded Succeeded" || whole.Status.GracePeriod.Effective != "" {
 		t.Errorf("after an eviction: %+v", whole.Status)
+	}
+}
+
+func TestAProbesKillThatEndsThePodIsRecordedAsAKill(t *testing.T) {
+	pod := runningPod(t)
+	part := begin(pod, "app", notice.ReasonUnknown)
+	Apply(part, report(plan.Succeeded, plan.Running), at(1))
+	exit(pod, 137, "Error", 32)
+
+	whole := begin(pod, "", notice.ReasonFailure)
+	Absorb(whole, part, pod)
+	AwaitStop(whole, Sighting{Pod: pod, Now: at(33)})
+	if !whole.Status.Containers[0].Killed || results(whole) != "Succeeded TimedOut" {
+		t.Errorf("got %+v", whole.Status)
 	}
 }

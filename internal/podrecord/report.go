@@ -55,7 +55,8 @@ func applyResult(action *v1alpha1.Action, result plan.Result, stopped bool) {
 	switch result.Outcome {
 	case plan.Succeeded, plan.Failed, plan.TimedOut, plan.Skipped:
 	case plan.Running:
-		if stopped || !action.Result.Open() {
+		// The message of a running action only grows, so a shorter one is from a report that was overtaken.
+		if stopped || !action.Result.Open() || len(result.Message) < len(action.Message) {
 			return
 		}
 	default:

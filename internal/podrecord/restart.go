@@ -69,8 +69,8 @@ func GiveUpRestart(rec *v1alpha1.Termination, now time.Time) {
 }
 
 // Absorb moves what a container reported under an Unknown reason into the
-// record of its pod, whose end that turned out to be.
-func Absorb(rec, part *v1alpha1.Termination) {
+// record of its pod, whose end that turned out to be. pod may be nil.
+func Absorb(rec, part *v1alpha1.Termination, pod *corev1.Pod) {
 	for _, reported := range part.Status.Actions {
 		for i, action := range rec.Status.Actions {
 			same := action.Stage == reported.Stage && action.Name == reported.Name && action.Container == reported.Container
@@ -82,6 +82,11 @@ func Absorb(rec, part *v1alpha1.Termination) {
 	for _, reported := range part.Status.Containers {
 		if container := containerResult(rec, reported.Name); container != nil && container.Diagnosis == "" {
 			container.Diagnosis, container.Killed = reported.Diagnosis, container.Killed || reported.Killed
+		}
+		// A probe's kill under restartPolicy Never ends the pod, and only this part knows its deadline.
+		f := fateOf(part, pod, reported.Name, true, presentExit)
+		if container := containerResult(rec, reported.Name); container != nil && f.exit != nil && wasKilled(part, f) {
+			container.Killed = true
 		}
 	}
 	if began := part.Status.StartedAt; began != nil && began.Before(rec.Status.StartedAt) {

@@ -56,9 +56,7 @@ func AwaitStop(rec *v1alpha1.Termination, s Sighting) (stopped bool, until time.
 			return false, until
 		}
 	}
-	closeStop(rec, s.Pod, confirmed, s.Now, func(status *corev1.ContainerStatus) *corev1.ContainerStateTerminated {
-		return status.State.Terminated
-	})
+	closeStop(rec, s.Pod, confirmed, s.Now, presentExit)
 	return true, time.Time{}
 }
 

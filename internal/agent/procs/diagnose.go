@@ -41,7 +41,7 @@ func diagnose(table Table, stop plan.Stop, signal string, handling func(Process)
 	children := table.ChildrenOf(main.PID)
 	reachesMain := stop.Exec == nil && (stop.Target == plan.TargetMain || stop.Target == plan.TargetAll)
 	switch {
-	case isShell(main) && stop.Exec == nil && stop.Target == plan.TargetMain && len(children) > 0:
+	case main.IsShell() && stop.Exec == nil && stop.Target == plan.TargetMain && len(children) > 0:
 		if handling(main) == Handled {
 			return fmt.Sprintf("%s is a shell that catches %s, and may not have passed the signal on to %s; "+
 				"start the program with exec, or set stop.target: Children", who, signal, Names(children))
@@ -53,7 +53,7 @@ func diagnose(table Table, stop plan.Stop, signal string, handling func(Process)
 	case reachesMain && handling(main) == Default && main.PID == 1:
 		return fmt.Sprintf("process 1, %s, has no handler for %s, so the kernel drops the signal; "+
 			"handle it, name another in stop.signal, or set stop.mode: Supervisor", main.Program(), signal)
-	case isShell(main) && !reachesMain:
+	case main.IsShell() && !reachesMain:
 		return fmt.Sprintf("%s is a shell that was still running, with %s; if it loops, set stop.mode: Supervisor and stop.target: Main, "+
 			"and otherwise raise terminationGracePeriodSeconds", who, Names(children))
 	case stop.Exec != nil:
@@ -62,7 +62,8 @@ func diagnose(table Table, stop plan.Stop, signal string, handling func(Process)
 	return fmt.Sprintf("%s, %s, kept running after %s; %s", who, main.Program(), signal, needsLonger)
 }
 
-func isShell(p Process) bool {
+// IsShell goes by the program's name.
+func (p Process) IsShell() bool {
 	return slices.Contains([]string{"sh", "ash", "bash", "dash", "ksh", "mksh", "zsh"}, p.Program())
 }
 

@@ -33,6 +33,11 @@ func Send(targets []Process, signal unix.Signal) ([]Process, error) {
 	var sent []Process
 	var failure error
 	for _, p := range targets {
+		if p.PID == 1 && (signal == unix.SIGKILL || signal == unix.SIGSTOP) {
+			// The kernel would report success.
+			failure = fmt.Errorf("the kernel drops %s for process 1; set stop.mode: Supervisor", SignalName(signal))
+			continue
+		}
 		switch err := unix.Kill(p.PID, signal); {
 		case err == nil:
 			sent = append(sent, p)

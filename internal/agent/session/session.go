@@ -22,6 +22,10 @@ type Session struct {
 	Notice  notice.Notice `json:"notice"`
 	Started time.Time     `json:"started"`
 	Grace   time.Duration `json:"grace"`
+	// Guessed says that Grace is only the pod's own, which a delete or a probe may have replaced with a longer one.
+	Guessed bool `json:"guessed,omitempty"`
+	// Reachable says that the endpoint accepted a connection, though it may have been too slow to answer.
+	Reachable bool `json:"reachable,omitempty"`
 	// Online says that the notice came from the endpoint. Only then is Running known.
 	Online  bool     `json:"online,omitempty"`
 	Running []string `json:"running,omitempty"`

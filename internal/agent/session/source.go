@@ -47,8 +47,9 @@ func (src Source) Begin(ctx context.Context, started time.Time) Session {
 		s.Notice, s.Grace, s.Runtime = answer.Notice, answer.Grace, answer.Runtime
 		s.Online, s.Running = true, answer.Running
 	} else {
-		s.Notice, s.Grace, s.Runtime = src.offline(started)
+		src.fallBack(&s)
 	}
+	s.Reachable = src.Client != nil && src.Client.Connected()
 	s.Grace = max(s.Grace, minGrace)
 	s.Notice.Deadline = started.Add(s.Grace)
 	if s.Runtime == "" {
@@ -65,7 +66,7 @@ func (src Source) Refine(ctx context.Context, s Session) Session {
 		wait = plan.NoticeWaitWithStamp
 	}
 	wait = min(wait, time.Until(s.Notice.Deadline)/4)
-	if answer, ok := src.ask(ctx, plan.Question{Deferred: true, Wait: wait}); ok {
+	if answer, ok := src.ask(ctx, plan.Question{Wait: wait}); ok {
 		s.Notice, s.Online = settle(s.Notice, answer.Notice, s.Notice.Deadline), true
 	}
 	for _, name := range src.Plan.Defer.After {
@@ -98,13 +99,14 @@ func (src Source) stamp(now time.Time) (stamp plan.Stamp, fresh bool) {
 	return stamp, found && now.Sub(stamp.At).Abs() < plan.StampFreshness
 }
 
-func (src Source) offline(started time.Time) (n notice.Notice, grace time.Duration, runtime string) {
-	uid := src.Files.Projected(plan.FileUID)
-	n = notice.Notice{
+// Unknown returns the notice of a stop that began at started, and of which nothing else is known.
+func (src Source) Unknown(started time.Time) notice.Notice {
+	return notice.Notice{
+		Deadline:  started.Add(max(src.Plan.Grace, minGrace)),
 		Reason:    notice.ReasonUnknown,
 		Intention: notice.IntentionUnknown,
 		// This may be a restart, and the pod's UID is the id of the pod's own end.
-		ID:          fmt.Sprintf("%s-%s-%d", uid, src.Plan.Container, thisrun.Started().UnixMilli()),
+		ID:          fmt.Sprintf("%s-%s-%d", src.Files.Projected(plan.FileUID), src.Plan.Container, thisrun.Started().UnixMilli()),
 		Kind:        "Pod",
 		Namespace:   src.Files.Projected(plan.FileNamespace),
 		Name:        src.Files.Projected(plan.FileName),
@@ -112,13 +114,16 @@ func (src Source) offline(started time.Time) (n notice.Notice, grace time.Durati
 		Labels:      podfs.ParseMap(src.Files.Projected(plan.FileLabels)),
 		Annotations: plan.NoticeAnnotations(podfs.ParseMap(src.Files.Projected(plan.FileAnnotations))),
 	}
-	stamp, fresh := src.stamp(started)
-	if !fresh {
-		return n, src.Plan.Grace, stamp.Runtime
+}
+
+// fallBack fills in a session that got no answer.
+func (src Source) fallBack(s *Session) {
+	stamp, fresh := src.stamp(s.Started)
+	s.Notice, s.Grace, s.Guessed, s.Runtime = src.Unknown(s.Started), src.Plan.Grace, !fresh, stamp.Runtime
+	if n := &s.Notice; fresh {
+		n.Reason, n.Intention, n.ID = stamp.Reason, stamp.Intention, cmp.Or(src.Files.Projected(plan.FileUID), n.ID)
+		n.Message, n.Actor, s.Grace = stamp.Message, stamp.Actor, stamp.Grace
 	}
-	n.Reason, n.Intention, n.ID = stamp.Reason, stamp.Intention, cmp.Or(uid, n.ID)
-	n.Message, n.Actor = stamp.Message, stamp.Actor
-	return n, stamp.Grace, stamp.Runtime
 }
 
 // runtimeFromMounts recognises containerd's CRI plugin by the directory from

@@ -30,6 +30,8 @@ type Runner struct {
 
 	// AsKubelet runs an http action the way the kubelet runs a container's own hook.
 	AsKubelet bool
+	// OpenEnded leaves it to the kubelet to end an action that has no timeout of its own.
+	OpenEnded bool
 	// Mirror, if set, gets a command's whole output as it comes.
 	Mirror io.Writer
 	// Lingering is as in [child.Job].
@@ -40,11 +42,14 @@ type Runner struct {
 // running, the step's result so far, with the outcome filled in.
 func (r Runner) Run(ctx context.Context, step plan.Step, running plan.Result, end time.Time) plan.Result {
 	remedy := "the grace period left it no more; raise terminationGracePeriodSeconds"
-	if limit := running.StartedAt.Add(step.Timeout); step.Timeout > 0 && limit.Before(end) {
+	if limit := running.StartedAt.Add(step.Timeout); step.Timeout > 0 && (limit.Before(end) || r.OpenEnded) {
 		end, remedy = limit, "raise its timeout if it needs longer"
 	}
-	ctx, cancel := context.WithDeadline(ctx, end)
-	defer cancel()
+	if step.Timeout > 0 || !r.OpenEnded {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, end)
+		defer cancel()
+	}
 	n := r.Session.Notice
 	n.Deadline = end
 
@@ -71,7 +76,7 @@ func (r Runner) act(ctx context.Context, step plan.Step, n notice.Notice, result
 	case step.HTTP != nil:
 		return r.request(ctx, *step.HTTP, n, result)
 	case step.Sleep != nil:
-		if result.StartedAt.Add(*step.Sleep).After(n.Deadline) {
+		if end, bounded := ctx.Deadline(); bounded && result.StartedAt.Add(*step.Sleep).After(end) {
 			<-ctx.Done()
 			return ctx.Err()
 		}

@@ -84,11 +84,14 @@ func (c *Client) Ask(ctx context.Context, question plan.Question) (plan.Answer, 
 	return decodeAnswer(data)
 }
 
+// Connected reports whether the endpoint has ever accepted a connection.
+func (c *Client) Connected() bool { return c.connected.Load() }
+
 // WithinReach returns a context that ends after limit, unless the endpoint has accepted a connection by then.
 func (c *Client) WithinReach(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
 	time.AfterFunc(limit, func() {
-		if !c.connected.Load() {
+		if !c.Connected() {
 			cancel()
 		}
 	})

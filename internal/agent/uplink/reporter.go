@@ -38,12 +38,11 @@ type Reporter struct {
 }
 
 // NewReporter returns a reporter that sends nothing before the first change,
-// and nothing ever if client is nil. reachable says whether the endpoint has answered.
+// and nothing ever if client is nil. reachable says whether it is worth waiting for.
 func NewReporter(client *Client, report plan.Report, reachable bool) *Reporter {
 	report.Version, report.Results = plan.Version, slices.Clone(report.Results)
 	r := &Reporter{client: client, report: report, reachable: reachable, changed: make(chan struct{}, 1)}
 	if client != nil {
-		r.reachable = reachable || client.connected.Load()
 		go r.send()
 	}
 	return r

@@ -138,9 +138,11 @@ func TestResultsWaitForAnEndpointThatWasOnlySlow(t *testing.T) {
 	})
 	ctx, giveUp := context.WithCancel(t.Context())
 	go func() { <-asked; giveUp() }()
-	_, err := client.Ask(ctx, plan.Question{Wait: time.Minute})
+	if _, err := client.Ask(ctx, plan.Question{Wait: time.Minute}); err == nil {
+		t.Fatal("got an answer")
+	}
 
-	reporter := NewReporter(client, plan.Report{}, err == nil)
+	reporter := NewReporter(client, plan.Report{}, client.Connected())
 	reporter.Diagnose("last")
 	reporter.Flush()
 	if len(reported) == 0 {

@@ -45,7 +45,7 @@ func (p *pass) absorb(draft *store.Draft) []*store.Draft {
 	var parts []*store.Draft
 	for _, part := range p.containerDrafts() {
 		if podrecord.IsUnknown(part.Record) {
-			podrecord.Absorb(draft.Record, part.Record)
+			podrecord.Absorb(draft.Record, part.Record, p.pod)
 			parts = append(parts, part)
 		}
 	}
