@@ -260,6 +260,7 @@ type Stop struct {
 
 	// entrypoint is what Supervisor runs, followed by the pod's args, where the pod
 	// gives no command. With neither, Hook is used and the pod gets a warning.
+	// The image's CMD is not added, so write it here unless the pod has args.
 	// +kubebuilder:validation:MaxItems=64
 	// +kubebuilder:validation:items:MaxLength=16384
 	// +listType=atomic

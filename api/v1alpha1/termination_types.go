@@ -124,6 +124,10 @@ type TerminationStatus struct {
 	// +optional
 	Evidence string `json:"evidence,omitempty"`
 
+	// labels are the subject's. They are not the record's own, which a GitOps tool would take for its mark.
+	// +optional
+	Labels map[string]string `json:"labels,omitempty"`
+
 	// owners lists a pod's owners, nearest first.
 	// +listType=atomic
 	// +optional

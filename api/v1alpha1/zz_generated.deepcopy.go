@@ -848,6 +848,13 @@ func (in *TerminationSpec) DeepCopy() *TerminationSpec {
 func (in *TerminationStatus) DeepCopyInto(out *TerminationStatus) {
 	*out = *in
 	in.Notice.DeepCopyInto(&out.Notice)
+	if in.Labels != nil {
+		in, out := &in.Labels, &out.Labels
+		*out = make(map[string]string, len(*in))
+		for key, val := range *in {
+			(*out)[key] = val
+		}
+	}
 	if in.Owners != nil {
 		in, out := &in.Owners, &out.Owners
 		*out = make([]Owner, len(*in))

@@ -18,7 +18,7 @@ const (
 	// StampReuse is how long an equal stamp is left alone: the longest timeout of a webhook.
 	StampReuse = 30 * time.Second
 	// StampExpiry is when the stamp of a delete that never came is removed: past the API server's request timeout.
-	StampExpiry = 35 * time.Second
+	StampExpiry = kube.AdmissionTimeout
 )
 
 // maxRewrites ends a contest between deletes, each of which would for ever replace the other's stamp.

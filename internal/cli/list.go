@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	"postlude.dev/postlude/api/v1alpha1"
@@ -26,7 +27,8 @@ type listOptions struct {
 	since                            time.Duration
 	output                           format
 	// ref has no name unless the list is for one object.
-	ref cluster.Ref
+	ref      cluster.Ref
+	subjects labels.Selector
 }
 
 func (a *app) listCommand() *cobra.Command {
@@ -53,7 +55,7 @@ func (a *app) listCommand() *cobra.Command {
 			return a.list(cmd.Context(), o, args)
 		},
 	}
-	o.addFlags(cmd, "records")
+	o.addFlags(cmd, "pods and workloads")
 	cmd.Flags().StringSliceVar(&o.reasons, "reason", nil, "Only these reasons, such as ScaleDown,Eviction")
 	cmd.Flags().BoolVar(&o.failed, "failed", false, "Only those that failed or are held")
 	cmd.Flags().BoolVar(&o.killed, "killed", false, "Only those with a container that was killed")
@@ -71,7 +73,7 @@ func (o listOptions) wants(rec *v1alpha1.Termination, now time.Time) bool {
 		ref.Namespace = rec.Spec.Subject.Namespace
 	}
 	failed := phase == v1alpha1.PhaseFailed || phase == v1alpha1.PhaseHeld
-	return (ref.Name == "" || concerns(rec, ref)) &&
+	return (ref.Name == "" || concerns(rec, ref)) && o.subjects.Matches(labels.Set(rec.Status.Labels)) &&
 		(len(o.reasons) == 0 || slices.Contains(o.reasons, rec.Status.Notice.Reason)) &&
 		(!o.failed && !o.killed || o.failed && failed || o.killed && view.Killed(rec)) &&
 		(o.since == 0 || now.Sub(record.Began(rec)) <= o.since)
@@ -91,7 +93,8 @@ func (a *app) list(ctx context.Context, o listOptions, args []string) error {
 	if err != nil {
 		return err
 	}
-	all, err := c.Records(ctx, namespace, selector)
+	o.subjects = selector
+	all, err := c.Records(ctx, namespace, labels.Everything())
 	if err != nil {
 		return err
 	}
@@ -107,7 +110,7 @@ func (a *app) list(ctx context.Context, o listOptions, args []string) error {
 	if err := l.show(records...); err != nil || !o.watch {
 		return err
 	}
-	for changes := c.WatchRecords(ctx, namespace, selector); err == nil; {
+	for changes := c.WatchRecords(ctx, namespace); err == nil; {
 		select {
 		case <-ctx.Done():
 			return nil
@@ -125,10 +128,7 @@ func (o listOptions) nothingFound(namespace string, unfiltered int) string {
 	if namespace == "" {
 		where = "in any namespace"
 	}
-	switch {
-	case o.selector != "":
-		return fmt.Sprintf("No terminations %s match. -l goes by the labels of records; for a workload's, name it: list deployment/NAME", where)
-	case unfiltered > 0:
+	if unfiltered > 0 {
 		return fmt.Sprintf("No terminations %s match, of %d.", where, unfiltered)
 	}
 	return fmt.Sprintf("No terminations %s.", where)

@@ -21,12 +21,9 @@ import (
 	"postlude.dev/postlude/internal/kube"
 )
 
-// maxDepth bounds a chain of owners, which nothing keeps from being a cycle.
-const maxDepth = 5
-
 // Lineage returns the owners that were recorded on the pod at its creation, and whether any record was made.
 func Lineage(pod metav1.Object) (owners []v1alpha1.Owner, recorded bool) {
-	if json.Unmarshal([]byte(pod.GetAnnotations()[v1alpha1.AnnotationOwners]), &owners) != nil || len(owners) > maxDepth {
+	if json.Unmarshal([]byte(pod.GetAnnotations()[v1alpha1.AnnotationOwners]), &owners) != nil || len(owners) > kube.MaxOwnerDepth {
 		return nil, false
 	}
 	return owners, true
@@ -62,7 +59,7 @@ func (g Gatherer) owners(ctx context.Context, pod *corev1.Pod, lineage []v1alpha
 		next, controls = ownerOf(pod.OwnerReferences[0]), false
 	}
 	var chain []cause.Owner
-	for next != nil && len(chain) < maxDepth {
+	for next != nil && len(chain) < kube.MaxOwnerDepth {
 		owner, note, err := g.readOwner(ctx, pod.Namespace, *next, controls)
 		if err != nil {
 			return chain, fmt.Errorf("reading %s %s: %w", next.Kind, next.Name, err)

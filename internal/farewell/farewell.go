@@ -48,8 +48,7 @@ type Note struct {
 // Describes reports whether the note is of the delete that set this deletion
 // timestamp, and not of an earlier one that was denied.
 func (n *Note) Describes(deleted *metav1.Time) bool {
-	const requestTimeout = 35 * time.Second
-	return n != nil && deleted != nil && deleted.Sub(n.At).Abs() <= requestTimeout
+	return n != nil && deleted != nil && deleted.Sub(n.At).Abs() <= kube.AdmissionTimeout
 }
 
 // Store keeps notes as ConfigMaps in Postlude's own namespace.

@@ -6,12 +6,10 @@ import (
 	"fmt"
 	"slices"
 
-	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
@@ -23,15 +21,10 @@ const pageSize = 500
 // Holdable lists every kind that can carry one of our finalizers, with the
 // policies last: they are what a person looks for to see that all is free.
 func Holdable(grants kube.Grants) []schema.GroupKind {
-	kinds := []schema.GroupKind{{Kind: "Pod"}}
-	for _, kind := range slices.Concat(grants.Targets(), grants.Keepable()) {
-		if !slices.Contains(kinds, kind) {
-			kinds = append(kinds, kind)
-		}
-	}
-	return append(kinds,
-		schema.GroupKind{Group: v1alpha1.GroupVersion.Group, Kind: v1alpha1.KindTerminationPolicy},
-		schema.GroupKind{Group: v1alpha1.GroupVersion.Group, Kind: v1alpha1.KindTeardownPolicy})
+	return slices.Concat([]schema.GroupKind{{Kind: "Pod"}}, grants.All(), []schema.GroupKind{
+		{Group: v1alpha1.GroupVersion.Group, Kind: v1alpha1.KindTerminationPolicy},
+		{Group: v1alpha1.GroupVersion.Group, Kind: v1alpha1.KindTeardownPolicy},
+	})
 }
 
 // Search lists the objects of these kinds that carry one of our finalizers, in
@@ -73,35 +66,4 @@ func searchKind(ctx context.Context, live client.Reader, namespace string, kind 
 			return held, nil
 		}
 	}
-}
-
-// Free removes all of our finalizers from an object, whatever it is still owed,
-// and what else would be left behind by that. The client must read live.
-func Free(ctx context.Context, live client.Client, held *metav1.PartialObjectMetadata) error {
-	kind := held.GroupVersionKind()
-	err := retry.RetryOnConflict(retry.DefaultBackoff, func() error {
-		object := kube.Metadata(kind)
-		if err := live.Get(ctx, client.ObjectKeyFromObject(held), object); err != nil || object.UID != held.UID {
-			return client.IgnoreNotFound(err)
-		}
-		return Remove(ctx, live, object, All()...)
-	})
-	if err != nil || kind.GroupKind() != (schema.GroupKind{Kind: "Service"}) || !Has(held, v1alpha1.FinalizerKeep) {
-		return err
-	}
-	return removeStandIns(ctx, live, held)
-}
-
-// removeStandIns deletes the slices published for a kept Service. They have no owner that would take them along.
-func removeStandIns(ctx context.Context, live client.Client, service metav1.Object) error {
-	var standIns discoveryv1.EndpointSliceList
-	err := live.List(ctx, &standIns, client.InNamespace(service.GetNamespace()),
-		client.HasLabels{v1alpha1.LabelStandIn}, client.MatchingLabels{discoveryv1.LabelServiceName: service.GetName()})
-	for i := 0; err == nil && i < len(standIns.Items); i++ {
-		err = client.IgnoreNotFound(live.Delete(ctx, &standIns.Items[i]))
-	}
-	if err != nil {
-		return fmt.Errorf("removing the stand-in EndpointSlices of Service %s: %w", service.GetName(), err)
-	}
-	return nil
 }

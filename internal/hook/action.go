@@ -135,8 +135,7 @@ func Owed(hooks []v1alpha1.Hook, n notice.Notice) bool {
 
 // Abandon marks every open hook of the record as skipped. Once that is stored,
 // [Runner.Sweep] stops them.
-func Abandon(rec *v1alpha1.Termination, why string) {
-	now := time.Now()
+func Abandon(rec *v1alpha1.Termination, why string, now time.Time) {
 	for i := range rec.Status.Actions {
 		if a := &rec.Status.Actions[i]; isHook(a.Stage) && a.Result.Open() {
 			end(a, v1alpha1.ResultSkipped, why, now)
@@ -148,13 +147,13 @@ func Abandon(rec *v1alpha1.Termination, why string) {
 }
 
 // Skip records that those of the hooks which have not ended do not run.
-func Skip(rec *v1alpha1.Termination, stage v1alpha1.Stage, hooks []v1alpha1.Hook, why string) {
+func Skip(rec *v1alpha1.Termination, stage v1alpha1.Stage, hooks []v1alpha1.Hook, why string, now time.Time) {
 	for _, h := range hooks {
 		if progressOf(rec, stage, h.Name) == nil {
 			actionOf(rec, stage, h.Name)
 		}
 	}
-	Abandon(rec, why)
+	Abandon(rec, why, now)
 }
 
 func isHook(stage v1alpha1.Stage) bool {

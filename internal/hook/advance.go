@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
@@ -216,12 +217,10 @@ func (p *pass) confirmCurrent(ctx context.Context) error {
 		return fmt.Errorf("reading the record: %w", err)
 	}
 	if stored.ResourceVersion != p.run.Record.ResourceVersion {
-		return errStale
+		return apierrors.NewConflict(v1alpha1.GroupVersion.WithResource("terminations").GroupResource(), stored.Name, errors.New("it has changed since it was read"))
 	}
 	return nil
 }
-
-var errStale = errors.New("the record has changed since it was read")
 
 func withLastFailure(why string, a *v1alpha1.Action) string {
 	if a.Failures == 0 || a.Message == "" {

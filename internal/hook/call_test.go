@@ -133,7 +133,7 @@ func TestSweepCancelsAnAbandonedCall(t *testing.T) {
 	w.reconcile()
 	<-called
 	rec := w.stored()
-	Abandon(rec, "released")
+	Abandon(rec, "released", time.Now())
 	w.must(w.runner.Sweep(t.Context(), rec))
 	<-cancelled
 }

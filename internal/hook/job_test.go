@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/notice"
 )
 
@@ -54,7 +55,7 @@ func TestAStaleRecordStartsNothing(t *testing.T) {
 	stale := w.stored()
 	w.exit(0)
 	w.reconcile()
-	if _, err := w.tryReconcile(stale); !errors.Is(err, errStale) || len(w.created) != 1 {
+	if _, err := w.tryReconcile(stale); !kube.IsStale(err) || len(w.created) != 1 {
 		t.Errorf("got %v and the Jobs %v", err, w.created)
 	}
 }

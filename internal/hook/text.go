@@ -5,10 +5,11 @@ import (
 	"unicode/utf8"
 
 	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/plan"
 	"postlude.dev/postlude/internal/record"
 )
 
-const maxOutputBytes = 2 << 10
+const maxOutputBytes = plan.MaxOutputBytes
 
 // clip makes text fit to be an action's message.
 func clip(text string) string { return kube.Head(text, record.MaxMessageBytes) }

@@ -3,6 +3,7 @@ package kube
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -34,6 +35,17 @@ func (g Grants) Targets() []schema.GroupKind {
 // Keepable lists the kinds that a policy can keep.
 func (g Grants) Keepable() []schema.GroupKind {
 	return append([]schema.GroupKind{{Kind: "Service"}, {Kind: "ConfigMap"}, {Kind: "ServiceAccount"}}, g.Extra...)
+}
+
+// All lists the kinds that can be targeted or kept.
+func (g Grants) All() []schema.GroupKind {
+	kinds := g.Targets()
+	for _, kind := range g.Keepable() {
+		if !slices.Contains(kinds, kind) {
+			kinds = append(kinds, kind)
+		}
+	}
+	return kinds
 }
 
 // ParseGrants reads kinds written as Kind.group, or Kind for the core group.

@@ -3,6 +3,7 @@ package kube
 import (
 	"context"
 	"encoding/json"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -11,6 +12,21 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
+
+// AdmissionTimeout is how long the API server may take over a request. A delete
+// that a webhook saw this long ago, and that has not taken effect, was denied.
+const AdmissionTimeout = 35 * time.Second
+
+// MaxOwnerDepth bounds a chain of owners, which nothing keeps from being a cycle.
+const MaxOwnerDepth = 5
+
+// GarbageCollector is the user who deletes an object whose owner has gone.
+const GarbageCollector = "system:serviceaccount:kube-system:generic-garbage-collector"
+
+// GroupKind drops the version of a kind.
+func GroupKind(apiVersion, kind string) schema.GroupKind {
+	return schema.FromAPIVersionAndKind(apiVersion, kind).GroupKind()
+}
 
 // Metadata returns an empty object for reading only the metadata of a kind.
 func Metadata(kind schema.GroupVersionKind) *metav1.PartialObjectMetadata {

@@ -62,7 +62,7 @@ func Begin(rec *v1alpha1.Termination, b Beginning) {
 			rec.Spec.PolicyRef.Generation = min(b.Stamp.PolicyGeneration, b.Policy.Generation)
 		}
 	}
-	rec.Status = v1alpha1.TerminationStatus{Owners: b.Owners, Notice: v1alpha1.Notice{ID: string(pod.UID)}}
+	rec.Status = v1alpha1.TerminationStatus{Labels: record.Labels(pod), Owners: b.Owners, Notice: v1alpha1.Notice{ID: string(pod.UID)}}
 	if rec.Spec.Container != "" {
 		rec.Status.Notice.ID = RestartID(pod, rec.Spec.Container)
 	}

@@ -5,6 +5,7 @@ package record
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -48,6 +49,19 @@ func name(spec v1alpha1.TerminationSpec) string {
 		return '-'
 	}, kube.Head(spec.Subject.Name, 200))
 	return strings.TrimLeft(readable+"-"+hex.EncodeToString(sum[:5]), "-")
+}
+
+// maxLabels keeps a record small, whatever its subject carries.
+const maxLabels = 64
+
+// Labels returns the labels of a subject as its record holds them: without Postlude's mark, and the first by name.
+func Labels(subject metav1.Object) map[string]string {
+	kept := maps.Clone(subject.GetLabels())
+	delete(kept, v1alpha1.LabelHeld)
+	for _, key := range slices.Sorted(maps.Keys(kept))[min(len(kept), maxLabels):] {
+		delete(kept, key)
+	}
+	return kept
 }
 
 // Notice returns the notice that a record holds. Labels and annotations come

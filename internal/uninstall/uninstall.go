@@ -116,7 +116,7 @@ func (u Uninstaller) closeRecords(ctx context.Context) error {
 
 func giveUp(rec *v1alpha1.Termination, now time.Time) {
 	const why = "Postlude was uninstalled"
-	hook.Abandon(rec, why)
+	hook.Abandon(rec, why, time.Now())
 	for i := range rec.Status.Actions {
 		if action := &rec.Status.Actions[i]; action.Result.Open() {
 			action.Result, action.Message = v1alpha1.ResultUnknown, why

@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/validate"
 )
 
@@ -82,7 +83,7 @@ func examine(request admission.Request) (field.ErrorList, []need, error) {
 	policy.Namespace = namespace
 	target := policy.Spec.Target
 	for _, verb := range []string{"patch", "delete"} {
-		needs = append(needs, need{path: spec.Child("target"), verb: verb, kind: groupKind(target.APIVersion, target.Kind), namespace: policy.TargetNamespace(), name: target.Name})
+		needs = append(needs, need{path: spec.Child("target"), verb: verb, kind: kube.GroupKind(target.APIVersion, target.Kind), namespace: policy.TargetNamespace(), name: target.Name})
 	}
 	return validate.TeardownPolicy(policy.Spec), slices.Concat(needs, needsToKeep(namespace, policy.Spec.Keep)), nil
 }
@@ -91,13 +92,9 @@ func examine(request admission.Request) (field.ErrorList, []need, error) {
 func needsToKeep(namespace string, keep []v1alpha1.Keep) []need {
 	var needs []need
 	for i, entry := range keep {
-		needs = append(needs, need{path: field.NewPath("spec", "keep").Index(i), verb: "patch", kind: groupKind(entry.APIVersion, entry.Kind), namespace: namespace, name: entry.Name})
+		needs = append(needs, need{path: field.NewPath("spec", "keep").Index(i), verb: "patch", kind: kube.GroupKind(entry.APIVersion, entry.Kind), namespace: namespace, name: entry.Name})
 	}
 	return needs
-}
-
-func groupKind(apiVersion, kind string) schema.GroupKind {
-	return schema.FromAPIVersionAndKind(apiVersion, kind).GroupKind()
 }
 
 // check says why the user may not have what is needed, or returns "".

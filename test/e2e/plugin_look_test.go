@@ -91,6 +91,7 @@ func TestPluginListsAndWatches(t *testing.T) {
 	stubborn, polite := e.AwaitPod("stubborn"), e.AwaitPod("polite")
 	awaitLogged(e, stubborn, "app", "hanging")
 	plugin(e, "list").expect(0, "No terminations in namespace")
+	e.Patch(stubborn, "metadata: {labels: {manners: none}}")
 	e.Delete(stubborn)
 	e.AwaitRecord(stubborn)
 
@@ -115,6 +116,7 @@ func TestPluginListsAndWatches(t *testing.T) {
 
 	plugin(e, "list").expect(0, "NAME REASON INTENTION RESULT", "pod/stubborn", "pod/polite")
 	plugin(e, "list", "--killed").expect(0, "pod/stubborn").lacks("polite")
+	plugin(e, "list", "-l", "manners=none").expect(0, "pod/stubborn").lacks("polite")
 	plugin(e, "list", "--failed", "-o", "wide").expect(0, "NODE ACTOR", stubborn.Spec.NodeName).lacks("polite")
 	plugin(e, "list", "--reason", "eviction").expect(0, "pod/polite").lacks("stubborn")
 	plugin(e, "list", "-A", "pod/polite").expect(0, "NAMESPACE", e.Namespace+" pod/polite")

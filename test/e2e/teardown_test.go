@@ -245,6 +245,23 @@ func TestTeardownHoldsUntilAPersonDecides(t *testing.T) {
 	expectCalls(e, s, "/after", 1)
 }
 
+func TestTeardownStaysHeldThroughASecondDelete(t *testing.T) {
+	e := harness.New(t)
+	s := e.Sink()
+	s.Script("/backup", sink.Answer{Status: 500})
+	web, pod := startWeb(e, promptServer)
+	teardownInForce(e, "web", targetWeb+fmt.Sprintf("before: [%s]\nafter: [%s]", sinkHook("backup", "retries: 0, onFailure: Hold"), sinkHook("wipe")))
+	e.Kubectl("delete", "deployment", "web", "--wait=false")
+	e.AwaitPhase(web, v1alpha1.PhaseHeld)
+
+	e.Kubectl("delete", "deployment", "web", "--wait=false", "--cascade=foreground")
+	e.AwaitGone(pod)
+	e.AwaitRecordThat(web, "is still held", func(r *v1alpha1.Termination) bool {
+		return r.Status.Phase == v1alpha1.PhaseHeld && r.Status.Cascade == "Foreground"
+	})
+	expectCalls(e, s, "/wipe", 0)
+}
+
 func TestTeardownRunsOnceThoughItsRecordExpiresFirst(t *testing.T) {
 	e := harness.New(t)
 	s := e.Sink()

@@ -104,14 +104,14 @@ func forOutput(rec *v1alpha1.Termination) *v1alpha1.Termination {
 }
 
 // WatchRecords sends each record that [Cluster.Records] would list, and then each change, until ctx ends.
-func (c *Cluster) WatchRecords(ctx context.Context, namespace string, selector labels.Selector) <-chan *v1alpha1.Termination {
+func (c *Cluster) WatchRecords(ctx context.Context, namespace string) <-chan *v1alpha1.Termination {
 	changes := make(chan *v1alpha1.Termination)
 	places := []string{namespace}
 	if namespace != "" && namespace != c.Home && c.List(ctx, &v1alpha1.TerminationList{}, client.InNamespace(c.Home), client.Limit(1)) == nil {
 		places = append(places, c.Home)
 	}
 	for _, place := range places {
-		events := c.follow(ctx, &v1alpha1.Termination{}, &v1alpha1.TerminationList{}, client.ListOptions{Namespace: place, LabelSelector: selector})
+		events := c.follow(ctx, &v1alpha1.Termination{}, &v1alpha1.TerminationList{}, client.ListOptions{Namespace: place})
 		go func() {
 			for event := range events {
 				if rec, ok := event.Object.(*v1alpha1.Termination); ok && event.Type != watch.Deleted && belongs(rec, namespace) {

@@ -15,15 +15,13 @@ import (
 	"postlude.dev/postlude/notice"
 )
 
-const garbageCollector = "system:serviceaccount:kube-system:generic-garbage-collector"
-
 // IfDeleted says what the pod would be told if the user now deleted the object
 // with this UID: the pod itself, or one of its owners.
 func IfDeleted(e cause.Evidence, object types.UID, user string) Told {
 	switch i := slices.IndexFunc(e.Owners, func(o cause.Owner) bool { return o.UID == object }); {
 	case kube.Ending(e.Pod):
 	case i >= 0:
-		e.Owners, e.Deleter = gone(e.Owners, i), garbageCollector
+		e.Owners, e.Deleter = gone(e.Owners, i), kube.GarbageCollector
 		e.Owners[i].DeletedBy = user
 	default:
 		e.Deleter = user

@@ -55,7 +55,7 @@ func (r *Records) Reconcile(ctx context.Context, namespace string) (reconcile.Re
 	if err := r.Client.List(ctx, &records, client.InNamespace(namespace), client.UnsafeDisableDeepCopy); err != nil {
 		return reconcile.Result{}, fmt.Errorf("listing the records of namespace %s: %w", namespace, err)
 	}
-	expired, next := Expired(records.Items, r.Max, time.Now())
+	expired, next := pickExpired(records.Items, r.Max, time.Now())
 	for _, rec := range expired {
 		// A container's record begins again at its next restart.
 		unchanged := client.Preconditions{UID: &rec.UID, ResourceVersion: &rec.ResourceVersion}
@@ -69,10 +69,10 @@ func (r *Records) Reconcile(ctx context.Context, namespace string) (reconcile.Re
 	return reconcile.Result{RequeueAfter: max(time.Until(next), batchDelay)}, nil
 }
 
-// Expired picks the finished records that are past their time or, oldest first,
+// pickExpired picks the finished records that are past their time or, oldest first,
 // beyond the limit. It also returns when the next one expires. An unfinished
 // record is never picked: it is the state of its hooks.
-func Expired(records []v1alpha1.Termination, limit int, now time.Time) (expired []*v1alpha1.Termination, next time.Time) {
+func pickExpired(records []v1alpha1.Termination, limit int, now time.Time) (expired []*v1alpha1.Termination, next time.Time) {
 	var finished []*v1alpha1.Termination
 	for i := range records {
 		if records[i].Status.Phase.Finished() && records[i].DeletionTimestamp == nil {

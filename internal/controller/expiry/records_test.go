@@ -24,7 +24,7 @@ func TestExpired(t *testing.T) {
 		finished("newest", time.Hour, ""),
 		{Status: v1alpha1.TerminationStatus{Phase: v1alpha1.PhaseHeld}},
 	}
-	expired, next := Expired(records, 2, now)
+	expired, next := pickExpired(records, 2, now)
 	var names []string
 	for _, rec := range expired {
 		names = append(names, rec.Name)

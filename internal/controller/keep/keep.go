@@ -19,6 +19,7 @@ import (
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/controller/kinds"
+	"postlude.dev/postlude/internal/controller/pace"
 	"postlude.dev/postlude/internal/evidence"
 	"postlude.dev/postlude/internal/finalizer"
 	"postlude.dev/postlude/internal/kube"
@@ -44,7 +45,7 @@ type Keeper struct {
 
 // Reconcile implements [reconcile.TypedReconciler].
 func (k *Keeper) Reconcile(ctx context.Context, ref kinds.Ref) (reconcile.Result, error) {
-	return kinds.Result(k.reconcile(ctx, ref))
+	return pace.Result(k.reconcile(ctx, ref))
 }
 
 func (k *Keeper) reconcile(ctx context.Context, ref kinds.Ref) (recheckIn time.Duration, err error) {
@@ -96,9 +97,11 @@ func (k *Keeper) hold(ctx context.Context, object *metav1.PartialObjectMetadata,
 		n, err := k.need(ctx, c, deleted, service)
 		if err != nil && time.Since(deleted) < c.timeout {
 			return 0, err
+		} else if err != nil {
+			n = ending // The timeout holds all the same, and for all we know the object is needed.
 		}
 		v := decide(n, time.Since(deleted), c.timeout)
-		if recheckIn = kinds.Sooner(recheckIn, v.recheckIn); v.overdue {
+		if recheckIn = pace.Sooner(recheckIn, v.recheckIn); v.overdue {
 			overdue = &c
 		}
 	}
@@ -129,7 +132,7 @@ func (k *Keeper) retireStandIns(ctx context.Context, ref kinds.Ref) (recheckIn t
 		return 0, err
 	}
 	kept := service != nil && finalizer.Has(service, v1alpha1.FinalizerKeep)
-	if kept && (service.DeletionTimestamp != nil || time.Since(newest) < admissionTimeout) {
+	if kept && (service.DeletionTimestamp != nil || time.Since(newest) < kube.AdmissionTimeout) {
 		return recheck, k.standIns.publish(ctx, service)
 	}
 	return 0, k.standIns.apply(ctx, ref.Namespace, ref.Name, nil)

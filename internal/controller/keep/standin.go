@@ -3,7 +3,6 @@ package keep
 import (
 	"context"
 	"fmt"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -15,10 +14,6 @@ import (
 	"postlude.dev/postlude/internal/finalizer"
 	"postlude.dev/postlude/internal/kube"
 )
-
-// admissionTimeout is how long a delete can take to be admitted. A stand-in
-// whose Service is still not deleted by then was left by a denied one.
-const admissionTimeout = 35 * time.Second
 
 // BeforeDelete publishes the stand-in of a kept Service whose delete is being
 // admitted, so that it is there before the garbage collector takes the Service's

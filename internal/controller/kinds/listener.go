@@ -4,17 +4,14 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"postlude.dev/postlude/api/v1alpha1"
-	"postlude.dev/postlude/internal/kube"
 )
 
 // Listener hears of an object that has appeared, gone or changed its metadata.
@@ -84,28 +81,4 @@ func trim(kind schema.GroupVersionKind) toolscache.TransformFunc {
 		}
 		return object, nil
 	}
-}
-
-// Result turns the end of a reconcile into what controller-runtime expects. A
-// write that lost a race is no error: the cache is about to show why.
-func Result(recheckIn time.Duration, err error) (reconcile.Result, error) {
-	if kube.IsStale(err) {
-		return reconcile.Result{RequeueAfter: 100 * time.Millisecond}, nil
-	} else if err != nil {
-		return reconcile.Result{}, err
-	}
-	return reconcile.Result{RequeueAfter: recheckIn}, nil
-}
-
-// Sooner returns the shorter of two waits, where zero means for ever.
-func Sooner(a, b time.Duration) time.Duration {
-	if a == 0 || (b != 0 && b < a) {
-		return b
-	}
-	return a
-}
-
-// Backoff spaces out failed reconciles, but never by much: deadlines are waiting behind them.
-func Backoff[R comparable]() workqueue.TypedRateLimiter[R] {
-	return workqueue.NewTypedItemExponentialFailureRateLimiter[R](50*time.Millisecond, 10*time.Second)
 }

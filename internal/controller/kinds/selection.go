@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/kube"
 )
 
 // Ref names one object of any kind.
@@ -23,14 +24,10 @@ func RefOf(object *metav1.PartialObjectMetadata) Ref {
 
 // RefOfSubject names a record's subject.
 func RefOfSubject(subject v1alpha1.Subject) Ref {
-	return Ref{groupKind(subject.APIVersion, subject.Kind), subject.Namespace, subject.Name}
+	return Ref{kube.GroupKind(subject.APIVersion, subject.Kind), subject.Namespace, subject.Name}
 }
 
 func (r Ref) String() string { return fmt.Sprintf("%s %s/%s", r.Kind, r.Namespace, r.Name) }
-
-func groupKind(apiVersion, kind string) schema.GroupKind {
-	return schema.FromAPIVersionAndKind(apiVersion, kind).GroupKind()
-}
 
 // Selection is the objects that a policy targets or keeps.
 type Selection struct {
@@ -46,12 +43,12 @@ func Targeted(namespace string, target v1alpha1.Target) Selection {
 	if target.Namespace != "" {
 		namespace = target.Namespace
 	}
-	return Selection{groupKind(target.APIVersion, target.Kind), namespace, target.Name, target.Selector}
+	return Selection{kube.GroupKind(target.APIVersion, target.Kind), namespace, target.Name, target.Selector}
 }
 
 // Kept is what an entry of keep selects for a policy in this namespace.
 func Kept(namespace string, keep v1alpha1.Keep) Selection {
-	return Selection{groupKind(keep.APIVersion, keep.Kind), namespace, keep.Name, keep.Selector}
+	return Selection{kube.GroupKind(keep.APIVersion, keep.Kind), namespace, keep.Name, keep.Selector}
 }
 
 // Matches reports whether the object is selected. A selector that is not valid selects nothing.

@@ -85,7 +85,7 @@ func (w *Watcher) run(ctx context.Context) error {
 // watchHeldKinds watches every kind that carries a finalizer of ours. Its policy
 // may have changed or gone while we were down, and nothing else would find it.
 func (w *Watcher) watchHeldKinds(ctx context.Context) error {
-	held, err := finalizer.Search(ctx, w.live, w.mapper, "", w.granted())
+	held, err := finalizer.Search(ctx, w.live, w.mapper, "", w.grants.All())
 	errs, seen := []error{err}, map[schema.GroupKind]bool{}
 	for _, object := range held {
 		if kind := RefOf(object).Kind; !seen[kind] {
@@ -95,16 +95,6 @@ func (w *Watcher) watchHeldKinds(ctx context.Context) error {
 		}
 	}
 	return errors.Join(errs...)
-}
-
-func (w *Watcher) granted() []schema.GroupKind {
-	kinds := w.grants.Targets()
-	for _, kind := range w.grants.Keepable() {
-		if !slices.Contains(kinds, kind) {
-			kinds = append(kinds, kind)
-		}
-	}
-	return kinds
 }
 
 // CanTarget returns an [UnavailableError] unless the kind is granted as a target.
@@ -181,7 +171,7 @@ func (w *Watcher) informer(ctx context.Context, kind schema.GroupKind) (toolscac
 
 // probe finds out what an informer would only log.
 func (w *Watcher) probe(ctx context.Context, kind schema.GroupKind) (*meta.RESTMapping, error) {
-	if err := among(w.granted(), kind); err != nil {
+	if err := among(w.grants.All(), kind); err != nil {
 		return nil, err
 	}
 	mapping, err := w.mapper.RESTMapping(kind)

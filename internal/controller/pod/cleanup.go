@@ -35,8 +35,7 @@ func (p *pass) cleanUp(ctx context.Context, draft *store.Draft, stopped bool) (o
 		return false, err
 	}
 	if why != "" {
-		hook.Skip(rec, v1alpha1.StageCleanup, hooks, why)
-		hook.Abandon(rec, why)
+		hook.Skip(rec, v1alpha1.StageCleanup, hooks, why, p.now)
 		record.Finish(rec, p.now)
 		return false, nil
 	}
@@ -64,7 +63,7 @@ func (p *pass) runHooks(ctx context.Context, draft *store.Draft, hooks []v1alpha
 	case err != nil:
 		return false, err
 	case progress.Done:
-		hook.Abandon(rec, "the hook is no longer in the policy")
+		hook.Abandon(rec, "the hook is no longer in the policy", p.now)
 		record.Finish(rec, p.now)
 		return false, nil
 	case progress.Held:

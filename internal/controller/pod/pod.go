@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/controller/pace"
 	"postlude.dev/postlude/internal/finalizer"
 	"postlude.dev/postlude/internal/hook"
 	"postlude.dev/postlude/internal/kube"
@@ -21,9 +22,6 @@ import (
 	"postlude.dev/postlude/internal/revision"
 	"postlude.dev/postlude/internal/teller"
 )
-
-// staleRecheck is how soon a pass that lost a race is repeated, should no event come first.
-const staleRecheck = 250 * time.Millisecond
 
 // Hooks runs a pod's cleanup. It is a [hook.Runner].
 type Hooks interface {
@@ -64,13 +62,7 @@ type pass struct {
 func (r *Reconciler) Reconcile(ctx context.Context, ref request) (reconcile.Result, error) {
 	p := &pass{Reconciler: r, ref: ref, now: time.Now()}
 	err := p.run(ctx)
-	if kube.IsStale(err) {
-		return reconcile.Result{RequeueAfter: staleRecheck}, nil
-	}
-	if err != nil {
-		return reconcile.Result{}, err
-	}
-	return reconcile.Result{RequeueAfter: p.recheckIn}, nil
+	return pace.Result(p.recheckIn, err)
 }
 
 func (p *pass) run(ctx context.Context) error {
@@ -126,8 +118,8 @@ func (p *pass) lookUp(ctx context.Context, seen podwatch.Seen) (back bool, err e
 
 // recheckAt asks for another pass no later than at. A zero time asks for none.
 func (p *pass) recheckAt(at time.Time) {
-	if in := max(at.Sub(p.now), time.Millisecond); !at.IsZero() && (p.recheckIn == 0 || in < p.recheckIn) {
-		p.recheckIn = in
+	if !at.IsZero() {
+		p.recheckIn = pace.Sooner(p.recheckIn, max(at.Sub(p.now), time.Millisecond))
 	}
 }
 

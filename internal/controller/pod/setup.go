@@ -2,30 +2,24 @@ package pod
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync/atomic"
-	"time"
 
 	"github.com/go-logr/logr"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"postlude.dev/postlude/api/v1alpha1"
-	"postlude.dev/postlude/internal/finalizer"
+	"postlude.dev/postlude/internal/controller/pace"
 	"postlude.dev/postlude/internal/hook"
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/podrecord"
@@ -68,11 +62,7 @@ func (r *Reconciler) Setup(ctx context.Context, mgr manager.Manager) error {
 			}
 			return logger
 		}).
-		WithOptions(controller.TypedOptions[request]{
-			MaxConcurrentReconciles: workers,
-			// A pod may be waiting for us, so never back off for long.
-			RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[request](20*time.Millisecond, 10*time.Second),
-		}).
+		WithOptions(controller.TypedOptions[request]{MaxConcurrentReconciles: workers, RateLimiter: pace.Backoff[request]()}).
 		WatchesRawSource(source.TypedFunc[request](r.watchPods)).
 		Watches(&v1alpha1.Termination{}, handler.TypedEnqueueRequestsFromMapFunc(podOfRecord)).
 		Watches(&batchv1.Job{}, handler.TypedEnqueueRequestsFromMapFunc(podOfJob)).
@@ -85,33 +75,6 @@ func (r *Reconciler) Setup(ctx context.Context, mgr manager.Manager) error {
 func (r *Reconciler) watchPods(ctx context.Context, q queue) error {
 	r.waker.queue.Store(&q)
 	return r.Pods.Subscribe(ctx, func(pod *corev1.Pod) { q.Add(podrecord.RefOf(pod)) })
-}
-
-// freeStrays releases the held pods that lost their policy label while no leader was watching.
-func (r *Reconciler) freeStrays(ctx context.Context) error {
-	selector, err := labels.Parse(v1alpha1.LabelHeld + ",!" + v1alpha1.LabelPolicy)
-	if err != nil {
-		return err
-	}
-	free := func(ctx context.Context) error {
-		strays := &metav1.PartialObjectMetadataList{}
-		strays.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("PodList"))
-		errs := []error{r.Live.List(ctx, strays, client.MatchingLabelsSelector{Selector: selector})}
-		for _, stray := range strays.Items {
-			stray.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("Pod"))
-			errs = append(errs, finalizer.Remove(ctx, r.Client, &stray, v1alpha1.FinalizerCleanup))
-		}
-		return errors.Join(errs...)
-	}
-	// It ends only in success or with the manager.
-	_ = wait.PollUntilContextCancel(ctx, 5*time.Second, true, func(ctx context.Context) (bool, error) {
-		err := free(ctx)
-		if err != nil && ctx.Err() == nil {
-			log.FromContext(ctx).Error(err, "Could not release the pods that lost their policy label")
-		}
-		return err == nil, nil
-	})
-	return nil
 }
 
 func requestFor(subject v1alpha1.Subject) []request {

@@ -22,8 +22,8 @@ const (
 	deletingRecheck = time.Second
 )
 
-// Assessment is the state of a policy.
-type Assessment struct {
+// assessment is the state of a policy.
+type assessment struct {
 	Current, Outdated, Unprotected int32
 	Ready                          metav1.Condition
 	// Release means that the policy is deleted and nothing depends on it any more.
@@ -31,9 +31,9 @@ type Assessment struct {
 	RecheckIn time.Duration
 }
 
-// Assess works out a policy's state from the pods that name it and the objects that it keeps.
-func Assess(policy *v1alpha1.TerminationPolicy, pods []podwatch.Seen, kept keep.Standing, now time.Time) Assessment {
-	var a Assessment
+// assess works out a policy's state from the pods that name it and the objects that it keeps.
+func assess(policy *v1alpha1.TerminationPolicy, pods []podwatch.Seen, kept keep.Standing, now time.Time) assessment {
+	var a assessment
 	var unheld, dependent int
 	digest := inject.Digest(policy.Spec)
 	for _, seen := range pods {
@@ -72,7 +72,7 @@ func Assess(policy *v1alpha1.TerminationPolicy, pods []podwatch.Seen, kept keep.
 	return a
 }
 
-func (a *Assessment) count(pod *corev1.Pod, digest string) {
+func (a *assessment) count(pod *corev1.Pod, digest string) {
 	injected := pod.Annotations[v1alpha1.AnnotationInjected]
 	_, sawWebhook := pod.Annotations[v1alpha1.AnnotationOwners]
 	switch {

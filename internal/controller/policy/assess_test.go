@@ -26,7 +26,7 @@ func TestAssessCountsThePodsThatRun(t *testing.T) {
 	with := func(key, value string) podwatch.Seen {
 		return seen(metav1.ObjectMeta{Annotations: map[string]string{key: value}})
 	}
-	got := Assess(policy, []podwatch.Seen{
+	got := assess(policy, []podwatch.Seen{
 		with(v1alpha1.AnnotationInjected, inject.Digest(policy.Spec)),
 		with(v1alpha1.AnnotationInjected, "earlier"),
 		with(v1alpha1.AnnotationOwners, "[]"), // Admitted while the policy was empty.
@@ -53,7 +53,7 @@ func TestDeletedPolicyGoesOnceNothingDependsOnIt(t *testing.T) {
 		"an object is still retained": {age: time.Minute, kept: keep.Standing{Held: "Service db"}},
 	} {
 		policy := &v1alpha1.TerminationPolicy{ObjectMeta: metav1.ObjectMeta{DeletionTimestamp: ago(c.age)}}
-		if got := Assess(policy, []podwatch.Seen{seen(c.pod)}, c.kept, now); got.Release != c.release || (!got.Release && got.RecheckIn <= 0) {
+		if got := assess(policy, []podwatch.Seen{seen(c.pod)}, c.kept, now); got.Release != c.release || (!got.Release && got.RecheckIn <= 0) {
 			t.Errorf("%s: got %+v", name, got)
 		}
 	}

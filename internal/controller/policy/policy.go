@@ -20,6 +20,7 @@ import (
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/controller/keep"
+	"postlude.dev/postlude/internal/controller/pace"
 	"postlude.dev/postlude/internal/finalizer"
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/podwatch"
@@ -48,7 +49,7 @@ func (r *Reconciler) Setup(mgr manager.Manager) error {
 	return builder.ControllerManagedBy(mgr).
 		For(&v1alpha1.TerminationPolicy{}).
 		WatchesRawSource(pods).
-		WithOptions(controller.Options{MaxConcurrentReconciles: 4}).
+		WithOptions(controller.Options{MaxConcurrentReconciles: 4, RateLimiter: pace.Backoff[reconcile.Request]()}).
 		Complete(r)
 }
 
@@ -58,14 +59,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if err != nil || policy == nil {
 		return reconcile.Result{}, err
 	}
-	recheckIn, err := r.reconcile(ctx, policy)
-	if kube.IsStale(err) {
-		return reconcile.Result{RequeueAfter: time.Second}, nil
-	}
-	if err != nil {
-		return reconcile.Result{}, err
-	}
-	return reconcile.Result{RequeueAfter: recheckIn}, nil
+	return pace.Result(r.reconcile(ctx, policy))
 }
 
 func (r *Reconciler) reconcile(ctx context.Context, policy *v1alpha1.TerminationPolicy) (recheckIn time.Duration, err error) {
@@ -79,14 +73,14 @@ func (r *Reconciler) reconcile(ctx context.Context, policy *v1alpha1.Termination
 	if err != nil {
 		return 0, err
 	}
-	next := Assess(policy, r.Pods.Of(client.ObjectKeyFromObject(policy)), kept, time.Now())
+	next := assess(policy, r.Pods.Of(client.ObjectKeyFromObject(policy)), kept, time.Now())
 	if next.Release {
 		return 0, finalizer.Remove(ctx, r.Client, policy, v1alpha1.FinalizerPolicy)
 	}
 	return next.RecheckIn, r.saveStatus(ctx, policy, next)
 }
 
-func (r *Reconciler) saveStatus(ctx context.Context, policy *v1alpha1.TerminationPolicy, next Assessment) error {
+func (r *Reconciler) saveStatus(ctx context.Context, policy *v1alpha1.TerminationPolicy, next assessment) error {
 	before := policy.Status.DeepCopy()
 	status := &policy.Status
 	status.CurrentPods, status.OutdatedPods, status.UnprotectedPods = next.Current, next.Outdated, next.Unprotected

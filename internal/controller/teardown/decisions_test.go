@@ -13,6 +13,7 @@ import (
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/farewell"
+	"postlude.dev/postlude/internal/kube"
 )
 
 var noon = time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
@@ -39,7 +40,7 @@ func TestHowATargetWasDeleted(t *testing.T) {
 	}{
 		"by a person":                       {"", clues{note: by("admin", "Background"), pods: 1}, "Deletion Background"},
 		"by a person, after its owner":      {"", clues{note: by("admin", "Background"), ownersGone: true}, "Deletion Background"},
-		"as garbage":                        {"", clues{note: by(garbageCollector, "Background")}, "OwnerDeletion Background"},
+		"as garbage":                        {"", clues{note: by(kube.GarbageCollector, "Background")}, "OwnerDeletion Background"},
 		"as garbage, unseen":                {"", clues{ownersGone: true, pods: 1}, "OwnerDeletion Background"},
 		"with its namespace":                {"", clues{namespaceDeleted: true}, "NamespaceDeletion Background"},
 		"orphaning, by the finalizer":       {"orphan", clues{pods: 1}, "Deletion Orphan"},

@@ -21,7 +21,6 @@ import (
 )
 
 const (
-	garbageCollector  = "system:serviceaccount:kube-system:generic-garbage-collector"
 	controllerManager = "system:kube-controller-manager"
 )
 
@@ -53,7 +52,7 @@ func decideDeletion(target *workload, c clues) deletion {
 	switch {
 	case c.namespaceDeleted:
 		d.reason, d.evidence = notice.ReasonNamespaceDeletion, fmt.Sprintf("Namespace %s is being deleted", target.Namespace)
-	case d.actor == garbageCollector || (c.ownersGone && (d.actor == "" || d.actor == controllerManager)):
+	case d.actor == kube.GarbageCollector || (c.ownersGone && (d.actor == "" || d.actor == controllerManager)):
 		d.reason, d.evidence = notice.ReasonOwnerDeletion, subject+" was collected as garbage after its owner was deleted"
 	case d.actor != "":
 		d.evidence = subject + " was deleted by " + d.actor
@@ -92,6 +91,7 @@ func (d deletion) describe(rec *v1alpha1.Termination, target *workload) {
 			Actor: notice.CleanMessage(d.actor), Message: notice.CleanMessage(d.message),
 		},
 		Evidence:  kube.Head(d.evidence, record.MaxMessageBytes),
+		Labels:    record.Labels(target),
 		Cascade:   d.cascade,
 		StartedAt: record.Instant(target.DeletionTimestamp.Time),
 	}

@@ -118,7 +118,7 @@ func (t *teardown) podsDeadline() time.Time {
 }
 
 func (t *teardown) skipAll(why string, now time.Time) {
-	hook.Skip(t.Record, v1alpha1.StageBefore, t.spec.Before, why)
-	hook.Skip(t.Record, v1alpha1.StageAfter, t.spec.After, why)
+	hook.Skip(t.Record, v1alpha1.StageBefore, t.spec.Before, why, now)
+	hook.Skip(t.Record, v1alpha1.StageAfter, t.spec.After, why, now)
 	record.Finish(t.Record, now)
 }

@@ -12,10 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"postlude.dev/postlude/internal/controller/kinds"
+	"postlude.dev/postlude/internal/kube"
 )
-
-// maxOwnerDepth bounds a chain of owners, which nothing keeps from being a cycle.
-const maxOwnerDepth = 5
 
 // pod is what a teardown needs to know of one.
 type pod struct {
@@ -110,7 +108,7 @@ func (w *podWatch) relate(ctx context.Context, owners []metav1.OwnerReference, m
 		}
 		if ref.UID == w.target {
 			related = kin
-		} else if !remembered && depth < maxOwnerDepth {
+		} else if !remembered && depth < kube.MaxOwnerDepth {
 			owner, readable, err := readRef(ctx, w.live, w.namespace, ref)
 			switch {
 			case owner != nil && ref.Kind == w.dependents && metav1.GetControllerOfNoCopy(owner) == nil:

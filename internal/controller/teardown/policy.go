@@ -15,6 +15,7 @@ import (
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/controller/keep"
 	"postlude.dev/postlude/internal/controller/kinds"
+	"postlude.dev/postlude/internal/controller/pace"
 	"postlude.dev/postlude/internal/finalizer"
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/record"
@@ -54,7 +55,7 @@ func (p *policyReconciler) Reconcile(ctx context.Context, request reconcile.Requ
 	if err != nil || policy == nil {
 		return reconcile.Result{}, err
 	}
-	return kinds.Result(p.reconcile(ctx, policy))
+	return pace.Result(p.reconcile(ctx, policy))
 }
 
 func (p *policyReconciler) reconcile(ctx context.Context, policy *v1alpha1.TeardownPolicy) (recheckIn time.Duration, err error) {

@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
-	"postlude.dev/postlude/internal/controller/kinds"
+	"postlude.dev/postlude/internal/controller/pace"
 	"postlude.dev/postlude/internal/finalizer"
 	"postlude.dev/postlude/internal/hook"
 	"postlude.dev/postlude/internal/kube"
@@ -65,8 +65,9 @@ func (p *pass) before(ctx context.Context) (ready bool, err error) {
 		if t.finished() || t.Record.Status.CascadedAt != nil {
 			continue
 		}
-		if why := t.podsWentFirst(); why != "" {
-			hook.Skip(t.Record, v1alpha1.StageBefore, t.spec.Before, why)
+		// A second delete may take the pods, but only a person's retry or release ends a hold.
+		if why := t.podsWentFirst(); why != "" && t.Record.Status.Phase != v1alpha1.PhaseHeld {
+			hook.Skip(t.Record, v1alpha1.StageBefore, t.spec.Before, why, p.now)
 			continue
 		}
 		progress, err := p.run(ctx, t, v1alpha1.StageBefore, t.spec.Before, nil)
@@ -198,12 +199,12 @@ func (p *pass) run(ctx context.Context, t *teardown, stage v1alpha1.Stage, hooks
 		phase = v1alpha1.PhaseHeld
 	}
 	record.Wait(t.Record, phase, progress.Waiting, progress.Until)
-	p.recheckIn = kinds.Sooner(p.recheckIn, progress.RecheckIn)
+	p.recheckIn = pace.Sooner(p.recheckIn, progress.RecheckIn)
 	return progress, nil
 }
 
 func (p *pass) recheckBy(at time.Time) {
-	p.recheckIn = kinds.Sooner(p.recheckIn, max(at.Sub(p.now), time.Millisecond))
+	p.recheckIn = pace.Sooner(p.recheckIn, max(at.Sub(p.now), time.Millisecond))
 }
 
 // unreachable is false where the node cannot be read, since its pod may then be running.

@@ -3,9 +3,7 @@ package teardown
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,9 +13,9 @@ import (
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/controller/kinds"
+	"postlude.dev/postlude/internal/controller/pace"
 	"postlude.dev/postlude/internal/finalizer"
 	"postlude.dev/postlude/internal/hook"
-	"postlude.dev/postlude/internal/record"
 )
 
 // targetReconciler holds one target for all of its policies.
@@ -28,8 +26,7 @@ type targetReconciler struct {
 	pods   *podWatches
 	lists  *nodeLists
 
-	// memories holds a *memory for each target that is being torn down.
-	memories sync.Map
+	memories memories
 
 	queue        workqueue.TypedRateLimitingInterface[kinds.Ref]
 	leadingSince time.Time
@@ -37,7 +34,7 @@ type targetReconciler struct {
 
 // Reconcile implements [reconcile.TypedReconciler].
 func (r *targetReconciler) Reconcile(ctx context.Context, ref kinds.Ref) (reconcile.Result, error) {
-	return kinds.Result(r.reconcile(ctx, ref))
+	return pace.Result(r.reconcile(ctx, ref))
 }
 
 func (r *targetReconciler) reconcile(ctx context.Context, ref kinds.Ref) (recheckIn time.Duration, err error) {
@@ -48,8 +45,8 @@ func (r *targetReconciler) reconcile(ctx context.Context, ref kinds.Ref) (rechec
 	if object != nil && object.DeletionTimestamp != nil && isHeld(object) {
 		return r.tearDown(ctx, object)
 	}
-	if err := r.closeReleased(ctx, ref); err != nil {
-		return 0, err
+	if recheckIn, err := r.closeReleased(ctx, ref); err != nil || recheckIn > 0 {
+		return recheckIn, err
 	}
 	if object == nil || object.DeletionTimestamp != nil {
 		return 0, r.forget(ctx, ref)
@@ -69,7 +66,7 @@ func (r *targetReconciler) protect(ctx context.Context, object *metav1.PartialOb
 	for _, policy := range policies {
 		needsNodes = needsNodes || usesEachNode(policy.Spec)
 		if policy.DeletionTimestamp != nil {
-			recheckIn = kinds.Sooner(recheckIn, lingerEnd(policy).Sub(now))
+			recheckIn = pace.Sooner(recheckIn, lingerEnd(policy).Sub(now))
 		}
 	}
 	// The nodes come first, so that a policy which is Ready has them stored.
@@ -121,51 +118,6 @@ func (r *targetReconciler) waker(ref kinds.Ref, after time.Duration) func() {
 // forget drops what is only kept for a target that needs it.
 func (r *targetReconciler) forget(ctx context.Context, ref kinds.Ref) error {
 	r.pods.stop(ref)
-	r.memories.Delete(ref)
+	r.memories.drop(ref)
 	return r.lists.remove(ctx, ref)
-}
-
-// closeReleased ends the records of a target that someone has freed in the middle of its teardown.
-func (r *targetReconciler) closeReleased(ctx context.Context, ref kinds.Ref) error {
-	records, err := openRecords(ctx, r.client, openByTarget, ref.String())
-	if err != nil {
-		return err
-	}
-	// What is closed never runs, so the cache's word is not enough.
-	for i := range records {
-		s := records[i].Spec.Subject
-		target, _, err := readRef(ctx, r.live, s.Namespace, metav1.OwnerReference{APIVersion: s.APIVersion, Kind: s.Kind, Name: s.Name, UID: s.UID})
-		if err != nil {
-			return err
-		}
-		if target != nil && target.DeletionTimestamp != nil && isHeld(target) {
-			return fmt.Errorf("the cache does not show yet that %s is deleted", ref)
-		}
-	}
-	return r.closeRecords(ctx, ref, nil, "the target was released before this had run")
-}
-
-// closeRecords ends the target's open records, except for those of these teardowns.
-func (r *targetReconciler) closeRecords(ctx context.Context, ref kinds.Ref, except []*teardown, why string) error {
-	records, err := openRecords(ctx, r.client, openByTarget, ref.String())
-	if err != nil {
-		return err
-	}
-	for i := range records {
-		draft := r.Records.Edit(records[i].DeepCopy())
-		rec := draft.Record
-		isIt := func(t *teardown) bool { return client.ObjectKeyFromObject(t.Record) == client.ObjectKeyFromObject(rec) }
-		if rec.Status.Phase.Finished() || slices.ContainsFunc(except, isIt) {
-			continue
-		}
-		hook.Abandon(rec, why)
-		record.Finish(rec, time.Now())
-		if err := draft.Save(ctx); err != nil {
-			return err
-		}
-		if err := r.Hooks.Sweep(ctx, rec); err != nil {
-			return fmt.Errorf("stopping the hooks of %s: %w", ref, err)
-		}
-	}
-	return nil
 }

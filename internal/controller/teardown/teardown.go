@@ -6,22 +6,10 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/finalizer"
 )
-
-// memory lasts from one pass to the next. Losing it only repeats what is safe to repeat.
-type memory struct {
-	// cascaded is when we last deleted the target in the foreground, and refusal is why that failed.
-	cascaded time.Time
-	refusal  error
-	// finished names records, which may expire while another policy still holds the target.
-	finished sets.Set[string]
-}
-
-func (m *memory) hasFinished(t *teardown) bool { return t.finished() || m.finished.Has(t.Record.Name) }
 
 // pass is one reconcile of a deleted target.
 type pass struct {
@@ -51,8 +39,7 @@ func (r *targetReconciler) tearDown(ctx context.Context, object *metav1.PartialO
 	if err := r.closeRecords(ctx, target.ref(), all, "the policy is gone or no longer selects the target"); err != nil {
 		return 0, err
 	}
-	remembered, _ := r.memories.LoadOrStore(target.ref(), &memory{finished: sets.New[string]()})
-	p := &pass{targetReconciler: r, target: target, memory: remembered.(*memory), now: time.Now()}
+	p := &pass{targetReconciler: r, target: target, memory: r.memories.of(target.ref()), now: time.Now()}
 	p.open = slices.DeleteFunc(slices.Clone(all), p.memory.hasFinished)
 	if len(p.open) > 0 {
 		if err := p.advance(ctx, !slices.ContainsFunc(all, (*teardown).Exists)); err != nil {

@@ -622,6 +622,7 @@ spec:
                           description: |-
                             entrypoint is what Supervisor runs, followed by the pod's args, where the pod
                             gives no command. With neither, Hook is used and the pod gets a warning.
+                            The image's CMD is not added, so write it here unless the pod has args.
                           items:
                             maxLength: 16384
                             type: string

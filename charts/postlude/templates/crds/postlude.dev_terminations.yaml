@@ -382,6 +382,12 @@ spec:
                 required:
                 - requested
                 type: object
+              labels:
+                additionalProperties:
+                  type: string
+                description: labels are the subject's. They are not the record's own,
+                  which a GitOps tool would take for its mark.
+                type: object
               nodes:
                 description: nodes counts the results of each EachNode hook.
                 items:

@@ -1,0 +1,50 @@
+package teardown
+
+import (
+	"context"
+	"testing"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/fake"
+	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
+
+	"postlude.dev/postlude/api/v1alpha1"
+)
+
+func TestATargetThatCannotBeReadIsNotTakenForReleased(t *testing.T) {
+	scheme := runtime.NewScheme()
+	if err := v1alpha1.AddToScheme(scheme); err != nil {
+		t.Fatal(err)
+	}
+	policy := &v1alpha1.TeardownPolicy{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "db", UID: "policy"}}
+	forbidden, notFound := apierrors.NewForbidden(schema.GroupResource{}, "db", nil), apierrors.NewNotFound(schema.GroupResource{}, "db")
+	for name, tc := range map[string]struct {
+		answer error
+		policy string
+		held   bool
+	}{
+		"we may not read it":                      {forbidden, "db", true},
+		"we may not read it, and its policy went": {forbidden, "gone", false},
+		"it is gone":                              {notFound, "db", false},
+	} {
+		r := &targetReconciler{
+			client: fake.NewClientBuilder().WithScheme(scheme).WithObjects(policy.DeepCopy()).Build(),
+			live: fake.NewClientBuilder().WithInterceptorFuncs(interceptor.Funcs{
+				Get: func(context.Context, client.WithWatch, client.ObjectKey, client.Object, ...client.GetOption) error {
+					return tc.answer
+				},
+			}).Build(),
+		}
+		held, err := r.mayBeHeld(t.Context(), v1alpha1.TerminationSpec{
+			Subject:   v1alpha1.Subject{APIVersion: "example.com/v1", Kind: "Database", Namespace: "shop", Name: "db"},
+			PolicyRef: v1alpha1.PolicyReference{Namespace: "shop", Name: tc.policy, UID: "policy"},
+		})
+		if err != nil || held != tc.held {
+			t.Errorf("%s: got %t, %v; want %t", name, held, err, tc.held)
+		}
+	}
+}

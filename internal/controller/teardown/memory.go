@@ -1,0 +1,45 @@
+package teardown
+
+import (
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"postlude.dev/postlude/internal/controller/kinds"
+)
+
+// memory lasts from one pass to the next. Losing it only repeats what is safe to repeat.
+type memory struct {
+	// cascaded is when we last deleted the target in the foreground, and refusal is why that failed.
+	cascaded time.Time
+	refusal  error
+	// finished names records, which may expire while another policy still holds the target.
+	finished sets.Set[string]
+}
+
+func (m *memory) hasFinished(t *teardown) bool { return t.finished() || m.finished.Has(t.Record.Name) }
+
+// memories holds one for each target that is being torn down.
+type memories struct {
+	mu       sync.Mutex
+	byTarget map[kinds.Ref]*memory
+}
+
+func (m *memories) of(target kinds.Ref) *memory {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.byTarget == nil {
+		m.byTarget = map[kinds.Ref]*memory{}
+	}
+	if m.byTarget[target] == nil {
+		m.byTarget[target] = &memory{finished: sets.New[string]()}
+	}
+	return m.byTarget[target]
+}
+
+func (m *memories) drop(target kinds.Ref) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.byTarget, target)
+}
