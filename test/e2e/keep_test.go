@@ -135,7 +135,8 @@ func TestKeptServiceOfEachMemberOutlivesItsOwnPod(t *testing.T) {
 		expectToStay(e, time.Second, services[i])
 		letGo(e, pods[i])
 		e.AwaitGone(services[i])
-		if e.Exists(pods[i]) && e.Pod(pods[i].Name).Status.Phase == corev1.PodRunning {
+		var now corev1.Pod // It may be gone too.
+		if e.Must(client.IgnoreNotFound(e.TryGet(pods[i].Name, &now))); now.Status.Phase == corev1.PodRunning {
 			t.Errorf("Service db-%d went before its pod", i)
 		}
 	}
