@@ -11,6 +11,8 @@ enter() {
     if [[ $controller == cpuset ]]; then
       for file in cpus mems; do cat "$parent/cpuset.$file" >"$parent/postlude-$1/cpuset.$file"; done
     fi
+    # The API server, and the controller on node1, would have cores of their own. Here they weigh twice the other nodes.
+    [[ $controller != cpu || $1 == node1 ]] || echo 512 >"$parent/postlude-$1/cpu.shares"
     echo $$ >"$parent/postlude-$1/cgroup.procs"
     echo "$parent/postlude-$1" >>"$DIR/nodes/$1/cgroups"
   done
@@ -24,6 +26,9 @@ boot() {
   is_spare "$name" && pool=spare
   hostname "$name"
   mount_node "$home"
+  # As under systemd, the daemons and every runc share one weight. One each would starve the pods.
+  mkdir -p /sys/fs/cgroup/cpu/system
+  echo $$ >/sys/fs/cgroup/cpu/system/cgroup.procs
   sysctl -qw net.ipv4.ip_forward=1
   # A shell has its background jobs ignore SIGINT and SIGQUIT, and containers would inherit that.
   env --default-signal containerd --config "$home/containerd.toml" --log-level warn &
