@@ -14,7 +14,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
@@ -30,6 +33,8 @@ import (
 // countDelay gathers the changes of many pods into one write of the status.
 const countDelay = 2 * time.Second
 
+type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
+
 // Reconciler is the controller.
 type Reconciler struct {
 	// Client reads from the cache.
@@ -41,13 +46,18 @@ type Reconciler struct {
 
 // Setup adds the controller to the manager.
 func (r *Reconciler) Setup(mgr manager.Manager) error {
-	pods := source.Func(func(ctx context.Context, q workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
+	pods := source.Func(func(ctx context.Context, q queue) error {
 		return r.Pods.Subscribe(ctx, func(pod *corev1.Pod) {
 			q.AddAfter(reconcile.Request{NamespacedName: podwatch.PolicyOf(pod)}, countDelay)
 		})
 	})
+	// Only a new generation is urgent. While pods come and go, each write of the status would lead straight to the next.
+	updates := handler.Funcs{UpdateFunc: func(_ context.Context, e event.UpdateEvent, q queue) {
+		q.AddAfter(reconcile.Request{NamespacedName: client.ObjectKeyFromObject(e.ObjectNew)}, countDelay)
+	}}
 	return builder.ControllerManagedBy(mgr).
-		For(&v1alpha1.TerminationPolicy{}).
+		For(&v1alpha1.TerminationPolicy{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+		Watches(&v1alpha1.TerminationPolicy{}, updates).
 		WatchesRawSource(pods).
 		WithOptions(controller.Options{MaxConcurrentReconciles: 4, RateLimiter: pace.Backoff[reconcile.Request]()}).
 		Complete(r)
