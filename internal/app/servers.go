@@ -39,11 +39,16 @@ func (p *parts) addServers(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("making a client for the cluster's token keys: %w", err)
 	}
+	tokens := noticeserver.NewTokens(core.RESTClient(), p.mgr.GetClient())
 	notices := noticeserver.NewHandler(
-		noticeserver.NewTokens(core.RESTClient(), p.mgr.GetClient()),
+		tokens,
 		&noticeserver.Desk{Cached: p.mgr.GetClient(), Live: p.mgr.GetAPIReader(), Pods: p.pods, Records: p.records, Teller: p.teller},
 	)
-	return errors.Join(p.addServer(ctx, "webhooks", webhookAddress, webhooks), p.addServer(ctx, "notices", noticeAddress, notices))
+	return errors.Join(
+		p.mgr.Add(everyReplica{tokens.KeepFresh}),
+		p.addServer(ctx, "webhooks", webhookAddress, webhooks),
+		p.addServer(ctx, "notices", noticeAddress, notices),
+	)
 }
 
 func (p *parts) webhooks(ctx context.Context) (http.Handler, error) {

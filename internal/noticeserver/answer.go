@@ -24,19 +24,22 @@ const (
 	patienceStep = 100 * time.Millisecond
 )
 
+// writePatience is how long an answer waits for its record to be stored.
+const writePatience = 500 * time.Millisecond
+
 var errForgotten = refusal{http.StatusGone, "the token's pod is gone and has no record"}
 
 // Answer implements [Backend].
 func (d *Desk) Answer(ctx context.Context, ref podrecord.Ref, question plan.Question) (plan.Answer, error) {
-	patience := maxPatience
+	patience, forWrite := maxPatience, writePatience
 	if question.Wait > 0 {
-		patience = min(patience, question.Wait/2)
+		patience, forWrite = min(patience, question.Wait/2), min(forWrite, question.Wait/4)
 	}
 	b, err := d.decide(ctx, ref, question.Container, time.Now().Add(patience))
 	if err != nil {
 		return plan.Answer{}, err
 	}
-	rec, err := d.tell(ctx, ref, question.Container, b)
+	rec, err := d.tell(ctx, ref, question.Container, b, forWrite)
 	if err != nil {
 		return plan.Answer{}, err
 	}
@@ -77,7 +80,7 @@ func (d *Desk) decide(ctx context.Context, ref podrecord.Ref, container string, 
 }
 
 // tell returns the record that holds the notice. A notice that is stored already stands.
-func (d *Desk) tell(ctx context.Context, ref podrecord.Ref, container string, b podrecord.Beginning) (*v1alpha1.Termination, error) {
+func (d *Desk) tell(ctx context.Context, ref podrecord.Ref, container string, b podrecord.Beginning, patience time.Duration) (*v1alpha1.Termination, error) {
 	if !b.Verdict.PodEnds {
 		// The event that told an earlier container of the pod's end may have aged since.
 		if whole, err := d.Records.Open(ctx, podrecord.Blank(ref, "")); err != nil {
@@ -92,7 +95,7 @@ func (d *Desk) tell(ctx context.Context, ref podrecord.Ref, container string, b 
 	} else {
 		id = podrecord.RestartID(b.Pod, container)
 	}
-	return d.update(ctx, podrecord.Blank(ref, container), func(draft *store.Draft) (save bool, err error) {
+	return d.updateWithin(ctx, patience, podrecord.Blank(ref, container), func(draft *store.Draft) (save bool, err error) {
 		switch {
 		case b.Pod == nil && !draft.Exists():
 			return false, errForgotten

@@ -72,8 +72,11 @@ func recorded(pod *corev1.Pod) bool {
 	return labelled && pod.Annotations[v1alpha1.AnnotationRecorded] != string(pod.UID)
 }
 
+// change edits a draft, and says whether to store it.
+type change func(*store.Draft) (save bool, err error)
+
 // update changes a record, and reads it live and tries again if another writer came first.
-func (d *Desk) update(ctx context.Context, blank *v1alpha1.Termination, change func(*store.Draft) (save bool, err error)) (*v1alpha1.Termination, error) {
+func (d *Desk) update(ctx context.Context, blank *v1alpha1.Termination, change change) (*v1alpha1.Termination, error) {
 	open := d.Records.Open
 	var draft *store.Draft
 	err := retry.OnError(contention, kube.IsStale, func() (err error) {
@@ -90,4 +93,36 @@ func (d *Desk) update(ctx context.Context, blank *v1alpha1.Termination, change f
 		return nil, err
 	}
 	return draft.Record, nil
+}
+
+// updateWithin is update, except that once its patience is over it returns the record as it is being
+// stored, and lets the write go on. A hook that is kept waiting by a busy API server is told Unknown.
+func (d *Desk) updateWithin(ctx context.Context, patience time.Duration, blank *v1alpha1.Termination, change change) (*v1alpha1.Termination, error) {
+	type outcome struct {
+		rec *v1alpha1.Termination
+		err error
+	}
+	done, drafted := make(chan outcome, 1), make(chan *v1alpha1.Termination, 1)
+	go func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), storeTimeout)
+		defer cancel()
+		rec, err := d.update(ctx, blank, func(draft *store.Draft) (save bool, err error) {
+			if save, err = change(draft); save && err == nil && len(drafted) == 0 {
+				drafted <- draft.Record.DeepCopy()
+			}
+			return save, err
+		})
+		done <- outcome{rec, err}
+	}()
+	select {
+	case stored := <-done:
+		return stored.rec, stored.err
+	case <-time.After(patience):
+	}
+	select {
+	case stored := <-done:
+		return stored.rec, stored.err
+	case rec := <-drafted:
+		return rec, nil
+	}
 }

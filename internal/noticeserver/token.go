@@ -15,6 +15,7 @@ import (
 	"golang.org/x/time/rate"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -104,6 +105,13 @@ func (t *Tokens) Pod(ctx context.Context, token string) (podrecord.Ref, error) {
 		return podrecord.Ref{}, errors.New("the token is not bound to a pod")
 	}
 	return pod, nil
+}
+
+// KeepFresh fetches the keys ahead of need, so that no stopping pod waits for them.
+func (t *Tokens) KeepFresh(ctx context.Context) error {
+	const unknownKey = "?"
+	wait.UntilWithContext(ctx, func(ctx context.Context) { t.keysFor(ctx, unknownKey) }, keysFresh/2)
+	return nil
 }
 
 func (t *Tokens) keysFor(ctx context.Context, id string) []jose.JSONWebKey {
