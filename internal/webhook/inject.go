@@ -11,9 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilcache "k8s.io/apimachinery/pkg/util/cache"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/events"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
@@ -25,10 +23,6 @@ import (
 )
 
 const (
-	// policyWait is for Helm, which creates a policy after the Deployment that names it.
-	policyWait = 2 * time.Second
-	policyPoll = 50 * time.Millisecond
-
 	// A controller creates its pods in bursts, and its own owners hardly ever change.
 	lineageMemory = 30 * time.Second
 	lineageCount  = 1024
@@ -45,12 +39,16 @@ type Injector struct {
 	gatherer evidence.Gatherer
 	events   events.EventRecorder
 	agent    func() inject.Agent
+	policies policyFinder
 	lineages *utilcache.LRUExpireCache
 }
 
 // NewInjector returns the handler for [PathInject].
 func NewInjector(gatherer evidence.Gatherer, recorder events.EventRecorder, agent func() inject.Agent) *Injector {
-	return &Injector{gatherer: gatherer, events: recorder, agent: agent, lineages: utilcache.NewLRUExpireCache(lineageCount)}
+	return &Injector{
+		gatherer: gatherer, events: recorder, agent: agent,
+		policies: newPolicyFinder(gatherer.Live, gatherer.Cached), lineages: utilcache.NewLRUExpireCache(lineageCount),
+	}
 }
 
 // Handle implements [admission.Handler].
@@ -68,7 +66,7 @@ func (i *Injector) Handle(ctx context.Context, request admission.Request) admiss
 	if kube.IsWindows(&pod.Spec) {
 		return withoutPolicy(pod, "Postlude does not support Windows pods")
 	}
-	policy, err := i.awaitPolicy(ctx, pod.Namespace, name)
+	policy, err := i.policies.await(ctx, pod.Namespace, name)
 	if err == nil && policy == nil {
 		why := fmt.Sprintf("TerminationPolicy %q does not exist in namespace %s", name, pod.Namespace)
 		if !isDryRun(request) && !isRequired(pod) {
@@ -116,24 +114,6 @@ func withoutPolicy(pod *corev1.Pod, why string) admission.Response {
 		return admission.Denied(fmt.Sprintf("%s, and the pod has the label %s", why, v1alpha1.LabelRequired))
 	}
 	return admission.Allowed("").WithWarnings(why + "; the pod is admitted as it is")
-}
-
-// awaitPolicy reads live first: a policy is often applied along with its workload, and what goes into a pod stays there.
-func (i *Injector) awaitPolicy(ctx context.Context, namespace, name string) (policy *v1alpha1.TerminationPolicy, err error) {
-	if name == "" {
-		return nil, nil
-	}
-	find := func(ctx context.Context, reader client.Reader) bool {
-		policy, err = kube.Find[v1alpha1.TerminationPolicy](ctx, reader, namespace, name)
-		return policy != nil
-	}
-	if !find(ctx, i.gatherer.Live) {
-		// Running out of time is the answer nil.
-		_ = wait.PollUntilContextTimeout(ctx, policyPoll, policyWait, true, func(context.Context) (bool, error) {
-			return find(ctx, i.gatherer.Cached), nil
-		})
-	}
-	return policy, err
 }
 
 // lineage returns nil if the owners cannot be traced. Part of a chain would pass a ReplicaSet off as the top owner.

@@ -82,7 +82,8 @@ func (s Stamper) stored(ctx context.Context, named *metav1.PartialObjectMetadata
 	isIt := func(pod *corev1.Pod) bool {
 		return pod != nil && pod.UID == named.UID && pod.ResourceVersion == named.ResourceVersion
 	}
-	if watched := s.Pods.Get(named.UID).Pod; isIt(watched) {
+	// A busy API server also asks about old copies of a pod that it has begun to delete.
+	if watched := s.Pods.Get(named.UID).Pod; isIt(watched) || (watched != nil && watched.DeletionTimestamp != nil) {
 		return watched, nil
 	}
 	pod, err := kube.Find[corev1.Pod](ctx, s.Evidence.Live, named.Namespace, named.Name)
