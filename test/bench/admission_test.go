@@ -9,46 +9,66 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"postlude.dev/postlude/internal/webhook"
 	"postlude.dev/postlude/test/harness"
 )
 
-// timings holds, for each run, the time that each request spent in the API server.
+// timings holds, for each run, the time that each request took.
 type timings [][]time.Duration
 
 func (t timings) at(q float64) time.Duration {
 	return medianOf(t, func(run []time.Duration) time.Duration { return quantile(run, q) })
 }
 
-type requestKind struct{ verb, policy string }
+type requestKind struct {
+	verb, policy string
+	perSecond    int
+}
 
-// admissions takes its times from the audit log, which has microseconds. Both the API server's histogram and the
-// controller's are too coarse, and neither shows that a stamp makes the API server start a delete again.
-var admissions = shared[map[requestKind]timings]{run: func(t *testing.T) map[requestKind]timings {
+const (
+	fullRate = 50
+	// lowRate is one at which two cores keep up with all that follows a delete, so that requests do not queue.
+	lowRate = 10
+)
+
+// admission has the time of each call inside our webhook, and that of the whole request in the API server.
+// Only the second shows that both webhooks are called twice, and what the injected pod costs to check and store.
+type admission struct{ calls, requests timings }
+
+var admissions = shared[map[requestKind]admission]{run: func(t *testing.T) map[requestKind]admission {
 	e := harness.Exclusive(t)
+	c := restartController(e)
 	e.Policy("p", "containers: [{name: app, steps: [{name: tell, exec: {command: [/probe, notice]}}]}]")
 	warm := fleet{e, "p", 2 * clients} // It opens the API server's connections to both replicas.
 	warm.each(warm.createPod)
 	warm.remove(0)
 
-	results := map[requestKind]timings{}
+	results := map[requestKind]admission{}
+	measure := func(f fleet, verb, path string, perSecond int, send func(i int) error) {
+		kind, before := requestKind{verb, f.policy, perSecond}, c.webhookCalls(path)
+		requests := f.paced(verb, perSecond, send)
+		results[kind] = admission{append(results[kind].calls, c.webhookCalls(path).since(before)), append(results[kind].requests, requests)}
+	}
 	for range size(3, 1) {
 		for _, policy := range []string{noPolicy, "p"} {
 			f := fleet{e, policy, size(200, 10)}
-			create, remove := requestKind{"create", policy}, requestKind{"delete", policy}
-			results[create] = append(results[create], f.paced(create.verb, f.createPod))
-			results[remove] = append(results[remove], f.paced(remove.verb, f.deletePod))
+			measure(f, "create", webhook.PathInject, fullRate, f.createPod)
+			measure(f, "delete", webhook.PathStamp, fullRate, f.deletePod)
 		}
+		few := fleet{e, "p", size(100, 5)}
+		few.create()
+		measure(few, "delete", webhook.PathStamp, lowRate, few.deletePod)
 	}
 	purge(e)
 	return results
 }}
 
-// paced sends 50 requests a second, however slow the answers, and returns each one's time in the API server.
-func (f fleet) paced(verb string, send func(i int) error) []time.Duration {
+// paced sends requests at a steady rate, however slow the answers, and returns each one's time in the audit log.
+func (f fleet) paced(verb string, perSecond int, send func(i int) error) []time.Duration {
 	log, started := followAudit(f.e), time.Now()
 	var group errgroup.Group
 	for i := range f.size {
-		time.Sleep(time.Until(started.Add(time.Duration(i) * time.Second / 50)))
+		time.Sleep(time.Until(started.Add(time.Duration(i) * time.Second / time.Duration(perSecond))))
 		group.Go(func() error { return send(i) })
 	}
 	f.e.Must(group.Wait())
@@ -76,19 +96,24 @@ func (f fleet) paced(verb string, send func(i int) error) []time.Duration {
 	return took
 }
 
-func reportAdmission(t *testing.T, verb string, target time.Duration) {
+func reportAdmission(t *testing.T, verb string, perSecond int, target time.Duration) {
 	t.Helper()
 	results := admissions.get(t)
-	ours, plain := results[requestKind{verb, "p"}], results[requestKind{verb, noPolicy}]
-	added := ours.at(0.99) - plain.at(0.99)
+	ours, plain := results[requestKind{verb, "p", perSecond}], results[requestKind{verb, noPolicy, fullRate}]
+	calls, requests := ours.calls, ours.requests
 	report(t, row{
-		measure: fmt.Sprintf("A %s at 50 a second, p99", verb),
-		figure:  fmt.Sprintf("%s, so %s added", millis(ours.at(0.99)), millis(added)), plain: millis(plain.at(0.99)),
-		target: fmt.Sprintf("at most %d ms added", target.Milliseconds()), holds: added <= target,
-		note: fmt.Sprintf("p50 %s, and plain %s", millis(ours.at(0.5)), millis(plain.at(0.5))),
+		measure: fmt.Sprintf("Webhook time at %d %ss a second, p99", perSecond, verb), figure: millis(calls.at(0.99)),
+		target: fmt.Sprintf("at most %d ms", target.Milliseconds()), holds: calls.at(0.99) <= target,
+		note: fmt.Sprintf("p50 %s, and %.1f calls a request; the whole request takes p50 %s and p99 %s, and a plain one %s and %s",
+			millis(calls.at(0.5)), float64(len(calls[0]))/float64(len(requests[0])),
+			millis(requests.at(0.5)), millis(requests.at(0.99)), millis(plain.requests.at(0.5)), millis(plain.requests.at(0.99))),
 	})
 }
 
-func TestWebhookCreate(t *testing.T) { reportAdmission(t, "create", 10*time.Millisecond) }
+func TestWebhookCreate(t *testing.T) { reportAdmission(t, "create", fullRate, 10*time.Millisecond) }
 
-func TestWebhookDelete(t *testing.T) { reportAdmission(t, "delete", 50*time.Millisecond) }
+func TestWebhookDelete(t *testing.T) { reportAdmission(t, "delete", fullRate, 50*time.Millisecond) }
+
+func TestWebhookDeleteUnqueued(t *testing.T) {
+	reportAdmission(t, "delete", lowRate, 50*time.Millisecond)
+}

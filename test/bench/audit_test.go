@@ -32,9 +32,11 @@ type write struct {
 	Answered time.Time          `json:"stageTimestamp"`
 }
 
+func (w write) refused() bool { return w.Response.Code >= 300 }
+
 func (w write) String() string {
 	text := w.Verb + " " + path.Join(w.Object.Resource, w.Object.Subresource)
-	if w.Response.Code >= 300 {
+	if w.refused() {
 		text += fmt.Sprintf(" (refused, %d)", w.Response.Code)
 	}
 	return text

@@ -59,6 +59,11 @@ func (c controller) metric(pod, series string) float64 {
 	c.e.T.Helper()
 	page, err := c.get(pod, "8080", "metrics", nil)
 	c.e.Must(err)
+	return c.series(pod, page, series)
+}
+
+func (c controller) series(source string, page []byte, series string) float64 {
+	c.e.T.Helper()
 	for line := range strings.Lines(string(page)) {
 		if text, found := strings.CutPrefix(line, series+" "); found {
 			value, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
@@ -66,7 +71,7 @@ func (c controller) metric(pod, series string) float64 {
 			return value
 		}
 	}
-	c.e.T.Fatalf("%s does not export %s", pod, series)
+	c.e.T.Fatalf("%s does not export %s", source, series)
 	return 0
 }
 
@@ -79,6 +84,13 @@ func (c controller) cpu() (total float64) {
 		total += c.metric(pod, "process_cpu_seconds_total")
 	}
 	return total
+}
+
+// apiServerCPU is the API server's processor time so far, in seconds.
+func (c controller) apiServerCPU() float64 {
+	page, err := c.e.Clientset.CoreV1().RESTClient().Get().AbsPath("/metrics").DoRaw(c.e.Ctx)
+	c.e.Must(err)
+	return c.series("the API server", page, "process_cpu_seconds_total")
 }
 
 // profile saves one of the leader's profiles if POSTLUDE_PROFILES names a directory. Any goroutine may call it.

@@ -111,9 +111,9 @@ type lifetime struct {
 	deletion time.Duration
 	// The leader's memory before the pods, with them, and just after their deletion.
 	emptyMemory, fullMemory, finalMemory float64
-	// The controller's processor seconds and writes for the deletion.
-	cpu    float64
-	writes []write
+	// The processor seconds of the controller and of the API server, and our writes, for the deletion.
+	cpu, apiCPU float64
+	writes      []write
 }
 
 // liveAndDie creates and deletes pods that have one http cleanup, in a namespace that has only a sink.
@@ -128,9 +128,10 @@ func liveAndDie(e *harness.Env, c controller, pods int) lifetime {
 	var profiling sync.WaitGroup
 	defer profiling.Wait()
 	profiling.Go(func() { c.profile(fmt.Sprint("cpu-", pods), "profile", map[string]string{"seconds": "8"}) })
-	log, cpuBefore, callsBefore := followAudit(e), c.cpu(), cleanupCalls(e)
+	log, callsBefore := followAudit(e), cleanupCalls(e)
+	cpuBefore, apiBefore := c.cpu(), c.apiServerCPU()
 	l.deletion = f.remove(1)
-	l.finalMemory = c.memory()
+	l.finalMemory, l.apiCPU = c.memory(), c.apiServerCPU()-apiBefore
 	l.writes = log.oursUntilQuiet()
 	l.cpu = c.cpu() - cpuBefore
 

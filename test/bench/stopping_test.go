@@ -3,6 +3,7 @@
 package bench
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"postlude.dev/postlude/test/harness"
+	"postlude.dev/postlude/test/load"
 )
 
 // rollingNginx is four pods of examples/nginx.yaml under steady load.
@@ -56,36 +58,44 @@ func (r *rollingNginx) median() time.Duration {
 	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }
 
-// finish logs the figures and returns how many requests the rollouts lost.
-func (r *rollingNginx) finish(name string) int {
+// finish ends the load, and counts only the requests that the rollouts lost.
+func (r *rollingNginx) finish() load.Counts {
 	counts := r.load.Stop()
-	lost := counts.Lost - r.lostAtStart
-	r.T.Logf("%s: median %s of %v; %d requests answered, %d lost %s", name, r.median(), r.times, counts.Answered, lost, counts.LastError)
-	return lost
+	counts.Lost -= r.lostAtStart
+	return counts
 }
 
 func TestRollingNginx(t *testing.T) {
-	const rollouts, target = 10, 0.8
 	e := harness.Exclusive(t)
-	policy := newRollingNginx(e)
+	// Under this load, 200 ms is some twenty gaps between clients. The default is for a quieter service.
+	tuned := newRollingNginx(e, "awaitQuiet: {port: http}", "awaitQuiet: {port: http, period: 200ms}")
+	byDefault := newRollingNginx(e.Another())
 	sleep := newRollingNginx(e.Another(), "postlude.dev/policy", "control",
 		"        readinessProbe:", "        lifecycle: {preStop: {exec: {command: [sleep, '5']}}}\n        readinessProbe:")
-	for range rollouts { // In turns, so that both see the same machine.
-		policy.roll()
+	for range size(10, 1) { // In turns, so that all see the same machine.
+		tuned.roll()
+		byDefault.roll()
 		sleep.roll()
 	}
 
-	ratio := policy.median().Seconds() / sleep.median().Seconds()
-	lost := policy.finish("awaitQuiet and SIGQUIT")
-	sleep.finish("preStop sleep 5")
-	t.Logf("ratio %.2f", ratio)
-	if lost > 0 || ratio > target {
-		t.Errorf("the target is no lost request and a ratio of at most %.1f", target)
+	plain := seconds(sleep.median()) + " with `sleep 5`"
+	t.Logf("with sleep 5: %v; %+v", sleep.times, sleep.finish())
+	for _, variant := range []struct {
+		*rollingNginx
+		period   string
+		maxRatio float64
+	}{{tuned, "`period: 200ms`", 0.8}, {byDefault, "the default `period`", 1}} {
+		ratio, counts := variant.median().Seconds()/sleep.median().Seconds(), variant.finish()
+		report(t, row{
+			measure: "Rolling four nginx pods with " + variant.period,
+			figure:  fmt.Sprintf("%s, %.2f times; %d of %d requests lost", seconds(variant.median()), ratio, counts.Lost, counts.Lost+counts.Answered),
+			plain:   plain, target: fmt.Sprintf("at most %.1f times, and none lost", variant.maxRatio),
+			holds: ratio <= variant.maxRatio && counts.Lost == 0, note: strings.TrimSpace(fmt.Sprint(variant.times, " ", counts.LastError)),
+		})
 	}
 }
 
 func TestIdleSupervisorMemory(t *testing.T) {
-	const targetKiB = 3 << 10
 	e := harness.Exclusive(t)
 	e.Policy("p", `containers: [{name: supervisor, stop: {mode: Supervisor}}]`)
 	e.Applyf(`
@@ -99,7 +109,7 @@ spec:
 `, harness.ImageNginx)
 	e.AwaitPod("idle")
 
-	for _, container := range []string{"supervisor", "tini"} {
+	private := func(container string) int {
 		kiB := map[string]int{}
 		for line := range strings.Lines(e.Kubectl("exec", "idle", "--container", container, "--", "cat", "/proc/1/smaps_rollup")) {
 			if fields := strings.Fields(line); len(fields) == 3 {
@@ -107,10 +117,14 @@ spec:
 			}
 		}
 		// The rest is the program's file, in the page cache, which the kernel can take back.
-		private := kiB["Anonymous:"]
-		t.Logf("%-10s private %d KiB; resident with its mapped files %d KiB", container, private, kiB["Rss:"])
-		if private == 0 || private > targetKiB {
-			t.Errorf("the target for %s is at most %d KiB of private memory", container, targetKiB)
+		if kiB["Anonymous:"] == 0 {
+			t.Fatalf("no private memory was found for %s", container)
 		}
+		return kiB["Anonymous:"]
 	}
+	ours := private("supervisor")
+	report(t, row{
+		measure: "Private memory of an idle supervisor", figure: fmt.Sprintf("%d KiB", ours), plain: fmt.Sprintf("%d KiB for tini", private("tini")),
+		target: "at most 3 MiB", holds: ours <= 3<<10,
+	})
 }
