@@ -16,76 +16,70 @@ import (
 	"postlude.dev/postlude/test/load"
 )
 
-// rollingNginx is four pods of examples/nginx.yaml under steady load.
-type rollingNginx struct {
-	*harness.Env
-	load  *harness.Load
+// rollouts is how long each took, and how the requests during all of them ended.
+type rollouts struct {
+	load.Counts
 	times []time.Duration
-	// lostAtStart is what was sent before the new Service worked.
-	lostAtStart int
 }
 
-func newRollingNginx(e *harness.Env, oldNew ...string) *rollingNginx {
+// rollNginx rolls four pods of examples/nginx.yaml under steady load. The load ends with
+// the last rollout, since it takes a sixth of the cores that the next experiment needs.
+func rollNginx(e *harness.Env, oldNew ...string) rollouts {
 	e.ApplyFile("examples/nginx.yaml", append(oldNew,
 		"nginx:1.28", harness.ImageNginx, "containerPort: 80", "containerPort: 8080", "replicas: 2", "replicas: 4")...)
 	e.AwaitPods("app=nginx", 4)
 	service := &corev1.Service{}
 	e.Get("nginx", service)
-	r := &rollingNginx{Env: e, load: e.Load("http://" + service.Spec.ClusterIP)}
-	r.load.AwaitMore(200)
-	r.lostAtStart = r.load.Counts().Lost
+	clients := e.Load("http://" + service.Spec.ClusterIP)
+	clients.AwaitMore(200)
+	lostBeforeServiceWorked := clients.Counts().Lost
+
+	var r rollouts
+	for range size(10, 1) {
+		r.times = append(r.times, roll(e))
+	}
+	r.Counts = clients.Stop()
+	r.Lost -= lostBeforeServiceWorked
 	return r
 }
 
 // roll times one rollout, until the new pods are ready and the old ones gone.
-func (r *rollingNginx) roll() {
-	old := r.AwaitPods("app=nginx", 4)
+func roll(e *harness.Env) time.Duration {
+	old := e.AwaitPods("app=nginx", 4)
 	started := time.Now()
-	r.Kubectl("rollout", "restart", "deployment/nginx")
-	for slices.ContainsFunc(r.Pods("app=nginx"), func(pod *corev1.Pod) bool {
+	e.Kubectl("rollout", "restart", "deployment/nginx")
+	for slices.ContainsFunc(e.Pods("app=nginx"), func(pod *corev1.Pod) bool {
 		return !harness.IsReady(pod) || slices.ContainsFunc(old, func(o *corev1.Pod) bool { return o.UID == pod.UID })
 	}) {
-		if time.Since(started) > r.Patience {
-			r.T.Fatal("the rollout does not end")
+		if time.Since(started) > e.Patience {
+			e.T.Fatal("the rollout does not end")
 		}
 		time.Sleep(100 * time.Millisecond) // The harness's waits back off, which would blur the figure.
 	}
-	r.times = append(r.times, time.Since(started).Round(10*time.Millisecond))
+	return time.Since(started).Round(10 * time.Millisecond)
 }
 
-func (r *rollingNginx) median() time.Duration {
+func (r rollouts) median() time.Duration {
 	sorted := slices.Sorted(slices.Values(r.times))
 	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
-}
-
-// finish ends the load, and counts only the requests that the rollouts lost.
-func (r *rollingNginx) finish() load.Counts {
-	counts := r.load.Stop()
-	counts.Lost -= r.lostAtStart
-	return counts
 }
 
 func TestRollingNginx(t *testing.T) {
 	e := harness.Exclusive(t)
 	// Under this load, 200 ms is some twenty gaps between clients. The default is for a quieter service.
-	tuned := newRollingNginx(e, "awaitQuiet: {port: http}", "awaitQuiet: {port: http, period: 200ms}")
-	byDefault := newRollingNginx(e.Another())
-	sleep := newRollingNginx(e.Another(), "postlude.dev/policy", "control",
+	tuned := rollNginx(e, "awaitQuiet: {port: http}", "awaitQuiet: {port: http, period: 200ms}")
+	sleep := rollNginx(e.Another(), "postlude.dev/policy", "control",
 		"        readinessProbe:", "        lifecycle: {preStop: {exec: {command: [sleep, '5']}}}\n        readinessProbe:")
-	for range size(10, 1) { // In turns, so that all see the same machine.
-		tuned.roll()
-		byDefault.roll()
-		sleep.roll()
-	}
+	byDefault := rollNginx(e.Another())
 
 	plain := seconds(sleep.median()) + " with `sleep 5`"
-	t.Logf("with sleep 5: %v; %+v", sleep.times, sleep.finish())
+	t.Logf("with sleep 5: %v; %+v", sleep.times, sleep.Counts)
 	for _, variant := range []struct {
-		*rollingNginx
+		rollouts
 		period   string
 		maxRatio float64
 	}{{tuned, "`period: 200ms`", 0.8}, {byDefault, "the default `period`", 1}} {
-		ratio, counts := variant.median().Seconds()/sleep.median().Seconds(), variant.finish()
+		ratio, counts := variant.median().Seconds()/sleep.median().Seconds(), variant.Counts
 		report(t, row{
 			measure: "Rolling four nginx pods with " + variant.period,
 			figure:  fmt.Sprintf("%s, %.2f times; %d of %d requests lost", seconds(variant.median()), ratio, counts.Lost, counts.Lost+counts.Answered),
