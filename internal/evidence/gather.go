@@ -34,6 +34,9 @@ type Gatherer struct {
 	Notes Notes
 	// CountActive counts the pods of a controller that have not begun to end. It may be nil.
 	CountActive func(controller types.UID) int32
+	// NodePatience, if set, is how long the node is read live before the cached one will do. It does
+	// not apply to the pod of a DaemonSet, for which a stale node could turn a restart into NoRestart.
+	NodePatience time.Duration
 }
 
 // Gather reads the pod's namespace, owners and node. The caller adds who is
@@ -99,10 +102,19 @@ func (g Gatherer) node(ctx context.Context, pod *corev1.Pod, controller metav1.O
 	_, daemon := controller.(*appsv1.DaemonSet)
 	_, stateful := controller.(*appsv1.StatefulSet)
 	disrupted := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.DisruptionTarget })
-	if !daemon && !stateful && !disrupted {
-		if node, err := kube.Find[corev1.Node](ctx, g.Cached, "", pod.Spec.NodeName); node != nil || err != nil {
+	wantsLive := stateful || disrupted
+	if daemon || (wantsLive && g.NodePatience == 0) {
+		return kube.Find[corev1.Node](ctx, g.Live, "", pod.Spec.NodeName)
+	}
+	if wantsLive {
+		brief, cancel := context.WithTimeout(ctx, g.NodePatience)
+		defer cancel()
+		if node, err := kube.Find[corev1.Node](brief, g.Live, "", pod.Spec.NodeName); err == nil || brief.Err() == nil {
 			return node, err
 		}
+	}
+	if node, err := kube.Find[corev1.Node](ctx, g.Cached, "", pod.Spec.NodeName); node != nil || err != nil {
+		return node, err
 	}
 	return kube.Find[corev1.Node](ctx, g.Live, "", pod.Spec.NodeName)
 }

@@ -96,7 +96,7 @@ func (d *Desk) update(ctx context.Context, blank *v1alpha1.Termination, change c
 }
 
 // updateWithin is update, except that once its patience is over it returns the record as it is being
-// stored, and lets the write go on. A hook that is kept waiting by a busy API server is told Unknown.
+// stored, and lets the write go on.
 func (d *Desk) updateWithin(ctx context.Context, patience time.Duration, blank *v1alpha1.Termination, change change) (*v1alpha1.Termination, error) {
 	type outcome struct {
 		rec *v1alpha1.Termination

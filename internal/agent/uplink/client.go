@@ -74,14 +74,32 @@ func (c *Client) Ask(ctx context.Context, question plan.Question) (plan.Answer, 
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	question.Version = plan.Version
-	data, err := c.call(ctx, plan.PathNotice, func() ([]byte, error) {
-		question.Wait = max(time.Until(deadline), time.Millisecond)
-		return json.Marshal(question)
+	data, err := c.call(ctx, plan.PathNotice, func() (io.Reader, error) {
+		return &lateQuestion{question: question, deadline: deadline}, nil
 	})
 	if err != nil {
 		return plan.Answer{}, err
 	}
 	return decodeAnswer(data)
+}
+
+// lateQuestion says how long the agent can still wait once it has connected. On a busy node, that takes a second.
+type lateQuestion struct {
+	question plan.Question
+	deadline time.Time
+	encoded  *bytes.Reader
+}
+
+func (q *lateQuestion) Read(p []byte) (int, error) {
+	if q.encoded == nil {
+		q.question.Wait = max(time.Until(q.deadline), time.Millisecond)
+		data, err := json.Marshal(q.question)
+		if err != nil {
+			return 0, err
+		}
+		q.encoded = bytes.NewReader(data)
+	}
+	return q.encoded.Read(p)
 }
 
 // Connected reports whether the endpoint has ever accepted a connection.
@@ -126,7 +144,7 @@ func isRefusal(err error) bool {
 
 // call posts until it succeeds, is refused or runs out of time. It makes the
 // body anew for each attempt, so that a retry says what is true by then.
-func (c *Client) call(ctx context.Context, path string, body func() ([]byte, error)) ([]byte, error) {
+func (c *Client) call(ctx context.Context, path string, body func() (io.Reader, error)) ([]byte, error) {
 	unreachable := 0
 	for backoff := firstBackoff; ; backoff = min(2*backoff, maxBackoff) {
 		request, err := body()
@@ -150,8 +168,8 @@ func (c *Client) call(ctx context.Context, path string, body func() ([]byte, err
 	}
 }
 
-func (c *Client) post(ctx context.Context, url string, body []byte) ([]byte, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, url, bytes.NewReader(body))
+func (c *Client) post(ctx context.Context, url string, body io.Reader) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, url, body)
 	if err != nil {
 		return nil, err
 	}

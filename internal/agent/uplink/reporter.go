@@ -1,8 +1,10 @@
 package uplink
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
+	"io"
 	"slices"
 	"sync"
 	"time"
@@ -136,11 +138,12 @@ func (r *Reporter) sendLatest() {
 	var sent int
 	ctx, cancel := context.WithTimeout(context.Background(), sendTimeout)
 	defer cancel()
-	_, err := r.client.call(ctx, plan.PathReport, func() ([]byte, error) {
+	_, err := r.client.call(ctx, plan.PathReport, func() (io.Reader, error) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		sent, r.claimed = r.revision, r.revision
-		return json.Marshal(r.report)
+		data, err := json.Marshal(r.report)
+		return bytes.NewReader(data), err
 	})
 	r.settle(sent, err)
 }

@@ -161,3 +161,14 @@ func FuzzAnAcceptedAnswerIsFitForTheEnvironment(f *testing.F) {
 		}
 	})
 }
+
+func TestAQuestionLeavesOutTheTimeSpentConnecting(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		body := &lateQuestion{deadline: time.Now().Add(2 * time.Second)}
+		time.Sleep(1500 * time.Millisecond)
+		var sent plan.Question
+		if err := json.NewDecoder(body).Decode(&sent); err != nil || sent.Wait != 500*time.Millisecond {
+			t.Errorf("got a wait of %s and %v, want 500ms", sent.Wait, err)
+		}
+	})
+}
