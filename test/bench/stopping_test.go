@@ -76,15 +76,14 @@ func TestRollingNginx(t *testing.T) {
 	t.Logf("with sleep 5: %v; %+v", sleep.times, sleep.Counts)
 	for _, variant := range []struct {
 		rollouts
-		period   string
-		maxRatio float64
-	}{{tuned, "`period: 200ms`", 0.8}, {byDefault, "the default `period`", 1}} {
+		period string
+	}{{tuned, "`period: 200ms`"}, {byDefault, "the default `period`"}} {
 		ratio, counts := variant.median().Seconds()/sleep.median().Seconds(), variant.Counts
 		report(t, row{
 			measure: "Rolling four nginx pods with " + variant.period,
 			figure:  fmt.Sprintf("%s, %.2f times; %d of %d requests lost", seconds(variant.median()), ratio, counts.Lost, counts.Lost+counts.Answered),
-			plain:   plain, target: fmt.Sprintf("at most %.1f times, and none lost", variant.maxRatio),
-			holds: ratio <= variant.maxRatio && counts.Lost == 0, note: strings.TrimSpace(fmt.Sprint(variant.times, " ", counts.LastError)),
+			plain:   plain, target: "at most 0.8 times, and none lost",
+			holds: ratio <= 0.8 && counts.Lost == 0, note: strings.TrimSpace(fmt.Sprint(variant.times, " ", counts.LastError)),
 		})
 	}
 }
