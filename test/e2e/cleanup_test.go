@@ -230,11 +230,13 @@ func TestCleanupOfADeletedPolicyLingersAndThenFreesItsPods(t *testing.T) {
 func TestCleanupAfterAForceDeleteWaitsForTheExit(t *testing.T) {
 	e := harness.New(t)
 	cleanupPolicy(e, noticeHook)
-	pod := witnesses{kind: "Pod", program: "command: [/probe, hang]", pod: "terminationGracePeriodSeconds: 300"}.start(e)[0]
+	// A kubelet of 1.34 kills it within seconds. One of 1.29 allows it the pod's own grace period.
+	pod := witnesses{kind: "Pod", program: "command: [/probe, linger, 30s]", pod: "terminationGracePeriodSeconds: 300"}.start(e)[0]
 	e.Delete(pod, client.GracePeriodSeconds(0))
 	record := expectTold(e, pod, "Deletion/NoRestart")
 	expectStopConfirmed(e, record, true)
-	if grace := *record.Status.GracePeriod; grace != (v1alpha1.GracePeriod{Requested: "300s", Effective: "0s"}) || !record.Status.Containers[0].Killed {
+	exit := containerResult(e, record, "app")
+	if grace := *record.Status.GracePeriod; grace != (v1alpha1.GracePeriod{Requested: "300s", Effective: "0s"}) || exit.Killed != (*exit.ExitCode == 137) {
 		t.Errorf("the record has the grace period %+v and the containers %+v", grace, record.Status.Containers)
 	}
 	e.AwaitGone(pod)

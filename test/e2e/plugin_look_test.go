@@ -28,6 +28,9 @@ containers:
 func TestPluginSaysWhyAPodEnded(t *testing.T) {
 	e := harness.New(t)
 	e.Policy("p", ringPolicy)
+	// In 1.29 the StatefulSet controller can delete a successor too, by name, while its cache has the old pod.
+	// A quota, which reads the same cache, admits no successor until then.
+	e.Applyf("{apiVersion: v1, kind: ResourceQuota, metadata: {name: pods}, spec: {hard: {count/pods: '2'}}}")
 	applyProbeWorkload(e, "StatefulSet", "db", 2)
 	pod := e.AwaitPods("app=db", 2)[1]
 	plugin(e, "why", "db-1").expect(1, "is not ending", "kubectl postlude plan pod/db-1")

@@ -66,8 +66,9 @@ containers:
 `, witnesses{pod: "terminationGracePeriodSeconds: 16"})
 
 	hangs := e.ExpectAction(record, "hangs", v1alpha1.ResultTimedOut)
-	if left := record.Status.Notice.Deadline.Sub(hangs.FinishedAt.Time); left < 5*time.Second {
-		t.Errorf("the step left the application %s", left)
+	// Not against the record's deadline: the kubelet counts from the hook's start, which a busy node delays.
+	if took := hangs.FinishedAt.Sub(hangs.StartedAt.Time); took > 10*time.Second {
+		t.Errorf("the step took %s of the 16s, where the reserve leaves it 8s, and the default one 11s", took)
 	}
 	e.ExpectAction(record, "too-late", v1alpha1.ResultSkipped)
 	expectExit(e, record, 0)

@@ -145,6 +145,10 @@ func expectCleanStop(e *harness.Env, pod *corev1.Pod) *v1alpha1.Termination {
 	warnings := slices.DeleteFunc(e.Warnings(pod), func(w string) bool {
 		return strings.HasPrefix(w, "Unhealthy: Readiness") || strings.Contains(w, "failed to sync configmap cache")
 	})
+	// This race within containerd 1.6 is a limit of Hook mode, which docs/stopping-containers.md states.
+	warnings = slices.DeleteFunc(warnings, func(w string) bool {
+		return strings.HasPrefix(w, "FailedKillPod:") && strings.Contains(w, "ttrpc: closed")
+	})
 	if len(warnings) > 0 {
 		e.T.Errorf("%s has the warnings %q", pod.Name, warnings)
 	}

@@ -3,6 +3,7 @@
 //
 //	probe [idle]             wait for SIGTERM, then exit 0
 //	probe hang               ignore every signal and never exit
+//	probe linger DURATION    wait for SIGTERM, and that much longer, then exit 0
 //	probe exit CODE [TEXT]   print TEXT on both streams and exit with CODE
 //	probe flood BYTES        print that much, and then "end"
 //	probe notice [URL]       print the KUBE_DELETE_ variables and the notice's file as JSON, or POST that to URL
@@ -60,6 +61,8 @@ func run(command string) error {
 		for {
 			time.Sleep(time.Hour)
 		}
+	case "linger":
+		return linger(arg(2, ""))
 	case "exit":
 		return exit(arg(2, "0"), arg(3, ""))
 	case "flood":
@@ -91,6 +94,16 @@ func run(command string) error {
 func terminated() context.Context {
 	ctx, _ := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	return ctx
+}
+
+func linger(duration string) error {
+	wait, err := time.ParseDuration(duration)
+	if err != nil {
+		return err
+	}
+	<-terminated().Done()
+	time.Sleep(wait)
+	return nil
 }
 
 func exit(code, text string) error {
