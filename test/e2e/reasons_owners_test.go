@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -33,7 +34,8 @@ func TestReasonOfOneCommand(t *testing.T) {
 		want     verdict
 		actor    string
 	}{
-		"namespace deleted": {deployment, "delete namespace NAMESPACE", "NamespaceDeletion/NoRestart", "namespace-controller"},
+		// In 1.29 the Deployment may be deleted first.
+		"namespace deleted": {deployment, "delete namespace NAMESPACE", "NamespaceDeletion/NoRestart", "namespace-controller or garbage-collector"},
 
 		"Deployment deleted":         {deployment, "delete deployment app", "OwnerDeletion/NoRestart", "garbage-collector"},
 		"Deployment foreground":      {deployment, "delete deployment app --cascade=foreground", "OwnerDeletion/NoRestart", "garbage-collector"},
@@ -104,7 +106,7 @@ func expectActor(e *harness.Env, got, wantSuffix string) {
 	if wantSuffix == byTheTest {
 		wantSuffix = e.Kubectl("auth", "whoami", "--output", "jsonpath={.status.userInfo.username}")
 	}
-	if !strings.HasSuffix(got, wantSuffix) {
+	if !slices.ContainsFunc(strings.Split(wantSuffix, " or "), func(suffix string) bool { return strings.HasSuffix(got, suffix) }) {
 		e.T.Errorf("the actor is %q, want %s", got, wantSuffix)
 	}
 }
