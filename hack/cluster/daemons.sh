@@ -18,7 +18,8 @@ start() {
 }
 
 # birth PID prints when a living process began. With the id, that names it even after ids have been reused.
-birth() { awk '$3 != "Z" {print $22}' "/proc/$1/stat" 2>/dev/null; }
+# A zombie whose other threads have yet to exit still holds its ports.
+birth() { awk '$3 != "Z" || $20 > 1 {print $22}' "/proc/$1/stat" 2>/dev/null; }
 
 remember() { echo "$2 $(birth "$2")" >"$DIR/pid/$1"; }
 pid_of() { cut -d' ' -f1 "$DIR/pid/$1"; }
