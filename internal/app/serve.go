@@ -68,7 +68,7 @@ func serve(stop context.Context, o *options) error {
 	if err != nil {
 		return err
 	}
-	if err := p.addServers(ctx); err != nil {
+	if err := p.addServers(ctx, stop.Done()); err != nil {
 		return err
 	}
 	if err := p.addControllers(ctx); err != nil {

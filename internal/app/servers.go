@@ -30,7 +30,7 @@ const noticePort = "8443"
 
 // addServers adds the webhooks and the notice endpoint. They have a port each,
 // so that a NetworkPolicy can let pods reach only the second.
-func (p *parts) addServers(ctx context.Context) error {
+func (p *parts) addServers(ctx context.Context, stopping <-chan struct{}) error {
 	webhooks, err := p.webhooks(ctx)
 	if err != nil {
 		return err
@@ -46,8 +46,8 @@ func (p *parts) addServers(ctx context.Context) error {
 	)
 	return errors.Join(
 		p.mgr.Add(everyReplica{tokens.KeepFresh}),
-		p.addServer(ctx, "webhooks", webhookAddress, webhooks),
-		p.addServer(ctx, "notices", noticeAddress, notices),
+		p.addServer(ctx, "webhooks", webhookAddress, draining(stopping, webhooks)),
+		p.addServer(ctx, "notices", noticeAddress, draining(stopping, notices)),
 	)
 }
 
