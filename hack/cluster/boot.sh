@@ -33,7 +33,9 @@ boot() {
   # A shell has its background jobs ignore SIGINT and SIGQUIT, and containers would inherit that.
   env --default-signal containerd --config "$home/containerd.toml" --log-level warn &
   await containerd ctr version
-  for archive in "$DIR"/images/*.tar; do ctr -n k8s.io images import "$archive"; done
+  for archive in "$DIR"/images/*.tar; do
+    if gets_image "$name" "$archive"; then ctr -n k8s.io images import "$archive"; fi
+  done
   kube-proxy --kubeconfig "$DIR/proxy.conf" --cluster-cidr 10.78.0.0/16 --oom-score-adj 0 \
     --conntrack-max-per-core 0 --conntrack-tcp-timeout-established 0 --conntrack-tcp-timeout-close-wait 0 &
   while true; do

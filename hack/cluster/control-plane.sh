@@ -28,7 +28,22 @@ start_control_plane() {
   start dns "${INSIDE[@]}" coredns -conf "$DIR/Corefile"
 }
 
+# start_apiserver starts it again if it exits before it is ready, as a kubelet would.
 start_apiserver() {
+  local tries
+  for tries in 1 2 3; do
+    launch_apiserver
+    await "the API server" apiserver_settled
+    running apiserver && return
+    say "the API server exited at try $tries:"
+    tail -n 5 "$DIR/log/apiserver.log" >&2
+  done
+  die "the API server does not start"
+}
+
+apiserver_settled() { stopped apiserver || kubectl get --raw /readyz --request-timeout 5s; }
+
+launch_apiserver() {
   local pki=$DIR/pki gates=
   [[ $VERSION != 1.29.* ]] || gates=PodLifecycleSleepAction=true # It is on from 1.30, and tests use such hooks.
   # Every write is audited, so a test can count what a client costs the API server.
@@ -49,7 +64,6 @@ YAML
     --kubelet-client-certificate "$pki/api.crt" --kubelet-client-key "$pki/api.key" \
     --kubelet-preferred-address-types InternalIP --feature-gates "$gates" \
     --audit-policy-file "$DIR/audit.yaml" --audit-log-path "$DIR/log/audit.jsonl" --audit-log-maxsize 2000
-  await "the API server" kubectl get --raw /readyz
 }
 
 stop_control_plane() {

@@ -5,6 +5,8 @@
 DEBIAN_IMAGES=(busybox stopsignal pause nginx haproxy gunicorn)
 # Each of these holds the Go program test/NAME as /NAME, and nothing else.
 GO_IMAGES=(probe crane)
+# Spare nodes go without these, whose import would be most of the work of booting one.
+LARGE_IMAGES=(nginx haproxy gunicorn crane)
 
 # A fill function adds files to $rootfs and sets the image's $command, and perhaps its $stop_signal.
 fill_busybox() { command=(sh); }
@@ -99,6 +101,9 @@ load_test_images() {
   load "$ROOT"/dist/test/*.tar
 }
 
+# gets_image NODE ARCHIVE
+gets_image() { ! is_spare "$1" || [[ " ${LARGE_IMAGES[*]} " != *" $(basename "$2" .tar) "* ]]; }
+
 # load ARCHIVE...: import on every running node, and keep a copy for those that boot later.
 load() {
   local archive kept node import imports
@@ -109,7 +114,7 @@ load() {
     cmp -s "$archive" "$kept" && continue
     imports=()
     for node in $(nodes); do
-      running "$node" || continue
+      if ! running "$node" || ! gets_image "$node" "$kept"; then continue; fi
       on "$node" ctr -n k8s.io images import - <"$archive" >/dev/null &
       imports+=($!)
     done

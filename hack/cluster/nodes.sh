@@ -48,14 +48,21 @@ power_off() {
   [[ ! -e $cgroups ]] || xargs -a "$cgroups" -I{} find {} -depth -type d -delete 2>/dev/null || true
 }
 
-# is_usable NODE: it is Ready, and Kubernetes has lifted its own taints.
-is_usable() {
+# becomes_usable NODE: within ten seconds it is Ready, and Kubernetes has lifted its own taints.
+# It watches, since a loop that starts kubectl would take a third of a core from the node that is booting.
+becomes_usable() {
   local state
-  state=$(kubectl get node "$1" -o 'jsonpath={.status.conditions[?(@.type=="Ready")].status} {.spec.taints[*].key}')
-  [[ $state == True* && $state != *node.kubernetes.io/* ]]
+  while read -r state; do
+    if [[ $state == True* && $state != *node.kubernetes.io/* ]]; then
+      kill $!
+      return 0
+    fi
+  done < <(exec timeout 10 kubectl get nodes --field-selector "metadata.name=$1" --watch \
+    -o 'jsonpath={.status.conditions[?(@.type=="Ready")].status} {.spec.taints[*].key}{"\n"}')
+  return 1
 }
 
-await_node() { await "$1 to be ready" is_usable "$1"; }
+await_node() { await "$1 to be ready" becomes_usable "$1"; }
 
 restart_kubelet() {
   local pid
