@@ -7,8 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/test/harness"
 	"postlude.dev/postlude/test/sink"
@@ -59,7 +57,7 @@ func TestCleanupExampleDeregistersARunnerWhoseNodeDisappears(t *testing.T) {
 		"      containers:", fmt.Sprintf("      nodeName: %s\n      containers:", node))
 	pod := e.AwaitPods("app=runner", 1)[0]
 	e.PowerOff(node)
-	e.Taint(node, corev1.TaintNodeOutOfService+":NoExecute")
+	takeOutOfService(e, node)
 	expectStopConfirmed(e, expectRecorded(e, pod, "NodeLost/RestartElsewhere"), false)
 	if told := noticeIn(e, s.Await("/deregister", 1)[0]); told.Node != node {
 		t.Errorf("the service was told %+v", told)

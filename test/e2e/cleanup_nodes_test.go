@@ -7,48 +7,47 @@ import (
 	"testing"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/test/harness"
 )
 
-func TestCleanupOnALostNodeWaitsForProof(t *testing.T) {
-	t.Parallel()
-	for name, lose := range map[string]func(e *harness.Env, node string){
-		"out of service": func(e *harness.Env, node string) { e.Taint(node, corev1.TaintNodeOutOfService+":NoExecute") },
-		"deleted":        (*harness.Env).DeleteNode,
-	} {
-		t.Run(name, func(t *testing.T) {
-			e := harness.New(t)
-			node := e.SpareNode()
-			cleanupPolicy(e, onSameNode(shellHook("here", "true")), noticeHook)
-			pod := startBarePod(e, "app", pinnedTo(node)+", terminationGracePeriodSeconds: 1")
-			forced := startBarePod(e, "forced", pinnedTo(node)+", terminationGracePeriodSeconds: 1")
-			e.Cut(node)
-			e.Delete(pod)
+func TestCleanupWaitsUntilALostNodeIsOutOfService(t *testing.T) {
+	testCleanupOnALostNode(t, takeOutOfService)
+}
 
-			// A force delete is a person's word that the pod is gone.
-			e.Policy("witness", "cleanup: ["+noticeHook+"]")
-			e.Delete(forced, client.GracePeriodSeconds(0))
-			expectStopConfirmed(e, expectTold(e, forced, "Deletion/NoRestart"), false)
+func TestCleanupWaitsUntilALostNodeIsDeleted(t *testing.T) {
+	testCleanupOnALostNode(t, (*harness.Env).DeleteNode)
+}
 
-			e.AwaitNode(node, false)
-			e.Consistently("nothing to run for a pod that may be alive", 2*time.Second, func() error {
-				if record := e.Records(pod)[0]; record.Status.Phase != v1alpha1.PhaseStopping || len(record.Status.Actions) > 0 {
-					return errors.New("the record is " + string(record.Status.Phase))
-				}
-				return nil
-			})
+func testCleanupOnALostNode(t *testing.T, lose func(e *harness.Env, node string)) {
+	e := harness.New(t)
+	node := e.SpareNode()
+	cleanupPolicy(e, onSameNode(shellHook("here", "true")), noticeHook)
+	pod := startBarePod(e, "app", pinnedTo(node)+", terminationGracePeriodSeconds: 1")
+	forced := startBarePod(e, "forced", pinnedTo(node)+", terminationGracePeriodSeconds: 1")
+	e.Cut(node)
+	e.Delete(pod)
 
-			lose(e, node)
-			record := expectTold(e, pod, "Deletion/NoRestart")
-			expectStopConfirmed(e, record, false)
-			expectOutcome(e, record, "here", v1alpha1.ResultSkipped, node)
-			awaitNoHookJobs(e)
-		})
-	}
+	// A force delete is a person's word that the pod is gone.
+	e.Policy("witness", "cleanup: ["+noticeHook+"]")
+	e.Delete(forced, client.GracePeriodSeconds(0))
+	expectStopConfirmed(e, expectTold(e, forced, "Deletion/NoRestart"), false)
+
+	e.AwaitNode(node, false)
+	e.Consistently("nothing to run for a pod that may be alive", 2*time.Second, func() error {
+		if record := e.Records(pod)[0]; record.Status.Phase != v1alpha1.PhaseStopping || len(record.Status.Actions) > 0 {
+			return errors.New("the record is " + string(record.Status.Phase))
+		}
+		return nil
+	})
+
+	lose(e, node)
+	record := expectTold(e, pod, "Deletion/NoRestart")
+	expectStopConfirmed(e, record, false)
+	expectOutcome(e, record, "here", v1alpha1.ResultSkipped, node)
+	awaitNoHookJobs(e)
 }
 
 func TestCleanupLetsADrainFinish(t *testing.T) {

@@ -239,6 +239,9 @@ func TestCleanupAfterAForceDeleteWaitsForTheExit(t *testing.T) {
 	if grace := *record.Status.GracePeriod; grace != (v1alpha1.GracePeriod{Requested: "300s", Effective: "0s"}) || exit.Killed != (*exit.ExitCode == 137) {
 		t.Errorf("the record has the grace period %+v and the containers %+v", grace, record.Status.Containers)
 	}
+	if e.AtLeast("1.34") && !exit.Killed {
+		t.Errorf("the container was not killed: %+v", exit)
+	}
 	e.AwaitGone(pod)
 }
 

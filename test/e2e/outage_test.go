@@ -33,6 +33,7 @@ func TestOutageIsNotTheirs(t *testing.T) {
 		"cleanup waits":           cleanupThroughAnOutage,
 		"a pod loses its label":   unlabelledInAnOutage,
 		"only policies fail shut": policiesInAnOutage,
+		"the plugin frees":        releasedByThePluginInAnOutage,
 		"plain kubectl frees":     freedByHandInAnOutage,
 	}, (*harness.Env).StopController, (*harness.Env).StartController)
 }

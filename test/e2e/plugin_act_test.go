@@ -159,8 +159,7 @@ func TestPluginReleasesOnlyOurFinalizers(t *testing.T) {
 	e.Patch(pod, "metadata: {finalizers: null}")
 }
 
-func TestPluginReleasesEverythingWithTheControllerDown(t *testing.T) {
-	e := harness.Exclusive(t)
+func releasedByThePluginInAnOutage(e *harness.Env, next func()) {
 	e.Apply(`
 {apiVersion: v1, kind: ConfigMap, metadata: {name: kept}}
 ---
@@ -171,7 +170,7 @@ func TestPluginReleasesEverythingWithTheControllerDown(t *testing.T) {
 	applyProbeWorkload(e, "Deployment", "web", 0)
 	applyHTTPTeardown(e, "web", "Hold")
 	pod := e.AwaitPod("app")
-	e.StopController()
+	next()
 	const all = "pods,deployments,configmaps,persistentvolumeclaims,terminationpolicies,teardownpolicies"
 	e.Kubectl("delete", all, "--all", "--wait=false")
 
@@ -181,12 +180,12 @@ func TestPluginReleasesEverythingWithTheControllerDown(t *testing.T) {
 	}
 	plugin(e, "release", "--all", "--dry-run").expect(0, "persistentvolumeclaim/extra", "deployment/web", "configmap/kept", "Would release 6 objects")
 	if !e.Exists(pod) {
-		t.Fatal("the pod was released without a yes")
+		e.T.Fatal("the pod was released without a yes")
 	}
 	pluginWithInput(e, "y\n", "release", "--all").expect(0, "Released 6 objects")
 	e.AwaitGone(pod)
 	if left := e.Kubectl("get", all, "-o", "yaml"); strings.Contains(left, "- postlude.dev/") {
-		t.Errorf("a finalizer is left:\n%s", left)
+		e.T.Errorf("a finalizer is left:\n%s", left)
 	}
 	plugin(e, "release", "--all", "--yes").expect(0, "Nothing to release")
 }

@@ -53,7 +53,7 @@ func TestPluginSaysWhyAPodEnded(t *testing.T) {
 		}
 	}
 	plugin(e, "why", "nobody").expect(1, "no record of nobody", "kubectl postlude list")
-	plugin(e, "why", "gadget/x").expect(1, `no kind "gadget"`)
+	plugin(e, "why", "nonesuch/x").expect(1, `no kind "nonesuch"`)
 }
 
 func TestPluginFindsTheRecordOfADeletedNamespace(t *testing.T) {

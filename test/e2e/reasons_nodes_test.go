@@ -107,26 +107,27 @@ spec:
 	expectRecorded(e, pod, "NodePressure/NoRestart")
 }
 
-func TestReasonOfALostNode(t *testing.T) {
-	t.Parallel()
-	for name, lose := range map[string]func(e *harness.Env, node string){
-		"deleted": (*harness.Env).DeleteNode,
-		"out of service": func(e *harness.Env, node string) {
-			e.PowerOff(node)
-			e.AwaitNode(node, false)
-			e.Taint(node, corev1.TaintNodeOutOfService+":NoExecute")
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			e := witnessTest(t)
-			node := e.SpareNode()
-			pod := oneOfEach(e, node, "StatefulSet")["StatefulSet"]
-			lose(e, node)
-			if confirmed := expectRecorded(e, pod, "NodeLost/RestartElsewhere").Status.StopConfirmed; confirmed == nil || *confirmed {
-				t.Error("the record does not say that no exit was seen")
-			}
-		})
-	}
+func TestReasonOfADeletedNode(t *testing.T) { testReasonOfALostNode(t, (*harness.Env).DeleteNode) }
+
+func TestReasonOfANodeOutOfService(t *testing.T) {
+	testReasonOfALostNode(t, func(e *harness.Env, node string) {
+		e.PowerOff(node)
+		e.AwaitNode(node, false)
+		takeOutOfService(e, node)
+	})
+}
+
+func testReasonOfALostNode(t *testing.T, lose func(e *harness.Env, node string)) {
+	e := witnessTest(t)
+	node := e.SpareNode()
+	pod := oneOfEach(e, node, "StatefulSet")["StatefulSet"]
+	lose(e, node)
+	expectStopConfirmed(e, expectRecorded(e, pod, "NodeLost/RestartElsewhere"), false)
+}
+
+func takeOutOfService(e *harness.Env, node string) {
+	e.T.Helper()
+	e.Taint(node, corev1.TaintNodeOutOfService+":NoExecute")
 }
 
 func TestReasonOfAPodsOwnDeadline(t *testing.T) {

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"slices"
 	"strings"
 	"testing"
 
@@ -34,8 +33,7 @@ func TestReasonOfOneCommand(t *testing.T) {
 		want     verdict
 		actor    string
 	}{
-		// In 1.29 the Deployment may be deleted first.
-		"namespace deleted": {deployment, "delete namespace NAMESPACE", "NamespaceDeletion/NoRestart", "namespace-controller or garbage-collector"},
+		"namespace deleted": {deployment, "delete namespace NAMESPACE", "NamespaceDeletion/NoRestart", byTheNamespace},
 
 		"Deployment deleted":         {deployment, "delete deployment app", "OwnerDeletion/NoRestart", "garbage-collector"},
 		"Deployment foreground":      {deployment, "delete deployment app --cascade=foreground", "OwnerDeletion/NoRestart", "garbage-collector"},
@@ -98,15 +96,21 @@ func TestReasonOfOneCommand(t *testing.T) {
 	}
 }
 
-// byTheTest stands for the user that the tests run as.
-const byTheTest = ""
+const (
+	// byTheTest stands for the user that the tests run as.
+	byTheTest      = ""
+	byTheNamespace = "namespace-controller"
+)
 
 func expectActor(e *harness.Env, got, wantSuffix string) {
 	e.T.Helper()
 	if wantSuffix == byTheTest {
 		wantSuffix = e.Kubectl("auth", "whoami", "--output", "jsonpath={.status.userInfo.username}")
 	}
-	if !slices.ContainsFunc(strings.Split(wantSuffix, " or "), func(suffix string) bool { return strings.HasSuffix(got, suffix) }) {
+	if wantSuffix == byTheNamespace && !e.AtLeast("1.33") && strings.HasSuffix(got, "garbage-collector") {
+		return // Before 1.33 a namespace's Deployments may be deleted before its pods.
+	}
+	if !strings.HasSuffix(got, wantSuffix) {
 		e.T.Errorf("the actor is %q, want %s", got, wantSuffix)
 	}
 }

@@ -13,15 +13,13 @@ import (
 	"postlude.dev/postlude/test/harness"
 )
 
-// The application's exit code says whether its last call through the proxy succeeded.
-func TestStopProxyServesTheApplicationUntilItHasExited(t *testing.T) {
-	withAndWithoutPolicy(t, func(e trial) {
-		applyExamplePolicy(e.Env, "app-with-proxy")
-		start := func(name string) {
-			e.Applyf(`
+// applyProxiedApp creates a pod whose application's exit code says whether its last call through the proxy succeeded.
+func applyProxiedApp(e *harness.Env, name, labels string) {
+	e.T.Helper()
+	e.Applyf(`
 apiVersion: v1
 kind: Pod
-metadata: {name: %s, labels: {%s: app-with-proxy}}
+metadata: {name: %s, labels: {%s}}
 spec:
   terminationGracePeriodSeconds: 300
   containers:
@@ -29,39 +27,46 @@ spec:
   - name: app
     image: %s
     command: [sh, -c, "trap 'sleep 3; exec wget -qO- http://127.0.0.1:8080' TERM; echo ready; sleep 1d & wait"]
-`, name, e.label(), harness.ImageProbe, harness.ImageBusybox)
+`, name, labels, harness.ImageProbe, harness.ImageBusybox)
+}
+
+func awaitProxiedApp(e *harness.Env, name string) *corev1.Pod {
+	e.T.Helper()
+	pod := e.AwaitPod(name)
+	awaitLogged(e, pod, "app", "ready")
+	return pod
+}
+
+func TestStopProxyServesTheApplicationUntilItHasExited(t *testing.T) {
+	e := harness.New(t)
+	applyExamplePolicy(e, "app-with-proxy")
+	const pods, together = 20, 5
+	for first := 0; first < pods; first += together {
+		var stopping []*corev1.Pod
+		for i := range together {
+			applyProxiedApp(e, fmt.Sprint("app-", first+i), v1alpha1.LabelPolicy+": app-with-proxy")
 		}
-		ready := func(name string) *corev1.Pod {
-			pod := e.AwaitPod(name)
-			awaitLogged(e.Env, pod, "app", "ready")
-			return pod
+		for i := range together {
+			stopping = append(stopping, awaitProxiedApp(e, fmt.Sprint("app-", first+i)))
+			e.Delete(stopping[i])
 		}
-		if !e.protected {
-			start("app")
-			if code := exitCodesAfter(e.Env, ready("app"))["app"]; code == 0 {
-				e.T.Error("the last call succeeded")
-			}
-			return
-		}
-		const pods, together = 20, 5
-		for first := 0; first < pods; first += together {
-			var stopping []*corev1.Pod
-			for i := range together {
-				start(fmt.Sprint("app-", first+i))
-			}
-			for i := range together {
-				stopping = append(stopping, ready(fmt.Sprint("app-", first+i)))
-				e.Delete(stopping[i])
-			}
-			for _, pod := range stopping {
-				record := expectCleanStop(e.Env, pod)
-				e.ExpectAction(record, "app-first", v1alpha1.ResultSucceeded)
-				if code := *containerResult(e.Env, record, "app").ExitCode; code != 0 {
-					e.T.Errorf("the last call of %s failed with %d", pod.Name, code)
-				}
+		for _, pod := range stopping {
+			record := expectCleanStop(e, pod)
+			e.ExpectAction(record, "app-first", v1alpha1.ResultSucceeded)
+			if code := *containerResult(e, record, "app").ExitCode; code != 0 {
+				t.Errorf("the last call of %s failed with %d", pod.Name, code)
 			}
 		}
-	})
+	}
+}
+
+// This is the control of the test above.
+func TestStopWithoutAwaitExitTakesTheProxyAway(t *testing.T) {
+	e := harness.New(t)
+	applyProxiedApp(e, "app", "")
+	if code := exitCodesAfter(e, awaitProxiedApp(e, "app"))["app"]; code == 0 {
+		t.Error("the last call succeeded")
+	}
 }
 
 func TestStopPHPOutlastsNginx(t *testing.T) {

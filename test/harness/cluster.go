@@ -18,6 +18,7 @@ import (
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
@@ -101,6 +102,14 @@ func findRoot() (string, error) {
 		}
 	}
 	return "", errors.New("run the tests from within the checkout")
+}
+
+// AtLeast reports whether the cluster runs this version of Kubernetes, such as "1.33", or a later one.
+func (e *Env) AtLeast(least string) bool {
+	e.T.Helper()
+	server, err := e.Clientset.Discovery().ServerVersion()
+	e.Must(err)
+	return version.MustParseGeneric(server.GitVersion).AtLeast(version.MustParseGeneric(least))
 }
 
 // Command prepares a program to run from the top of the checkout.
