@@ -68,6 +68,12 @@ func scenes() map[string]scene {
 		"a bare ReplicaSet is scaled to zero":         given("ScaleToZero/NoRestart", replicaSet(0, 3), deletedBy(setCtl)),
 		"a ReplicationController is scaled down":      given("ScaleDown/NoRestart", replicationController(2, 3), deletedBy(system+"replication-controller")),
 
+		"a pod too many, and never scaled":       given("Unknown/Unknown", deployment(2, 2, 2), neverChanged, deletedBy(setCtl)),
+		"a pod too many, long after scaling":     given("Unknown/Unknown", deployment(3, 3, 3), changeSeen, activePods(4), deletedBy(setCtl)),
+		"a scale-down's delete is tried again":   given("ScaleDown/NoRestart", deployment(2, 2, 2), changeSeen, deletedBy(setCtl)),
+		"a scale-down straight after a scale-up": given("ScaleDown/NoRestart", deployment(3, 3, 3), activePods(5), deletedBy(setCtl)),
+		"a Job has a pod too many":               given("Unknown/Unknown", job(), neverChanged, activePods(2), deletedBy(jobCtl)),
+
 		"a ReplicaSet shrinks under an unknown owner":    given("Unknown/Unknown", replicaSet(2, 3), foreign(Unreadable), deletedBy(setCtl)),
 		"a ReplicaSet is emptied under an unknown owner": given("Unknown/Unknown", replicaSet(0, 3), foreign(Live), deletedBy(setCtl)),
 		"an unknown owner is deleted":                    given("OwnerDeletion/Unknown", foreign(Unreadable), deletedBy(gc)),

@@ -106,6 +106,9 @@ func disruption(pod *corev1.Pod) corev1.PodCondition {
 	return corev1.PodCondition{}
 }
 
+// firstGeneration is that of an object whose spec has never changed.
+const firstGeneration = 1
+
 func replicas(count *int32) int32 {
 	if count == nil {
 		return 1

@@ -67,17 +67,32 @@ func foreign(state State) change {
 	}
 }
 
-var db = metav1.ObjectMeta{Name: "db"}
+var (
+	db = metav1.ObjectMeta{Name: "db"}
+	// changedDB has had its spec changed, and no status says that this was seen.
+	changedDB = metav1.ObjectMeta{Name: "db", Generation: 2}
+)
+
+func neverChanged(e *Evidence) { e.Owners[0].Object.SetGeneration(firstGeneration) }
+
+// changeSeen has the ReplicaSet's status up to date with its spec.
+func changeSeen(e *Evidence) {
+	if set, ok := live[*appsv1.ReplicaSet](*e, 0); ok {
+		set.Status.ObservedGeneration = set.Generation
+	}
+}
+
+func activePods(n int32) change { return func(e *Evidence) { e.ActivePods = n } }
 
 func replicaSet(wanted, present int32) change {
 	return func(e *Evidence) {
-		ownedBy("ReplicaSet", &appsv1.ReplicaSet{ObjectMeta: db, Spec: appsv1.ReplicaSetSpec{Replicas: &wanted}, Status: appsv1.ReplicaSetStatus{Replicas: present}})(e)
+		ownedBy("ReplicaSet", &appsv1.ReplicaSet{ObjectMeta: changedDB, Spec: appsv1.ReplicaSetSpec{Replicas: &wanted}, Status: appsv1.ReplicaSetStatus{Replicas: present}})(e)
 	}
 }
 
 func replicationController(wanted, present int32) change {
 	return ownedBy("ReplicationController", &corev1.ReplicationController{
-		ObjectMeta: db, Spec: corev1.ReplicationControllerSpec{Replicas: &wanted}, Status: corev1.ReplicationControllerStatus{Replicas: present},
+		ObjectMeta: changedDB, Spec: corev1.ReplicationControllerSpec{Replicas: &wanted}, Status: corev1.ReplicationControllerStatus{Replicas: present},
 	})
 }
 
@@ -119,7 +134,7 @@ func daemonSet(selector map[string]string) change {
 
 func job(edits ...func(*batchv1.Job)) change {
 	return func(e *Evidence) {
-		j := &batchv1.Job{ObjectMeta: db, Spec: batchv1.JobSpec{Completions: new(int32(1))}, Status: batchv1.JobStatus{StartTime: ago(time.Minute)}}
+		j := &batchv1.Job{ObjectMeta: changedDB, Spec: batchv1.JobSpec{Completions: new(int32(1))}, Status: batchv1.JobStatus{StartTime: ago(time.Minute)}}
 		for _, edit := range edits {
 			edit(j)
 		}

@@ -20,23 +20,45 @@ const (
 )
 
 // set is a ReplicaSet or a ReplicationController.
-type set struct{ wanted, present int32 }
+type set struct {
+	wanted, present int32
+	// lowered is set where a change of the spec can account for a surplus.
+	lowered bool
+}
 
 func setOf(e Evidence) set {
 	var s set
 	switch owner := e.direct().(type) {
 	case *appsv1.ReplicaSet:
-		s = set{replicas(owner.Spec.Replicas), owner.Status.Replicas}
+		s = newSet(owner.Spec.Replicas, owner.Status.Replicas, owner.Generation, owner.Status.ObservedGeneration)
 	case *corev1.ReplicationController:
-		s = set{replicas(owner.Spec.Replicas), owner.Status.Replicas}
+		s = newSet(owner.Spec.Replicas, owner.Status.Replicas, owner.Generation, owner.Status.ObservedGeneration)
 	}
 	s.present = max(s.present, e.ActivePods) // Either count may lag behind a recent scale-up.
 	return s
 }
 
+// newSet relies on the controller deleting pods before it writes its status. So in
+// a scale-down the status is of an older spec or, on a later try, shows the surplus.
+func newSet(wanted *int32, reported int32, generation, observed int64) set {
+	s := set{wanted: replicas(wanted), present: reported}
+	s.lowered = generation > firstGeneration && (observed < generation || s.surplus())
+	return s
+}
+
 func (s set) surplus() bool { return s.present > s.wanted }
 
-// setShrank explains a delete by the ReplicaSet or replication controller.
+// setRemoved explains a delete by the ReplicaSet or replication controller.
+func setRemoved(e Evidence) finding {
+	f := setShrank(e)
+	if f.reason != notice.ReasonUpdate && !setOf(e).lowered {
+		// It adopted a pod, or made one twice because the answer to its create was lost.
+		return found(notice.ReasonUnknown, fmt.Sprintf("%s removed the pod as one too many, but nothing shows that it was scaled down", e.Owners[0]))
+	}
+	return f
+}
+
+// setShrank finds why the set wants fewer pods than it has.
 func setShrank(e Evidence) finding {
 	s, owner := setOf(e), e.Owners[0]
 	if !s.surplus() {

@@ -113,7 +113,7 @@ func removedByController(e Evidence) finding {
 	}
 	switch owner := e.direct().(type) {
 	case *appsv1.ReplicaSet, *corev1.ReplicationController:
-		return setShrank(e)
+		return setRemoved(e)
 	case *appsv1.StatefulSet:
 		return statefulSetRemoved(e, owner)
 	case *appsv1.DaemonSet:

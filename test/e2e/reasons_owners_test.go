@@ -142,6 +142,41 @@ func TestReasonOfAPausedDeploymentScaledDown(t *testing.T) {
 	expectTold(e, firstToGo(e, pods), "ScaleDown/NoRestart")
 }
 
+// A controller makes a pod too many when the API server stores one and dies before it answers.
+func TestReasonOfAPodTooMany(t *testing.T) {
+	t.Parallel()
+	for name, tc := range map[string]struct {
+		kind     string
+		scaledUp bool
+	}{
+		"of a Deployment":                    {"Deployment", false},
+		"of a Deployment that was scaled up": {"Deployment", true},
+		"of a ReplicationController":         {"ReplicationController", false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			e := harness.New(t)
+			e.Sink()
+			e.Policy("witness", cleanupToSink)
+			sibling := witnesses{kind: tc.kind}.start(e)[0]
+			if tc.scaledUp {
+				e.Kubectl("scale", "deployment/app", "--replicas=2")
+				e.Kubectl("rollout", "status", "deployment/app")
+			}
+			extra := podUnder(e, "witness", "extra")
+			extra.Labels, extra.OwnerReferences = sibling.Labels, sibling.OwnerReferences
+			extra.Spec.SchedulerName = "nobody" // A pod without a node is the first to be removed.
+			expectActor(e, expectRecorded(e, createPod(e, extra), "Unknown/Unknown").Status.Notice.Actor, "-controller")
+		})
+	}
+}
+
+func TestReasonOfAJobsLoweredParallelism(t *testing.T) {
+	e := witnessTest(t)
+	pods := witnesses{kind: "Job", replicas: 2, spec: "parallelism: 2"}.start(e)
+	e.Kubectl("patch", "job/app", "-p", `{"spec": {"parallelism": 1}}`)
+	expectTold(e, firstToGo(e, pods), "ScaleDown/Unknown")
+}
+
 func TestReasonOfAManualDeleteDuringARollout(t *testing.T) {
 	e := witnessTest(t)
 	pods := witnesses{kind: "Deployment", replicas: 2, spec: "strategy: {rollingUpdate: {maxUnavailable: 1, maxSurge: 0}}"}.start(e)
