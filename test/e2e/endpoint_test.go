@@ -26,15 +26,10 @@ type endpointAnswer struct{ status, serial, body string }
 // askEndpoint has the pod "app" send a question to one replica, some number of times.
 func askEndpoint(e *harness.Env, replica *corev1.Pod, token, question string, times int) []endpointAnswer {
 	e.T.Helper()
-	command := e.Command(e.T.Context(), "kubectl", "--namespace", e.Namespace, "exec", "--stdin", "app", "--container", "app", "--",
-		"/probe", "ask", net.JoinHostPort(replica.Status.PodIP, "8443"), token, strconv.Itoa(times))
-	command.Stdin = strings.NewReader(question)
-	output, err := command.CombinedOutput()
-	if err != nil {
-		e.T.Fatalf("asking %s: %v\n%s", replica.Name, err, output)
-	}
+	output := e.Kubectl("exec", "app", "--container", "app", "--", "/probe", "ask", net.JoinHostPort(replica.Status.PodIP, "8443"),
+		token, strconv.Itoa(times), strings.TrimLeft(question, " "), strconv.Itoa(len(question)))
 	var answers []endpointAnswer
-	for line := range strings.Lines(string(output)) {
+	for line := range strings.Lines(output) {
 		fields := strings.SplitN(line, " ", 3)
 		answers = append(answers, endpointAnswer{fields[0], fields[1], fields[2]})
 	}

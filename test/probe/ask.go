@@ -16,9 +16,12 @@ import (
 
 const noticeServer = "postlude.postlude-system.svc"
 
-// ask posts standard input to the notice endpoint at address, trusting only the CA that was put into this pod.
+// ask posts the body to the notice endpoint at address, trusting only the CA that was put into this pod.
 // For each answer it prints a line: the status, the serial number of the server's certificate, and the body.
-func ask(address, token, times string) error {
+//
+// Spaces before the body bring it up to size, which may be more than an argument can hold. Standard input would
+// not do: its end does not always arrive through `kubectl exec`.
+func ask(address, token, times, body, size string) error {
 	count, err := strconv.Atoi(times)
 	if err != nil {
 		return err
@@ -27,15 +30,16 @@ func ask(address, token, times string) error {
 	if err != nil {
 		return err
 	}
-	body, err := io.ReadAll(os.Stdin)
+	width, err := strconv.Atoi(size)
 	if err != nil {
 		return err
 	}
+	body = strings.Repeat(" ", max(0, width-len(body))) + body
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(ca)
 	client.Transport = &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: noticeServer}}
 	for range count {
-		if err := askOnce("https://"+address+plan.PathNotice, token, string(body)); err != nil {
+		if err := askOnce("https://"+address+plan.PathNotice, token, body); err != nil {
 			return err
 		}
 	}
