@@ -26,7 +26,7 @@ type endpointAnswer struct{ status, serial, body string }
 // askEndpoint has the pod "app" send a question to one replica, some number of times.
 func askEndpoint(e *harness.Env, replica *corev1.Pod, token, question string, times int) []endpointAnswer {
 	e.T.Helper()
-	output := e.Kubectl("exec", "app", "--container", "app", "--", "/probe", "ask", net.JoinHostPort(replica.Status.PodIP, "8443"),
+	output := e.Exec("app", "/probe", "ask", net.JoinHostPort(replica.Status.PodIP, "8443"),
 		token, strconv.Itoa(times), strings.TrimLeft(question, " "), strconv.Itoa(len(question)))
 	var answers []endpointAnswer
 	for line := range strings.Lines(output) {

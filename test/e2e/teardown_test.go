@@ -9,7 +9,6 @@ import (
 	"strings"
 	"testing"
 
-	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -287,9 +286,7 @@ func TestTeardownInADyingNamespaceIsSkippedAndRecorded(t *testing.T) {
 	e := harness.New(t)
 	// Not startWeb: Kubernetes can leave a deleted namespace alone for half the grace period of its pods.
 	e.Kubectl("create", "deployment", "web", "--image", harness.ImageProbe)
-	e.AwaitPods("app=web", 1)
-	web := &appsv1.Deployment{}
-	e.Get("web", web)
+	web, _ := awaitWeb(e)
 	e.Kubectl("create", "configmap", "scripts")
 	teardownInForce(e, "web", targetWeb+"keep: [{kind: ConfigMap, name: scripts}]\nafter: ["+shellHook("after", "true")+"]")
 	e.Kubectl("delete", "namespace", e.Namespace)

@@ -46,6 +46,12 @@ spec:
 func startWeb(e *harness.Env, container string) (*appsv1.Deployment, *corev1.Pod) {
 	e.T.Helper()
 	e.Apply(webManifest(container, ""))
+	return awaitWeb(e)
+}
+
+// awaitWeb returns the Deployment "web" and its one pod, once that is ready.
+func awaitWeb(e *harness.Env) (*appsv1.Deployment, *corev1.Pod) {
+	e.T.Helper()
 	pod, web := e.AwaitPods("app=web", 1)[0], &appsv1.Deployment{}
 	e.Get("web", web)
 	return web, pod
