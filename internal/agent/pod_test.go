@@ -83,11 +83,35 @@ func (p *pod) serve(w http.ResponseWriter, r *http.Request) {
 			p.Log(err)
 		}
 	case r.URL.Path == plan.PathReport && json.NewDecoder(r.Body).Decode(&report) == nil:
-		p.reports[report.Container] = report
+		p.reports[report.Container] = merged(p.reports[report.Container], report)
 		w.WriteHeader(http.StatusNoContent)
 	default:
 		w.WriteHeader(http.StatusBadRequest)
 	}
+}
+
+// merged takes in a report as the controller does. The agent sends them side by side, so an earlier one may arrive last.
+func merged(have, got plan.Report) plan.Report {
+	for i, result := range got.Results {
+		for _, old := range have.Results {
+			if old.Stage == result.Stage && old.Name == result.Name && isBehind(result, old) {
+				got.Results[i] = old
+			}
+		}
+	}
+	got.Killed = got.Killed || have.Killed
+	if got.Diagnosis == "" {
+		got.Diagnosis = have.Diagnosis
+	}
+	return got
+}
+
+func isBehind(result, other plan.Result) bool {
+	if result.Outcome != plan.Running {
+		return result.Outcome == plan.Pending
+	}
+	open := other.Outcome == plan.Pending || other.Outcome == plan.Running
+	return !open || len(result.Message) < len(other.Message)
 }
 
 // answers changes what the endpoint says.

@@ -49,8 +49,8 @@ type Answer struct {
 	Running []string `json:"running,omitempty"`
 }
 
-// Report is the whole state of one container's actions. A later report
-// replaces an earlier one, so none depends on another having arrived.
+// Report is the whole state of one container's actions, so none depends on
+// another having arrived. They are sent side by side, and may arrive in any order.
 type Report struct {
 	Version   int    `json:"v"`
 	Container string `json:"container"`
