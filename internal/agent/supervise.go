@@ -143,8 +143,10 @@ func (sv supervisor) stop(ctx context.Context, received unix.Signal) int {
 		}
 		// A stop.exec that is still running is a child too, and is not to be signalled.
 		if exit != nil && requested == nil {
+			// A child that ends during the scan may hide its own children from it. Reaped then brings another scan.
+			ended := sv.children.Reap()
 			left, _ := sv.leftBehind()
-			if len(left) == 0 {
+			if len(left) == 0 && sv.children.Reap() == ended {
 				sv.finish(st, plan.Succeeded, "the command "+exit.String())
 				return exit.Code()
 			}

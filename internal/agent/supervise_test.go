@@ -115,6 +115,18 @@ func TestSupervisorAsksAndAwaitsWhatAShellLeavesBehind(t *testing.T) {
 	}
 }
 
+func TestSupervisorAwaitsAProcessThatKeepsHandingOverToItsChild(t *testing.T) {
+	p := newPod(t)
+	p.write("relay", `if test $1 = 0; then echo last >>log; else sh relay $(($1 - 1)) & fi`)
+	c := p.startSupervised(plan.Plan{}, "sh", "-c",
+		`trap 'trap "" TERM; sh relay 300; exit 0' TERM; echo sh ready >>log; while true; do sleep 0.1; done`)
+	p.awaitLog("sh ready")
+	c.runHook(0)
+	c.signal(unix.SIGTERM)
+	p.wantExit(c.process, 0)
+	p.wantLog("last")
+}
+
 func TestSupervisorGetsPastAShellThatIgnoresTheStopSignal(t *testing.T) {
 	p := newPod(t)
 	c := p.startSupervised(plan.Plan{Stop: &plan.Stop{Signal: "SIGQUIT", Target: plan.TargetMain}},

@@ -21,6 +21,7 @@ import (
 type Reaper struct {
 	mu      sync.Mutex
 	started map[int]chan<- Exit
+	ended   int
 	reaped  chan struct{}
 }
 
@@ -35,7 +36,7 @@ func NewReaper() *Reaper {
 	signal.Notify(exits, unix.SIGCHLD)
 	go func() {
 		for range exits {
-			r.reap()
+			r.Reap()
 		}
 	}()
 	return r
@@ -44,7 +45,8 @@ func NewReaper() *Reaper {
 // Reaped receives after one or more children have ended.
 func (r *Reaper) Reaped() <-chan struct{} { return r.reaped }
 
-func (r *Reaper) reap() {
+// Reap collects the children that have ended, and returns how many ever have.
+func (r *Reaper) Reap() int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for {
@@ -54,16 +56,17 @@ func (r *Reaper) reap() {
 			continue
 		}
 		if pid <= 0 {
-			break
+			return r.ended
 		}
+		r.ended++
 		if done, ours := r.started[pid]; ours {
 			delete(r.started, pid)
 			done <- Exit{status}
 		}
-	}
-	select {
-	case r.reaped <- struct{}{}:
-	default:
+		select {
+		case r.reaped <- struct{}{}:
+		default:
+		}
 	}
 }
 

@@ -50,7 +50,7 @@ func (c Container) Scan() (Table, error) {
 	var members []Process
 	for _, entry := range entries {
 		pid, err := strconv.Atoi(entry.Name())
-		if err != nil || !isOurs(pid) {
+		if err != nil || (!isOurs(pid) && !c.supervises(pid)) {
 			continue
 		}
 		if p, err := readProcess(c.Proc, pid); err == nil && !p.hasExited() {
@@ -58,6 +58,16 @@ func (c Container) Scan() (Table, error) {
 		}
 	}
 	return c.arrange(members), nil
+}
+
+// supervises recognises a supervisor's child by its parent, since a process
+// that has begun to exit shows neither its mounts nor, under cgroup v1, its cgroup.
+func (c Container) supervises(pid int) bool {
+	if c.Main == 0 {
+		return false
+	}
+	p, err := readStat(c.Proc, pid)
+	return err == nil && p.Parent == c.Self
 }
 
 // membership tells containers apart by cgroup, which unlike a namespace is

@@ -59,6 +59,20 @@ func TestUnderHostPIDTargetsAreThisContainersOwn(t *testing.T) {
 	}
 }
 
+func TestASupervisorsChildIsItsOwnWhileItExits(t *testing.T) {
+	c := Container{Self: 7, Main: 8, Agent: "agent", SharedPID: true, Proc: procOf(
+		fake{1, 0, 0, "/pause", "pause"},
+		fake{5, 0, 1, "/", "another container's"},
+		fake{7, 0, 2, "/ours", "agent supervise -- sh"},
+		fake{9, 7, 3, "/", ""},
+		fake{10, 9, 4, "/ours", "task"},
+	)}
+	table, err := c.Scan()
+	if left := table.ChildrenOf(c.Self); err != nil || len(table.All) != 2 || len(left) != 1 || left[0].PID != 9 {
+		t.Errorf("got %s, of which the children are %s, and %v", Names(table.All), Names(left), err)
+	}
+}
+
 func TestNothingIsSelectedWhereContainersCannotBeToldApart(t *testing.T) {
 	c := Container{Self: 9, SharedPID: true, Proc: procOf(fake{1, 0, 0, "/", "pause"}, fake{7, 0, 1, "/", "app"}, fake{9, 0, 2, "/", "agent"})}
 	if table, err := c.Scan(); err == nil {
