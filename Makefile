@@ -72,8 +72,9 @@ chaos: ## End at least 500 pods while the controller, the API server and nodes f
 chaos-only:
 	$(CLUSTER) exec go test -count 1 -tags chaos -timeout 45m -v ./test/chaos -seed $(SEED) $(CHAOSFLAGS)
 
+# The cluster's own programs fill both cores, so they trade memory for time. Pods do not inherit GOGC.
 test: unit build ## Run the unit tests, the end-to-end tests and a short chaos run
-	$(CLUSTER) with $(MAKE) --no-print-directory deploy e2e-only chaos-only CHAOSFLAGS=-short
+	GOGC=400 $(CLUSTER) with $(MAKE) --no-print-directory deploy e2e-only chaos-only CHAOSFLAGS=-short
 
 release-test: ## Make a release from a clone, and install from both on a fresh cluster
 	$(CLUSTER) with $(CLUSTER_TEST) -tags release -timeout 2h ./test/release

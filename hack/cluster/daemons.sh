@@ -2,7 +2,7 @@
 # Starting and stopping the processes that outlive this script.
 
 # start NAME COMMAND...: run in the background, logging to log/NAME.log. The daemon takes nothing from the caller:
-# no descriptor (it might hold a lock), nice level, ignored signal or environment.
+# no descriptor (it might hold a lock), nice level, ignored signal or environment but GOGC.
 start() {
   local name=$1; shift
   (
@@ -11,7 +11,7 @@ start() {
       ((fd <= 2)) || exec {fd}>&-
     done
     exec setsid nice -n $((-$(nice))) env -i --default-signal \
-      PATH="$PATH" POSTLUDE_CLUSTER_DIR="$DIR" POSTLUDE_CACHE="$CACHE" "$@"
+      PATH="$PATH" GOGC="${GOGC:-100}" POSTLUDE_CLUSTER_DIR="$DIR" POSTLUDE_CACHE="$CACHE" "$@"
   ) </dev/null >>"$DIR/log/$name.log" 2>&1 &
   disown
   remember "$name" $!
