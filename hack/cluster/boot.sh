@@ -22,7 +22,7 @@ enter() {
 
 # boot NODE runs under the node's process 1, and keeps its daemons running.
 boot() {
-  local name=$1 home=$DIR/nodes/$1 archive pool=main
+  local name=$1 home=$DIR/nodes/$1 pool=main
   is_spare "$name" && pool=spare
   hostname "$name"
   mount_node "$home"
@@ -33,9 +33,8 @@ boot() {
   # A shell has its background jobs ignore SIGINT and SIGQUIT, and containers would inherit that.
   env --default-signal containerd --config "$home/containerd.toml" --log-level warn &
   await containerd ctr version
-  for archive in "$DIR"/images/*.tar; do
-    if gets_image "$name" "$archive"; then ctr -n k8s.io images import "$archive"; fi
-  done
+  import_images "$name"
+  if is_spare "$name" && [[ ! -e $SPARE_DISK ]]; then save_spare_disk $!; fi
   kube-proxy --kubeconfig "$DIR/proxy.conf" --cluster-cidr 10.78.0.0/16 --oom-score-adj 0 \
     --conntrack-max-per-core 0 --conntrack-tcp-timeout-established 0 --conntrack-tcp-timeout-close-wait 0 &
   while true; do
@@ -44,6 +43,27 @@ boot() {
     echo $! >/run/kubelet.pid
     wait $! || sleep 0.5
   done
+}
+
+# import_images NODE imports the archives that have changed since this disk last booted.
+import_images() {
+  local archive
+  touch /var/lib/importing
+  for archive in "$DIR"/images/*.tar; do
+    [[ /var/lib/imported -nt $archive ]] || ! gets_image "$1" "$archive" || ctr -n k8s.io images import "$archive"
+  done
+  mv /var/lib/importing /var/lib/imported
+}
+
+# save_spare_disk CONTAINERD_PID keeps the images, before any pod has run, for later spare nodes to start from.
+# Importing them is half the work of a boot.
+save_spare_disk() {
+  local copy
+  copy=$(mktemp -d "$SPARE_DISK.XXXX")
+  kill -STOP "$1" # Its database must not change under the copy.
+  cp -a /var/lib/. "$copy"
+  kill -CONT "$1"
+  mv -T "$copy" "$SPARE_DISK" 2>/dev/null || rm -rf "$copy" # Another node was first.
 }
 
 # mount_node HOME gives the node its own cgroup tree, /run, /var/lib, /var/log, /etc/cni, /opt and /srv.

@@ -2,6 +2,7 @@
 # Making, stopping and removing nodes, seen from outside. boot.sh has what happens inside one.
 
 SPARE_TAINT=postlude.test/spare
+SPARE_DISK=$DIR/spare-disk # What a new spare node has in /var/lib, once the first has booted.
 
 nodes() { ls "$DIR/nodes"; }
 is_spare() { [[ " ${SPARE_NODES[*]} " == *" $1 "* ]]; }
@@ -23,6 +24,7 @@ create_node() {
   ip -n "$ns" route add default via "$NET.1"
   ip -n "$CONTROL_NS" route replace "10.78.$index.0/24" via "$NET.1$index"
   configure_node "$name"
+  if is_spare "$name" && [[ -e $SPARE_DISK ]]; then cp -a "$SPARE_DISK/." "$DIR/nodes/$name/var/lib"; fi
   power_on "$name"
 }
 
