@@ -14,19 +14,9 @@ import (
 	"postlude.dev/postlude/test/harness"
 )
 
-func TestCleanupAndTeardownOutliveACrash(t *testing.T) {
-	scenarios := cleanupOutages()
-	maps.Copy(scenarios, teardownOutages())
-	// Killed, and kept down so that the scenarios can act behind its back.
-	crash := func(e *harness.Env) {
-		e.KillController()
-		e.StopController()
-	}
-	harness.Batch(t, scenarios, crash, (*harness.Env).StartController)
-}
-
-func TestOutageIsNotTheirs(t *testing.T) {
-	harness.Batch(t, map[string]harness.Scenario{
+// TestOutage puts every scenario through one crash, since nothing else can run while the controller is down.
+func TestOutage(t *testing.T) {
+	scenarios := map[string]harness.Scenario{
 		"pods are deleted":        deletedInAnOutage,
 		"a node is drained":       drainedInAnOutage,
 		"pods are created":        createdInAnOutage,
@@ -35,7 +25,15 @@ func TestOutageIsNotTheirs(t *testing.T) {
 		"only policies fail shut": policiesInAnOutage,
 		"the plugin frees":        releasedByThePluginInAnOutage,
 		"plain kubectl frees":     freedByHandInAnOutage,
-	}, (*harness.Env).StopController, (*harness.Env).StartController)
+	}
+	maps.Copy(scenarios, cleanupOutages())
+	maps.Copy(scenarios, teardownOutages())
+	// Killed, and kept down so that the scenarios can act behind its back.
+	crash := func(e *harness.Env) {
+		e.KillController()
+		e.StopController()
+	}
+	harness.Batch(t, scenarios, crash, (*harness.Env).StartController)
 }
 
 func deletedInAnOutage(e *harness.Env, next func()) {
