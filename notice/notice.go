@@ -116,10 +116,23 @@ type Notice struct {
 	Name      string `json:"name,omitempty"`
 	Node      string `json:"node,omitempty"`
 
-	// Labels, Annotations and Containers are in the file and the CloudEvent only.
+	// Labels, Annotations, Containers and Actions are in the file and the CloudEvent only.
 	Labels      map[string]string `json:"labels,omitempty"`
 	Annotations map[string]string `json:"annotations,omitempty"`
 	Containers  []Container       `json:"containers,omitempty"`
+	// Actions lists the actions that came before the reader, with their results.
+	Actions []Action `json:"actions,omitempty"`
+}
+
+// Action is how an earlier step, deferred container or hook went.
+type Action struct {
+	Name string `json:"name"`
+	// Stage is Step, Stop, Defer, Cleanup, Before or After.
+	Stage string `json:"stage"`
+	// Container is where an action inside the pod ran.
+	Container string `json:"container,omitempty"`
+	// Result is Succeeded, Failed, TimedOut, Missed, Cancelled, Skipped or Unknown.
+	Result string `json:"result"`
 }
 
 // Container is what is known of one container's exit.

@@ -17,7 +17,7 @@ const (
 )
 
 // Result is how far an action has come.
-// +kubebuilder:validation:Enum=Pending;Running;Succeeded;Failed;TimedOut;Skipped;Unknown
+// +kubebuilder:validation:Enum=Pending;Running;Succeeded;Failed;TimedOut;Missed;Cancelled;Skipped;Unknown
 type Result string
 
 // The results.
@@ -27,7 +27,12 @@ const (
 	ResultSucceeded Result = "Succeeded"
 	ResultFailed    Result = "Failed"
 	ResultTimedOut  Result = "TimedOut"
-	ResultSkipped   Result = "Skipped"
+	// ResultMissed means that the action matched the notice and could not run.
+	ResultMissed Result = "Missed"
+	// ResultCancelled means that a hook had begun and was stopped, because it was no longer wanted.
+	ResultCancelled Result = "Cancelled"
+	// ResultSkipped means that the action rightly did not run.
+	ResultSkipped Result = "Skipped"
 	// ResultUnknown means that the pod never reported how the action ended.
 	ResultUnknown Result = "Unknown"
 )
@@ -35,8 +40,14 @@ const (
 // Open reports whether the action has yet to end.
 func (r Result) Open() bool { return r == ResultPending || r == ResultRunning }
 
-// Bad reports whether the action failed or timed out.
-func (r Result) Bad() bool { return r == ResultFailed || r == ResultTimedOut }
+// Bad reports whether the action failed, timed out or was missed.
+func (r Result) Bad() bool { return r == ResultFailed || r == ResultTimedOut || r == ResultMissed }
+
+// InPod reports whether the stage's actions run inside the pod. The others are hooks.
+func (s Stage) InPod() bool { return s == StageStep || s == StageStop || s == StageDefer }
+
+// FailsRecord reports whether the action keeps its record from succeeding.
+func (a Action) FailsRecord() bool { return a.Result.Bad() || (a.Owed && a.Result == ResultUnknown) }
 
 // Action is the state of one step, stop, deferred container or hook.
 type Action struct {
@@ -45,7 +56,7 @@ type Action struct {
 	Name string `json:"name"`
 	// stage is Step, Stop, Defer, Cleanup, Before or After.
 	Stage Stage `json:"stage"`
-	// result is Pending, Running, Succeeded, Failed, TimedOut, Skipped, or Unknown if it was never reported.
+	// result is Pending, Running, Succeeded, Failed, TimedOut, Missed, Cancelled, Skipped, or Unknown if it was never reported.
 	Result Result `json:"result"`
 	// container is where an action inside the pod ran.
 	// +optional
@@ -68,9 +79,13 @@ type Action struct {
 	// output is the last 2 KiB that the latest attempt printed or answered.
 	// +optional
 	Output string `json:"output,omitempty"`
-	// message says why it failed or was skipped, or what it waited for.
+	// message says why it failed or did not run, or what it waited for.
 	// +optional
 	Message string `json:"message,omitempty"`
+	// owed is set on a guarded step or deferred container that matches the
+	// notice. Any result but Succeeded then fails the record.
+	// +optional
+	Owed bool `json:"owed,omitempty"`
 
 	// failures counts the attempts of a hook that used up one of its retries.
 	// +optional
@@ -82,13 +97,16 @@ type Action struct {
 	// nextAttemptAt is set while a hook waits between two attempts.
 	// +optional
 	NextAttemptAt *metav1.MicroTime `json:"nextAttemptAt,omitempty"`
-	// job is the Job of the attempt under way, in the policy's namespace.
+	// job is the Job of the latest attempt, in the policy's namespace, for as long as its pod may run.
 	// +optional
 	Job string `json:"job,omitempty"`
 	// retry is the value that the annotation postlude.dev/retry had when the hook
 	// failed. Another value runs a held hook again.
 	// +optional
 	Retry string `json:"retry,omitempty"`
+	// needsIgnored is set once a person has asked for the hook to run whatever it needs.
+	// +optional
+	NeedsIgnored bool `json:"needsIgnored,omitempty"`
 }
 
 // NodeProgress sums up one EachNode hook. The record's actions list the nodes
@@ -103,18 +121,29 @@ type NodeProgress struct {
 	// succeeded counts the nodes where the hook succeeded.
 	// +optional
 	Succeeded int32 `json:"succeeded"`
-	// failed counts the nodes where it failed or timed out. They are not cleaned.
+	// failed counts the nodes where it failed, timed out or was missed. They are not cleaned.
 	// +optional
 	Failed int32 `json:"failed"`
-	// skipped counts the nodes where it could not run. They are not cleaned.
+	// skipped counts the nodes where it was skipped or cancelled. They are not cleaned.
 	// +optional
 	Skipped int32 `json:"skipped"`
-	// endedSet has one bit for each node that has a result. It is for Postlude's own use.
+	// endedNodes names the nodes that have a result, until the hook is over.
+	// +listType=atomic
+	// +optional
+	EndedNodes []string `json:"endedNodes,omitempty"`
+	// failedNodes names those of endedNodes that a retry runs again.
+	// +listType=atomic
+	// +optional
+	FailedNodes []string `json:"failedNodes,omitempty"`
+	// endedSet is an earlier form of endedNodes, which Postlude converts when it reads one.
 	// +optional
 	EndedSet []byte `json:"endedSet,omitempty"`
-	// failedSet has one bit for each node that failed. It is for Postlude's own use.
+	// failedSet is an earlier form of failedNodes.
 	// +optional
 	FailedSet []byte `json:"failedSet,omitempty"`
+	// needsIgnored is set once a person has asked for the hook to run whatever it needs.
+	// +optional
+	NeedsIgnored bool `json:"needsIgnored,omitempty"`
 	// retry is the value that the annotation postlude.dev/retry had when the last node ended.
 	// +optional
 	Retry string `json:"retry,omitempty"`

@@ -47,7 +47,8 @@ type Reason string
 type Intention string
 
 // When limits an action to some notices. It must match any entry of a list, and
-// all of the lists. A list matches Unknown only if it names it.
+// all of the lists. A list matches Unknown only if it names it. An action whose
+// when names reasons or intentions is guarded.
 // +kubebuilder:validation:MinProperties=1
 type When struct {
 	// reasons lists the reasons to run for.

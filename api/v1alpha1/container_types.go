@@ -45,6 +45,7 @@ const (
 
 // Step is one action inside a container.
 // +kubebuilder:validation:XValidation:rule="[has(self.exec), has(self.http), has(self.sleep), has(self.signal), has(self.awaitQuiet), has(self.awaitExit)].exists_one(set, set)",message="set exactly one of exec, http, sleep, signal, awaitQuiet and awaitExit; use several steps for several actions"
+// +kubebuilder:validation:XValidation:rule="has(self.exec) || has(self.http) || !(has(self.needs) || has(self.retries))",message="needs and retries are for exec and http steps; remove them from a wait or a signal"
 type Step struct {
 	// name identifies the step in the record.
 	// +kubebuilder:validation:MaxLength=63
@@ -56,7 +57,21 @@ type Step struct {
 	// +optional
 	When *When `json:"when,omitempty"`
 
-	// timeout limits the step, counted from its start. When it runs out, the step
+	// needs names earlier actions that must have Succeeded, or this step is Missed. It is for exec and http.
+	// Left out, a guarded step needs the earlier guarded work of its container that matches the notice. [] needs nothing.
+	// +kubebuilder:validation:MaxItems=16
+	// +kubebuilder:validation:items:MaxLength=63
+	// +listType=atomic
+	// +optional
+	Needs []string `json:"needs,omitzero"`
+
+	// retries is how many further attempts follow a failed one, within the timeout. It is for exec and http. Defaults to 0.
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=100
+	// +optional
+	Retries int32 `json:"retries,omitempty"`
+
+	// timeout limits all attempts of the step, counted from its start. When it runs out, the step
 	// is killed and onFailure applies. Left out, it is the time that steps have left.
 	// +kubebuilder:validation:XValidation:rule="duration(self) > duration('0s')",message="must be longer than 0s; leave it out for the time that steps have left"
 	// +optional

@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
-// HookFailurePolicy says what follows a hook that failed or timed out.
+// HookFailurePolicy says what follows a hook that failed, timed out or was missed.
 // +kubebuilder:validation:Enum=Continue;Hold
 type HookFailurePolicy string
 
@@ -31,6 +31,14 @@ type Hook struct {
 	// when limits the hook to some notices. Left out, it runs for every reason.
 	// +optional
 	When *When `json:"when,omitempty"`
+
+	// needs names earlier actions that must have Succeeded, or this hook is Missed.
+	// Left out, a guarded hook needs all earlier guarded work that matches the notice. [] needs nothing.
+	// +kubebuilder:validation:MaxItems=16
+	// +kubebuilder:validation:items:MaxLength=63
+	// +listType=atomic
+	// +optional
+	Needs []string `json:"needs,omitzero"`
 
 	// timeout limits all attempts together, counted from the first one, and for
 	// each node under EachNode. When it runs out, onFailure applies. Defaults to 5m.
@@ -110,8 +118,9 @@ func (j JobHook) DecodePodTemplate() (corev1.PodTemplateSpec, error) {
 	return template, nil
 }
 
-// HTTPHook posts a CloudEvent to a pod that a Service selects. 202 means "ask
-// again", after Retry-After, and any other 2xx means "done". Redirects are not followed.
+// HTTPHook posts a CloudEvent to a pod that a Service selects. A 2xx means "done".
+// A 202, 429 or 503 with Retry-After means "ask again", and so does any 202 where
+// a later hook needs this one. Redirects are not followed.
 type HTTPHook struct {
 	// service selects the receiver.
 	Service ServiceReference `json:"service"`

@@ -15,6 +15,8 @@ const (
 	AnnotationSkip = "postlude.dev/skip"
 	// AnnotationRetry on a held object runs its failed hook again each time the value changes.
 	AnnotationRetry = "postlude.dev/retry"
+	// AnnotationIgnoreNeeds, with the value of [AnnotationRetry], makes that retry run the hook whatever it needs.
+	AnnotationIgnoreNeeds = "postlude.dev/ignore-needs"
 )
 
 // Labels and annotations that Postlude sets.
@@ -39,6 +41,11 @@ const (
 	AnnotationStamp = "postlude.dev/stamp"
 	// AnnotationCascaded on a teardown's target says that Postlude, and not the caller, deleted it in the foreground.
 	AnnotationCascaded = "postlude.dev/cascaded"
+	// AnnotationReleased on a pod or a teardown's target is its UID, once a person has given its hooks up.
+	// It is set before they are stopped, so that no further attempt starts.
+	AnnotationReleased = "postlude.dev/released"
+	// AnnotationOwnerGeneration on a StatefulSet's pod is the set's latest generation that was seen to want the pod.
+	AnnotationOwnerGeneration = "postlude.dev/owner-generation"
 	// AnnotationRecorded on a finished pod says that its termination is over.
 	AnnotationRecorded = "postlude.dev/recorded"
 )

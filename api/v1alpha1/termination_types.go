@@ -46,7 +46,7 @@ type TerminationSpec struct {
 	// +optional
 	Container string `json:"container,omitempty"`
 
-	// policyRef is the policy as it stood when the termination began.
+	// policyRef is the policy as it stood when the termination began, or at the latest retry.
 	PolicyRef PolicyReference `json:"policyRef"`
 
 	// nodeName is the pod's node.
@@ -99,11 +99,11 @@ const (
 	PhaseStopping Phase = "Stopping"
 	// PhaseCleaningUp means that they have stopped and hooks are running.
 	PhaseCleaningUp Phase = "CleaningUp"
-	// PhaseHeld means that a hook with onFailure: Hold has failed.
+	// PhaseHeld means that a hook with onFailure: Hold has failed or was missed.
 	PhaseHeld Phase = "Held"
 	// PhaseSucceeded means that it is over, no action failed and nothing was killed.
 	PhaseSucceeded Phase = "Succeeded"
-	// PhaseFailed means that it is over, and an action failed or a container was killed.
+	// PhaseFailed means that it is over, and an action failed or was missed, or a container was killed.
 	PhaseFailed Phase = "Failed"
 )
 
@@ -116,7 +116,7 @@ type TerminationStatus struct {
 	// +optional
 	Phase Phase `json:"phase,omitempty"`
 
-	// notice is what actions were told. Apart from leaving Unknown, it never changes.
+	// notice is what actions were told. It changes only from Unknown, or to Update when the pod's place is wanted again.
 	// +optional
 	Notice Notice `json:"notice,omitzero"`
 
@@ -158,6 +158,11 @@ type TerminationStatus struct {
 	// have been running. It is absent until the wait has ended.
 	// +optional
 	StopConfirmed *bool `json:"stopConfirmed,omitempty"`
+
+	// noFinalizer is set for a pod that was deleted before Postlude could give it a
+	// finalizer. Its cleanup runs all the same, but nothing waits for it.
+	// +optional
+	NoFinalizer bool `json:"noFinalizer,omitempty"`
 
 	// containers says how each container of a pod exited.
 	// +listType=map

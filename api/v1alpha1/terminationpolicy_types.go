@@ -87,6 +87,14 @@ type DeferContainer struct {
 	// +optional
 	When *When `json:"when,omitempty"`
 
+	// needs names earlier actions that must have Succeeded, or this container is Missed.
+	// Left out, a guarded one needs all earlier guarded work that matches the notice. [] needs nothing.
+	// +kubebuilder:validation:MaxItems=16
+	// +kubebuilder:validation:items:MaxLength=63
+	// +listType=atomic
+	// +optional
+	Needs []string `json:"needs,omitzero"`
+
 	// timeout limits the command, counted from its start. Steps end early enough
 	// to leave it this much of the grace period. Defaults to 10s.
 	// +kubebuilder:default="10s"

@@ -35,6 +35,12 @@ func CascadedByUs(object metav1.Object) bool {
 	return annotated && uid == string(object.GetUID())
 }
 
+// Released reports whether a person has given up the object's hooks.
+func Released(object metav1.Object) bool {
+	uid, annotated := object.GetAnnotations()[v1alpha1.AnnotationReleased]
+	return annotated && uid == string(object.GetUID())
+}
+
 // Add puts a finalizer on an object that lacks it and is not being deleted.
 // It returns a conflict if the object has changed since it was read.
 func Add(ctx context.Context, c client.Writer, object client.Object, name string) error {

@@ -3,6 +3,7 @@ package kube
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -50,6 +51,16 @@ func Find[T any, P interface {
 		return nil, client.IgnoreNotFound(err)
 	}
 	return object, nil
+}
+
+// IsGone reports whether the API server said that no object has this name. It also
+// answers 404 for a version or a kind that it does not serve, which proves nothing.
+func IsGone(err error, name string) bool {
+	status, ok := errors.AsType[*apierrors.StatusError](err)
+	if !ok || !apierrors.IsNotFound(err) || apierrors.IsUnexpectedServerError(err) {
+		return false
+	}
+	return status.ErrStatus.Details != nil && status.ErrStatus.Details.Name == name
 }
 
 // IsStale reports whether a write failed only because it was based on an outdated read.

@@ -33,6 +33,9 @@ type Question struct {
 	Container string `json:"container"`
 	// Wait is how long the agent will wait, so that the endpoint answers in time.
 	Wait time.Duration `json:"wait,omitempty"`
+	// Deferred is set by a deferred container that is about to run its command. The
+	// notice is then checked against the cluster once more, and may have become Update.
+	Deferred bool `json:"deferred,omitempty"`
 }
 
 // Answer is the reply to a [Question].
@@ -47,6 +50,10 @@ type Answer struct {
 	Runtime string `json:"runtime,omitempty"`
 	// Running lists the containers that the pod's status shows as running.
 	Running []string `json:"running,omitempty"`
+	// Needs holds, by the name of each of the container's actions that the policy still
+	// has, what it needs under the policy as it stands. An entry replaces the needs in
+	// the plan, which may be outdated, and may be empty.
+	Needs map[string][]Need `json:"needs,omitempty"`
 }
 
 // Report is the whole state of one container's actions, so none depends on
@@ -89,6 +96,7 @@ const (
 	Succeeded Outcome = "Succeeded"
 	Failed    Outcome = "Failed"
 	TimedOut  Outcome = "TimedOut"
+	Missed    Outcome = "Missed"
 	Skipped   Outcome = "Skipped"
 )
 
@@ -100,7 +108,9 @@ type Result struct {
 	Outcome    Outcome   `json:"outcome"`
 	StartedAt  time.Time `json:"startedAt,omitzero"`
 	FinishedAt time.Time `json:"finishedAt,omitzero"`
-	ExitCode   *int32    `json:"exitCode,omitempty"`
-	Output     string    `json:"output,omitempty"`
-	Message    string    `json:"message,omitempty"`
+	// Attempts is left out where there was at most one.
+	Attempts int32  `json:"attempts,omitempty"`
+	ExitCode *int32 `json:"exitCode,omitempty"`
+	Output   string `json:"output,omitempty"`
+	Message  string `json:"message,omitempty"`
 }

@@ -32,6 +32,9 @@ func (w *When) Excludes(reason notice.Reason, intention notice.Intention) string
 	return ""
 }
 
+// Guards reports whether an action with this filter is guarded, which is how authors mark dangerous work.
+func (w *When) Guards() bool { return w != nil && len(w.Reasons)+len(w.Intentions) > 0 }
+
 // Excludes says why the step does not run for this reason and intention, or
 // returns "" if it runs.
 func (s Step) Excludes(reason notice.Reason, intention notice.Intention) string {

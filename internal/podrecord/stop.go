@@ -28,26 +28,13 @@ type Sighting struct {
 	Now      time.Time
 }
 
-// Exited reports whether the pod's kubelet has said that nothing of it runs, or it never had a kubelet.
-func Exited(pod *corev1.Pod) bool {
-	if pod.Spec.NodeName == "" {
-		return true
-	}
-	for _, condition := range pod.Status.Conditions {
-		if condition.Type == corev1.DisruptionTarget && condition.Reason == "DeletionByPodGC" {
-			return false // The control plane failed it, knowing nothing.
-		}
-	}
-	return kube.Finished(pod) && len(kube.Running(pod)) == 0
-}
-
 // AwaitStop moves a pod's record on. It returns false while the containers are
 // still waited for, with the time at which that ends by the clock, if any.
 func AwaitStop(rec *v1alpha1.Termination, s Sighting) (stopped bool, until time.Time) {
 	if rec.Status.StoppedAt != nil {
 		return true, time.Time{}
 	}
-	confirmed := s.Pod != nil && Exited(s.Pod)
+	confirmed := s.Pod != nil && kube.Exited(s.Pod)
 	if !confirmed && !s.NodeLost {
 		until = giveUpAt(rec, s)
 		if until.IsZero() || s.Now.Before(until) {

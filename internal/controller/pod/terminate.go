@@ -77,7 +77,7 @@ func (p *pass) awaitStop(ctx context.Context, draft *store.Draft) (stopped bool,
 		return true, nil
 	}
 	seen := podrecord.Sighting{Pod: p.pod, Gone: p.gone, Now: p.now}
-	if p.pod == nil || !podrecord.Exited(p.pod) {
+	if p.pod == nil || !kube.Exited(p.pod) {
 		if seen.NodeLost, err = p.nodeLost(ctx, rec.Spec.NodeName); err != nil {
 			return false, err
 		}

@@ -144,6 +144,16 @@ spec:
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
+                    needs:
+                      description: |-
+                        needs names earlier actions that must have Succeeded, or this hook is Missed.
+                        Left out, a guarded hook needs all earlier guarded work that matches the notice. [] needs nothing.
+                      items:
+                        maxLength: 63
+                        type: string
+                      maxItems: 16
+                      type: array
+                      x-kubernetes-list-type: atomic
                     onFailure:
                       default: Continue
                       description: |-
@@ -354,6 +364,16 @@ spec:
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
+                    needs:
+                      description: |-
+                        needs names earlier actions that must have Succeeded, or this hook is Missed.
+                        Left out, a guarded hook needs all earlier guarded work that matches the notice. [] needs nothing.
+                      items:
+                        maxLength: 63
+                        type: string
+                      maxItems: 16
+                      type: array
+                      x-kubernetes-list-type: atomic
                     onFailure:
                       default: Continue
                       description: |-

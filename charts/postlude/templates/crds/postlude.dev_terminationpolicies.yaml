@@ -148,6 +148,16 @@ spec:
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
+                    needs:
+                      description: |-
+                        needs names earlier actions that must have Succeeded, or this hook is Missed.
+                        Left out, a guarded hook needs all earlier guarded work that matches the notice. [] needs nothing.
+                      items:
+                        maxLength: 63
+                        type: string
+                      maxItems: 16
+                      type: array
+                      x-kubernetes-list-type: atomic
                     onFailure:
                       default: Continue
                       description: |-
@@ -475,6 +485,16 @@ spec:
                             maxLength: 63
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                             type: string
+                          needs:
+                            description: |-
+                              needs names earlier actions that must have Succeeded, or this step is Missed. It is for exec and http.
+                              Left out, a guarded step needs the earlier guarded work of its container that matches the notice. [] needs nothing.
+                            items:
+                              maxLength: 63
+                              type: string
+                            maxItems: 16
+                            type: array
+                            x-kubernetes-list-type: atomic
                           onFailure:
                             default: Continue
                             description: |-
@@ -484,6 +504,14 @@ spec:
                             - Continue
                             - SkipRemaining
                             type: string
+                          retries:
+                            description: retries is how many further attempts follow
+                              a failed one, within the timeout. It is for exec and
+                              http. Defaults to 0.
+                            format: int32
+                            maximum: 100
+                            minimum: 0
+                            type: integer
                           signal:
                             description: signal sends a signal and goes on. It goes
                               to stop.target, or else to the main process.
@@ -504,7 +532,7 @@ spec:
                               rule: self.matches('^(0|([0-9]{1,6}([.][0-9]{1,3})?(ms|s|m|h)){1,2}|[0-9]{1,5}h[0-9]{1,2}m[0-9]{1,2}s)$')
                           timeout:
                             description: |-
-                              timeout limits the step, counted from its start. When it runs out, the step
+                              timeout limits all attempts of the step, counted from its start. When it runs out, the step
                               is killed and onFailure applies. Left out, it is the time that steps have left.
                             maxLength: 32
                             type: string
@@ -608,6 +636,10 @@ spec:
                           rule: '[has(self.exec), has(self.http), has(self.sleep),
                             has(self.signal), has(self.awaitQuiet), has(self.awaitExit)].exists_one(set,
                             set)'
+                        - message: needs and retries are for exec and http steps;
+                            remove them from a wait or a signal
+                          rule: has(self.exec) || has(self.http) || !(has(self.needs)
+                            || has(self.retries))
                       maxItems: 16
                       type: array
                       x-kubernetes-list-map-keys:
@@ -769,6 +801,16 @@ spec:
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
+                    needs:
+                      description: |-
+                        needs names earlier actions that must have Succeeded, or this container is Missed.
+                        Left out, a guarded one needs all earlier guarded work that matches the notice. [] needs nothing.
+                      items:
+                        maxLength: 63
+                        type: string
+                      maxItems: 16
+                      type: array
+                      x-kubernetes-list-type: atomic
                     timeout:
                       default: 10s
                       description: |-

@@ -90,7 +90,7 @@ spec:
                 type: string
               policyRef:
                 description: policyRef is the policy as it stood when the termination
-                  began.
+                  began, or at the latest retry.
                 properties:
                   generation:
                     description: generation of the policy's spec.
@@ -187,11 +187,11 @@ spec:
                       format: date-time
                       type: string
                     job:
-                      description: job is the Job of the attempt under way, in the
-                        policy's namespace.
+                      description: job is the Job of the latest attempt, in the policy's
+                        namespace, for as long as its pod may run.
                       type: string
                     message:
-                      description: message says why it failed or was skipped, or what
+                      description: message says why it failed or did not run, or what
                         it waited for.
                       type: string
                     name:
@@ -199,6 +199,10 @@ spec:
                         name is the action's name in the policy. A container's own hook is
                         named preStop, and the request to stop is named stop.
                       type: string
+                    needsIgnored:
+                      description: needsIgnored is set once a person has asked for
+                        the hook to run whatever it needs.
+                      type: boolean
                     nextAttemptAt:
                       description: nextAttemptAt is set while a hook waits between
                         two attempts.
@@ -211,15 +215,23 @@ spec:
                       description: output is the last 2 KiB that the latest attempt
                         printed or answered.
                       type: string
+                    owed:
+                      description: |-
+                        owed is set on a guarded step or deferred container that matches the
+                        notice. Any result but Succeeded then fails the record.
+                      type: boolean
                     result:
                       description: result is Pending, Running, Succeeded, Failed,
-                        TimedOut, Skipped, or Unknown if it was never reported.
+                        TimedOut, Missed, Cancelled, Skipped, or Unknown if it was
+                        never reported.
                       enum:
                       - Pending
                       - Running
                       - Succeeded
                       - Failed
                       - TimedOut
+                      - Missed
+                      - Cancelled
                       - Skipped
                       - Unknown
                       type: string
@@ -388,6 +400,11 @@ spec:
                 description: labels are the subject's. They are not the record's own,
                   which a GitOps tool would take for its mark.
                 type: object
+              noFinalizer:
+                description: |-
+                  noFinalizer is set for a pod that was deleted before Postlude could give it a
+                  finalizer. Its cleanup runs all the same, but nothing waits for it.
+                type: boolean
               nodes:
                 description: nodes counts the results of each EachNode hook.
                 items:
@@ -395,31 +412,48 @@ spec:
                     NodeProgress sums up one EachNode hook. The record's actions list the nodes
                     that it is working on, its first 100 failures and its first 20 other results.
                   properties:
+                    endedNodes:
+                      description: endedNodes names the nodes that have a result,
+                        until the hook is over.
+                      items:
+                        type: string
+                      type: array
+                      x-kubernetes-list-type: atomic
                     endedSet:
-                      description: endedSet has one bit for each node that has a result.
-                        It is for Postlude's own use.
+                      description: endedSet is an earlier form of endedNodes, which
+                        Postlude converts when it reads one.
                       format: byte
                       type: string
                     failed:
-                      description: failed counts the nodes where it failed or timed
-                        out. They are not cleaned.
+                      description: failed counts the nodes where it failed, timed
+                        out or was missed. They are not cleaned.
                       format: int32
                       type: integer
+                    failedNodes:
+                      description: failedNodes names those of endedNodes that a retry
+                        runs again.
+                      items:
+                        type: string
+                      type: array
+                      x-kubernetes-list-type: atomic
                     failedSet:
-                      description: failedSet has one bit for each node that failed.
-                        It is for Postlude's own use.
+                      description: failedSet is an earlier form of failedNodes.
                       format: byte
                       type: string
                     name:
                       description: name is the hook's name in the policy.
                       type: string
+                    needsIgnored:
+                      description: needsIgnored is set once a person has asked for
+                        the hook to run whatever it needs.
+                      type: boolean
                     retry:
                       description: retry is the value that the annotation postlude.dev/retry
                         had when the last node ended.
                       type: string
                     skipped:
-                      description: skipped counts the nodes where it could not run.
-                        They are not cleaned.
+                      description: skipped counts the nodes where it was skipped or
+                        cancelled. They are not cleaned.
                       format: int32
                       type: integer
                     stage:
@@ -449,8 +483,8 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               notice:
-                description: notice is what actions were told. Apart from leaving
-                  Unknown, it never changes.
+                description: notice is what actions were told. It changes only from
+                  Unknown, or to Update when the pod's place is wanted again.
                 properties:
                   actor:
                     description: actor is the user or controller that sent the delete.
