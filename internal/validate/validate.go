@@ -1,5 +1,5 @@
 // Package validate checks what a policy's schema and CEL rules cannot: embedded
-// core types, regular expressions, selectors and cycles.
+// core types, regular expressions, selectors, needs and cycles.
 package validate
 
 import (
@@ -38,7 +38,7 @@ func TerminationPolicy(policy v1alpha1.TerminationPolicySpec) field.ErrorList {
 	for i, entry := range policy.DeferContainers {
 		errs = append(errs, deferred(spec.Child("deferContainers").Index(i), entry)...)
 	}
-	return slices.Concat(errs, hooks(spec.Child("cleanup"), policy.Cleanup), keep(policy.Keep))
+	return slices.Concat(errs, hooks(spec.Child("cleanup"), policy.Cleanup), podNeeds(policy), keep(policy.Keep))
 }
 
 // TeardownPolicy lists what is wrong with a spec.
@@ -48,7 +48,7 @@ func TeardownPolicy(policy v1alpha1.TeardownPolicySpec) field.ErrorList {
 	if target.APIVersion == "v1" && target.Kind == "Pod" {
 		errs = append(errs, field.Invalid(path.Child("kind"), target.Kind, "use a TerminationPolicy's cleanup for pods"))
 	}
-	return slices.Concat(errs, hooks(spec.Child("before"), policy.Before), hooks(spec.Child("after"), policy.After), keep(policy.Keep))
+	return slices.Concat(errs, hooks(spec.Child("before"), policy.Before), hooks(spec.Child("after"), policy.After), teardownNeeds(policy), keep(policy.Keep))
 }
 
 func container(path *field.Path, entry v1alpha1.ContainerPolicy) field.ErrorList {
@@ -161,6 +161,10 @@ func keep(entries []v1alpha1.Keep) field.ErrorList {
 
 func objects(path *field.Path, apiVersion string, selector *metav1.LabelSelector) field.ErrorList {
 	errs := metav1validation.ValidateLabelSelector(selector, metav1validation.LabelSelectorValidationOptions{}, path.Child("selector"))
+	if selector != nil && len(selector.MatchLabels)+len(selector.MatchExpressions) == 0 {
+		errs = append(errs, field.Required(path.Child("selector"),
+			"an empty selector matches every object of this kind in the namespace; give it a label to match, or use name"))
+	}
 	if _, err := schema.ParseGroupVersion(apiVersion); err != nil {
 		errs = append(errs, field.Invalid(path.Child("apiVersion"), apiVersion, "must be a version such as v1 or apps/v1"))
 	}
