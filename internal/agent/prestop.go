@@ -119,6 +119,9 @@ func (h *hook) runSteps(ctx context.Context) {
 			h.record(skipped(plan.StageStep, s.Name, fmt.Sprintf("the grace period of %s left no time for it", h.session.Grace)))
 		default:
 			result = h.run(ctx, runner, s, end)
+			if h.session.IsReliedOn(s) {
+				h.report.Flush() // A member that has left its cluster may exit, and take us with it.
+			}
 		}
 		if s.SkipRemaining && (result.Outcome == plan.Failed || result.Outcome == plan.TimedOut) {
 			failed = s.Name

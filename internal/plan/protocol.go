@@ -54,6 +54,9 @@ type Answer struct {
 	// has, what it needs under the policy as it stands. An entry replaces the needs in
 	// the plan, which may be outdated, and may be empty.
 	Needs map[string][]Need `json:"needs,omitempty"`
+	// Needed names the container's steps that a later action of the policy needs.
+	// The agent reports their results at once, as it does those of guarded steps.
+	Needed []string `json:"needed,omitempty"`
 }
 
 // Report is the whole state of one container's actions, so none depends on

@@ -35,6 +35,12 @@ func (w *When) Excludes(reason notice.Reason, intention notice.Intention) string
 // Guards reports whether an action with this filter is guarded, which is how authors mark dangerous work.
 func (w *When) Guards() bool { return w != nil && len(w.Reasons)+len(w.Intentions) > 0 }
 
+// IsWork reports whether the step is an exec or an http step, and not a wait or a signal.
+func (s Step) IsWork() bool { return s.Exec != nil || s.HTTP != nil }
+
+// IsGuarded reports whether the step is guarded work.
+func (s Step) IsGuarded() bool { return s.IsWork() && s.When.Guards() }
+
 // Excludes says why the step does not run for this reason and intention, or
 // returns "" if it runs.
 func (s Step) Excludes(reason notice.Reason, intention notice.Intention) string {

@@ -29,6 +29,8 @@ type Session struct {
 	// Online says that the notice came from the endpoint. Only then is Running known.
 	Online  bool     `json:"online,omitempty"`
 	Running []string `json:"running,omitempty"`
+	// Needed is as in [plan.Answer].
+	Needed []string `json:"needed,omitempty"`
 	// Runtime is empty if it is not known.
 	Runtime string        `json:"runtime,omitempty"`
 	Results []plan.Result `json:"results,omitempty"`
@@ -45,6 +47,12 @@ func (s Session) IsUnknown() bool { return s.Notice.Reason == notice.ReasonUnkno
 // WaitsForOutput reports whether the runtime is known to treat a hook as
 // running for as long as any process holds its standard output.
 func (s Session) WaitsForOutput() bool { return s.Runtime == containerd }
+
+// IsReliedOn reports whether a later action may depend on the step's result. Only the
+// endpoint knows what the policy's hooks name, so without its answer that is true of all work.
+func (s Session) IsReliedOn(step plan.Step) bool {
+	return step.IsGuarded() || slices.Contains(s.Needed, step.Name) || (step.IsWork() && !s.Online)
+}
 
 // PeersSince is the time from which another container's files belong to this stop.
 func (s Session) PeersSince() time.Time { return s.Started.Add(-peerSkew) }

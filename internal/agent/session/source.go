@@ -45,7 +45,7 @@ func (src Source) Begin(ctx context.Context, started time.Time) Session {
 	s := Session{Started: started, Results: pending(src.Plan)}
 	if answer, ok := src.ask(ctx, plan.Question{Wait: wait}); ok {
 		s.Notice, s.Grace, s.Runtime = answer.Notice, answer.Grace, answer.Runtime
-		s.Online, s.Running = true, answer.Running
+		s.Online, s.Running, s.Needed = true, answer.Running, answer.Needed
 	} else {
 		src.fallBack(&s)
 	}
