@@ -13,23 +13,45 @@ import (
 	"postlude.dev/postlude/internal/cli/view"
 )
 
+type retryOptions struct {
+	waiting
+	ignoreNeeds bool
+}
+
 func (a *app) retryCommand() *cobra.Command {
-	var w waiting
+	var o retryOptions
 	cmd := &cobra.Command{
 		Use:   "retry KIND/NAME",
-		Short: "Run a held object's failed hook again",
-		Long: `Run the failed hook of a held object again, with a fresh timeout and retries,
-and show how it goes. It exits with 1 if the object is held again.`,
-		Example:           "  kubectl postlude retry pod/db-2",
+		Short: "Run a held object's failed or missed hook again",
+		Long: `Run the failed or missed hook of a held object again, with a fresh timeout and
+retries, and show how it goes. It uses the policy as it is now, so correct that
+first. It exits with 1 if the object is held again.
+
+Failed hooks of the same stage that the held one needs run again too. A step or
+deferred container cannot, since its pod has stopped. Do its work by hand, then
+pass --ignore-needs.`,
+		Example: `  kubectl postlude retry pod/db-2
+  kubectl postlude retry pod/db-2 --ignore-needs`,
 		Args:              oneObject,
 		ValidArgsFunction: a.completeObjects,
-		RunE:              func(cmd *cobra.Command, args []string) error { return a.retry(cmd.Context(), w, args) },
+		RunE:              func(cmd *cobra.Command, args []string) error { return a.retry(cmd.Context(), o, args) },
 	}
-	w.addFlags(cmd)
+	cmd.Flags().BoolVar(&o.ignoreNeeds, "ignore-needs", false, "Run the hook although what it needs has not succeeded")
+	o.addFlags(cmd)
 	return cmd
 }
 
-func (a *app) retry(ctx context.Context, w waiting, args []string) error {
+// annotations asks for one retry. Both go in one patch, so that the controller never sees half of the request.
+func (o retryOptions) annotations(now time.Time) map[string]*string {
+	request := new(now.UTC().Format(time.RFC3339Nano))
+	annotations := map[string]*string{v1alpha1.AnnotationRetry: request, v1alpha1.AnnotationIgnoreNeeds: nil}
+	if o.ignoreNeeds {
+		annotations[v1alpha1.AnnotationIgnoreNeeds] = request
+	}
+	return annotations
+}
+
+func (a *app) retry(ctx context.Context, o retryOptions, args []string) error {
 	c, object, err := a.require(ctx, args)
 	if err != nil {
 		return err
@@ -45,18 +67,18 @@ func (a *app) retry(ctx context.Context, w waiting, args []string) error {
 		}
 	}
 	if len(f.heldAt) == 0 {
-		return fmt.Errorf("%s is not held by a failed hook, so there is nothing to run again\nSee where it stands:\n  %s", ref, view.Command("why", subjectOf(object)))
+		return fmt.Errorf("%s is not held by a failed or missed hook, so there is nothing to run again\nSee where it stands:\n  %s", ref, view.Command("why", subjectOf(object)))
 	}
-	if err := c.Annotate(ctx, object, map[string]*string{v1alpha1.AnnotationRetry: new(a.now().UTC().Format(time.RFC3339Nano))}); err != nil {
+	if err := c.Annotate(ctx, object, o.annotations(a.now())); err != nil {
 		return err
 	}
-	a.out.Say("%s: asked Postlude to run the failed hook again", ref)
-	if !w.wait {
+	a.out.Say("%s: asked Postlude to run the hook again", ref)
+	if !o.wait {
 		return nil
 	}
 	// A pod that finished by itself stays once its cleanup is done.
 	f.stays = object.GetDeletionTimestamp() == nil
-	if err := f.run(ctx, w.timeout); err != nil {
+	if err := f.run(ctx, o.timeout); err != nil {
 		return err
 	}
 	if !f.stays {
