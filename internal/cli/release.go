@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/internal/cli/cluster"
@@ -22,7 +24,8 @@ import (
 
 type releaseOptions struct {
 	scope
-	all, yes, dryRun bool
+	all, yes, dryRun, force bool
+	timeout                 time.Duration
 }
 
 func (a *app) releaseCommand() *cobra.Command {
@@ -33,6 +36,9 @@ func (a *app) releaseCommand() *cobra.Command {
 		Long: `Remove Postlude's finalizers, and no others, and say what is given up. It works
 with the controller up or down. While the controller runs, an object that is
 not ending gets its finalizer back.
+
+A hook that still runs is killed first. Its object is freed once the hook's pod
+has stopped, or that pod's node cannot be reached.
 
 --all searches every kind in every namespace, or in the one that -n names, and
 asks before it changes anything.`,
@@ -46,6 +52,9 @@ asks before it changes anything.`,
 			if err := oneObject(cmd, args); !o.all && err != nil {
 				return err
 			}
+			if o.timeout <= 0 {
+				return usageError(cmd, "--timeout must be above 0; to free an object without waiting, pass --force")
+			}
 			o.allNamespaces = o.allNamespaces || !cmd.Flags().Changed("namespace")
 			return a.release(cmd.Context(), o, args)
 		},
@@ -53,6 +62,8 @@ asks before it changes anything.`,
 	cmd.Flags().BoolVar(&o.all, "all", false, "Release everything that Postlude holds")
 	cmd.Flags().BoolVarP(&o.yes, "yes", "y", false, "Do not ask first")
 	cmd.Flags().BoolVar(&o.dryRun, "dry-run", false, "Only say what would be given up")
+	cmd.Flags().BoolVar(&o.force, "force", false, "Free it without waiting for its hooks to stop")
+	cmd.Flags().DurationVar(&o.timeout, "timeout", finalizer.DefaultTimeout, "Fail if a hook has not stopped after this long")
 	o.addFlags(cmd, "objects")
 	return cmd
 }
@@ -86,7 +97,7 @@ func (a *app) release(ctx context.Context, o releaseOptions, args []string) erro
 			return err
 		}
 	}
-	return errors.Join(searchErr, a.free(ctx, c, held))
+	return errors.Join(searchErr, a.free(ctx, c, o, held))
 }
 
 func (o releaseOptions) find(ctx context.Context, c *cluster.Cluster, args []string) ([]*metav1.PartialObjectMetadata, error) {
@@ -111,26 +122,29 @@ func (o releaseOptions) find(ctx context.Context, c *cluster.Cluster, args []str
 	return []*metav1.PartialObjectMetadata{held}, nil
 }
 
-func (a *app) free(ctx context.Context, c *cluster.Cluster, held []*metav1.PartialObjectMetadata) error {
-	var errs []error
+func (a *app) free(ctx context.Context, c *cluster.Cluster, o releaseOptions, held []*metav1.PartialObjectMetadata) error {
+	freed, err := finalizer.Releaser{
+		Client: c, Clock: clock.RealClock{}, Timeout: o.timeout, Force: o.force,
+		Waiting: func(object *metav1.PartialObjectMetadata, awaited string) {
+			a.out.Say("%s: waiting for %s", cluster.RefOf(object), awaited)
+		},
+	}.Free(ctx, held)
 	living := 0
-	for _, object := range held {
-		if err := finalizer.Free(ctx, c, object); err != nil {
-			if errs = append(errs, err); ctx.Err() != nil {
-				return err
-			}
-			continue
-		}
+	for _, object := range freed {
 		if warnOfOthers(c, object); object.DeletionTimestamp == nil {
 			living++
 		}
 	}
-	a.out.Say("Released %s.", view.Count(len(held)-len(errs), "object"))
+	a.out.Say("Released %s.", view.Count(len(freed), "object"))
 	if living > 0 {
 		a.warn(fmt.Sprintf("%s had not been deleted. While Postlude's controller runs, what is not ending gets its finalizer back; delete it first, or take it out of its policy",
 			view.Count(living, "object")))
 	}
-	return errors.Join(errs...)
+	if errors.Is(err, finalizer.ErrStillHeld) {
+		return fmt.Errorf("%w\nThe hooks stay given up, and a running controller frees the object once they have stopped. "+
+			"Run this again, or pass --force if a hook that still runs can do no harm", err)
+	}
+	return err
 }
 
 func warnOfOthers(c *cluster.Cluster, object client.Object) {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -15,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -26,12 +26,9 @@ import (
 	"postlude.dev/postlude/internal/record/store"
 )
 
-const (
-	// controllerWait bounds the wait for the controller's pods. One on a lost node
-	// never goes, but its rights have gone with the release.
-	controllerWait = 45 * time.Second
-	parallelism    = 8
-)
+// controllerWait bounds the wait for the controller's pods. One on a lost node
+// never goes, but its rights have gone with the release.
+const controllerWait = 45 * time.Second
 
 // Uninstaller does the last part of `helm uninstall`.
 type Uninstaller struct {
@@ -50,7 +47,7 @@ func (u Uninstaller) Run(ctx context.Context) error {
 	return errors.Join(
 		u.free(ctx),
 		u.closeRecords(ctx),
-		// A hook's Job that has yet to start must not fire after a reinstall.
+		// These are the Jobs of subjects that had no finalizer. One that has yet to start must not fire after a reinstall.
 		u.deleteAll(ctx, batchv1.SchemeGroupVersion.WithKind("Job"), "", v1alpha1.LabelSubjectUID),
 		u.deleteAll(ctx, discoveryv1.SchemeGroupVersion.WithKind("EndpointSlice"), "", v1alpha1.LabelStandIn),
 		u.deleteAll(ctx, corev1.SchemeGroupVersion.WithKind("ConfigMap"), u.Home, v1alpha1.LabelState),
@@ -72,18 +69,17 @@ func (u Uninstaller) controllerGone(ctx context.Context) (bool, error) {
 
 func (u Uninstaller) free(ctx context.Context) error {
 	held, searchErr := finalizer.Search(ctx, u.Client, u.Client.RESTMapper(), "", finalizer.Holdable(u.Grants))
-	var group errgroup.Group
-	group.SetLimit(parallelism)
-	for _, object := range held {
-		group.Go(func() error {
-			if err := finalizer.Free(ctx, u.Client, object); err != nil {
-				return err
-			}
-			log.FromContext(ctx).Info("Freed", "kind", object.Kind, "namespace", object.Namespace, "name", object.Name)
-			return nil
-		})
+	logger := log.FromContext(ctx)
+	freed, err := finalizer.Releaser{
+		Client: u.Client, Clock: clock.RealClock{}, Timeout: finalizer.DefaultTimeout, ControllerGone: true,
+		Waiting: func(object *metav1.PartialObjectMetadata, awaited string) {
+			logger.Info("Waiting", "kind", object.Kind, "namespace", object.Namespace, "name", object.Name, "for", awaited)
+		},
+	}.Free(ctx, held)
+	for _, object := range freed {
+		logger.Info("Freed", "kind", object.Kind, "namespace", object.Namespace, "name", object.Name)
 	}
-	return errors.Join(searchErr, group.Wait())
+	return errors.Join(searchErr, err)
 }
 
 type silence struct{}
@@ -116,7 +112,7 @@ func (u Uninstaller) closeRecords(ctx context.Context) error {
 
 func giveUp(rec *v1alpha1.Termination, now time.Time) {
 	const why = "Postlude was uninstalled"
-	hook.Abandon(rec, why, time.Now())
+	hook.Abandon(rec, why, now)
 	for i := range rec.Status.Actions {
 		if action := &rec.Status.Actions[i]; action.Result.Open() {
 			action.Result, action.Message = v1alpha1.ResultUnknown, why

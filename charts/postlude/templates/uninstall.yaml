@@ -21,7 +21,9 @@ metadata:
 rules:
 - {apiGroups: [postlude.dev], resources: [terminationpolicies, teardownpolicies], verbs: [get, list, patch]}
 - {apiGroups: [postlude.dev], resources: [terminations], verbs: [list, update]}
-- {apiGroups: [""], resources: [pods, services, configmaps, serviceaccounts], verbs: [get, list, patch]}
+- {apiGroups: [""], resources: [pods], verbs: [get, list, patch, delete]}
+- {apiGroups: [""], resources: [nodes], verbs: [get]}
+- {apiGroups: [""], resources: [services, configmaps, serviceaccounts], verbs: [get, list, patch]}
 - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets, replicasets], verbs: [get, list, patch]}
 - {apiGroups: [batch], resources: [cronjobs], verbs: [get, list, patch]}
 - {apiGroups: [batch], resources: [jobs], verbs: [get, list, patch, delete]}
