@@ -2,11 +2,11 @@
 # The test images, postlude.test/NAME:1, and loading images onto nodes.
 
 # Each of these is busybox and what fill_NAME adds from Debian's packages, with the files in test/images/NAME.
-DEBIAN_IMAGES=(busybox stopsignal pause nginx haproxy gunicorn)
+DEBIAN_IMAGES=(busybox stopsignal pause nginx haproxy gunicorn etcd)
 # Each of these holds the Go program test/NAME as /NAME, and nothing else.
 GO_IMAGES=(probe crane)
 # Spare nodes go without these, whose import would be most of the work of booting one.
-LARGE_IMAGES=(nginx haproxy gunicorn crane)
+LARGE_IMAGES=(nginx haproxy gunicorn etcd crane last-release)
 
 # A fill function adds files to $rootfs and sets the image's $command, and perhaps its $stop_signal.
 fill_busybox() { command=(sh); }
@@ -38,6 +38,11 @@ fill_gunicorn() {
   (cd / && tar -cf - --exclude={test,'config-*',lib2to3,pydoc_data,unittest,distutils,tkinter,idlelib} \
     "usr/lib/${python##*/}" usr/lib/python3/dist-packages/{gunicorn*,pkg_resources}) | tar -C "$rootfs" -xf -
   command=(gunicorn --bind :8080 --chdir /app app:app)
+}
+
+fill_etcd() {
+  copy_programs /usr/bin/etcd /usr/bin/etcdctl
+  command=(etcd)
 }
 
 # copy_programs FILE...: copy into $rootfs, with the libraries that they load.

@@ -3,7 +3,7 @@
 
 CGROUP_CONTROLLERS=(cpu cpuacct cpuset memory devices freezer blkio pids)
 DEBIAN_PACKAGES=(containerd runc containernetworking-plugins etcd-server iptables iproute2 conntrack procps socat jq
-  openssl tini busybox-static nginx-light haproxy gunicorn python3-pkg-resources)
+  openssl tini busybox-static nginx-light haproxy gunicorn python3-pkg-resources etcd-client)
 
 cannot_run() {
   die "cannot run here: $1.
