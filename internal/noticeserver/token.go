@@ -25,8 +25,8 @@ import (
 )
 
 const (
-	// keysFresh is how long a key that the cluster has withdrawn is still believed.
-	keysFresh = 10 * time.Minute
+	// keysPeriod is how often the keys are fetched, and so how long a key that the cluster has withdrawn is still believed.
+	keysPeriod = 5 * time.Minute
 	// keysRetry is how often an unknown key makes us fetch the keys again.
 	keysRetry = 10 * time.Second
 )
@@ -47,9 +47,12 @@ type Tokens struct {
 	// reviews keeps strangers from making us flood the API server.
 	reviews *rate.Limiter
 
-	mu               sync.Mutex
-	keys             jose.JSONWebKeySet
-	fetched, triedAt time.Time
+	// mu is never held during a fetch.
+	mu      sync.Mutex
+	keys    jose.JSONWebKeySet
+	triedAt time.Time
+	// fetched is closed when the latest fetch has ended.
+	fetched chan struct{}
 }
 
 // NewTokens returns a checker of the tokens of the cluster that these clients talk to.
@@ -83,12 +86,7 @@ func (t *Tokens) Pod(ctx context.Context, token string) (podrecord.Ref, error) {
 	if err != nil {
 		return podrecord.Ref{}, errors.New("the token is not a ServiceAccount token")
 	}
-	var said claims
-	if keys := t.keysFor(ctx, parsed.Headers[0].KeyID); len(keys) > 0 {
-		err = parsed.Claims(keys[0], &said)
-	} else if err = t.askAPIServer(ctx, token); err == nil {
-		err = parsed.UnsafeClaimsWithoutVerification(&said)
-	}
+	said, err := t.verify(ctx, token, parsed)
 	if errors.Is(err, errUnverifiable) {
 		return podrecord.Ref{}, err
 	}
@@ -107,33 +105,76 @@ func (t *Tokens) Pod(ctx context.Context, token string) (podrecord.Ref, error) {
 	return pod, nil
 }
 
+// verify returns the claims of a token that this cluster has signed. It waits for
+// a fetch only if the key is unknown and the API server does not vouch for the token.
+func (t *Tokens) verify(ctx context.Context, token string, parsed *jwt.JSONWebToken) (said claims, err error) {
+	id := parsed.Headers[0].KeyID
+	keys := t.known(id)
+	if len(keys) == 0 {
+		fetched := t.refresh(ctx)
+		refusal := t.askAPIServer(ctx, token)
+		if refusal == nil {
+			err = parsed.UnsafeClaimsWithoutVerification(&said)
+			return said, err
+		}
+		select {
+		case <-fetched:
+		case <-ctx.Done():
+			return claims{}, errUnverifiable
+		}
+		if keys = t.known(id); len(keys) == 0 {
+			return claims{}, refusal
+		}
+	}
+	err = parsed.Claims(keys[0], &said)
+	return said, err
+}
+
 // KeepFresh fetches the keys ahead of need, so that no stopping pod waits for them.
 func (t *Tokens) KeepFresh(ctx context.Context) error {
-	const unknownKey = "?"
-	wait.UntilWithContext(ctx, func(ctx context.Context) { t.keysFor(ctx, unknownKey) }, keysFresh/2)
+	wait.UntilWithContext(ctx, func(ctx context.Context) { <-t.refresh(ctx) }, keysPeriod)
 	return nil
 }
 
-func (t *Tokens) keysFor(ctx context.Context, id string) []jose.JSONWebKey {
+func (t *Tokens) known(id string) []jose.JSONWebKey {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if (len(t.keys.Key(id)) == 0 || time.Since(t.fetched) > keysFresh) && time.Since(t.triedAt) > keysRetry {
-		t.triedAt = time.Now()
-		// Not the request's context: its end must not cost the others their keys.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), plan.NoticeWait)
-		defer cancel()
-		var keys jose.JSONWebKeySet
-		data, err := t.fetch(ctx)
-		if err == nil {
-			err = json.Unmarshal(data, &keys)
-		}
-		if err != nil {
-			log.FromContext(ctx).Error(err, "Could not fetch the cluster's token keys")
-		} else {
-			t.keys, t.fetched = keys, time.Now()
-		}
-	}
 	return t.keys.Key(id)
+}
+
+// refresh starts a fetch, unless one was started lately. The channel is closed when that fetch has ended.
+func (t *Tokens) refresh(ctx context.Context) <-chan struct{} {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if time.Since(t.triedAt) > keysRetry {
+		fetched := make(chan struct{})
+		t.triedAt, t.fetched = time.Now(), fetched
+		go func() {
+			defer close(fetched)
+			// The end of one request must not cost the others their keys.
+			if err := t.fetchKeys(context.WithoutCancel(ctx)); err != nil {
+				log.FromContext(ctx).Error(err, "Could not fetch the cluster's token keys")
+			}
+		}()
+	}
+	return t.fetched
+}
+
+func (t *Tokens) fetchKeys(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, plan.NoticeWait)
+	defer cancel()
+	data, err := t.fetch(ctx)
+	if err != nil {
+		return err
+	}
+	var keys jose.JSONWebKeySet
+	if err := json.Unmarshal(data, &keys); err != nil {
+		return err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.keys = keys
+	return nil
 }
 
 func (t *Tokens) askAPIServer(ctx context.Context, token string) error {
