@@ -141,7 +141,7 @@ func (c *checker) sameRelease(a, b *manifest.Object) bool {
 func survivesUninstall(o *manifest.Object) bool {
 	return o.Annotations["helm.sh/resource-policy"] == "keep" || o.Annotations["helm.sh/hook"] != "" ||
 		o.Annotations["kustomize.toolkit.fluxcd.io/prune"] == "disabled" ||
-		strings.Contains(o.Annotations["argocd.argoproj.io/sync-options"], "Delete=false")
+		hasSyncOption(o, "Delete=false")
 }
 
 func (c *checker) kept(o *manifest.Object) bool {

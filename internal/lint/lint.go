@@ -73,7 +73,9 @@ func Check(in Input) Report {
 	for _, p := range c.policies {
 		if p.checked {
 			c.checkPolicy(p)
+			c.checkTargets(p, in.Context)
 		}
+		c.checkTargets(p, in.Objects)
 	}
 	c.report.Findings, c.report.Notes = inOrder(c.report.Findings), inOrder(c.report.Notes)
 	return c.report

@@ -164,41 +164,81 @@ func TestWorkloads(t *testing.T) {
 func TestPolicies(t *testing.T) {
 	plain := deployment("", "")
 	steps := func(text string) string { return withPolicy(plain, "containers: [{name: app, steps: ["+text+"]}]") }
+	leaveThen := func(fields string) string {
+		return "containers: [{name: app, steps: [{name: leave, when: {reasons: [ScaleDown]}, exec: {command: [x]}}]}], " +
+			"cleanup: [{name: wipe, http: {service: {name: x, port: 80}}, " + fields + "}]"
+	}
 	const (
+		uncovered    = "warning need-not-covered"
 		never, unfit = "error hook-never-runs", "error timeouts-do-not-fit"
 		scripts      = "---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: scripts}}\n"
 		job          = "cleanup: [{name: c, job: {podTemplate: {spec: {containers: [{name: c, image: i}], volumes: [{name: v, configMap: {name: scripts}}]}}}}]"
 	)
 	for name, tc := range map[string]struct{ text, want string }{
-		"an empty policy":                {withPolicy(plain, ""), ""},
-		"a label with no policy":         {strings.Replace(withPolicy(plain, ""), "{name: p}", "{name: q}", 1), "warning policy-missing"},
-		"a supervisor mends a loop":      {withPolicy(deployment(script(endless), ""), "containers: [{name: '*', stop: {mode: Supervisor}}]"), ""},
-		"a trap on the policy's signal":  {withPolicy(deployment(script("trap exit QUIT; "+endless), ""), "containers: [{name: app, stop: {signal: quit}}]"), ""},
-		"awaitQuiet waits for traffic":   {steps("{name: q, awaitQuiet: {port: 80}}") + webService, ""},
-		"an unknown field":               {steps("{name: s, slep: 1s}"), "error policy-invalid"},
-		"an unknown reason":              {steps("{name: s, sleep: 1s, when: {reasons: [Scaledown]}}"), "error policy-invalid"},
-		"what the webhook refuses":       {withPolicy(plain, "deferContainers: [{name: d, container: {image: i}}]"), "error policy-invalid"},
-		"a timeout beyond the grace":     {steps("{name: s, timeout: 26s, exec: {command: [x]}}"), unfit},
-		"a timeout that just fits":       {steps("{name: s, timeout: 25s, exec: {command: [x]}}"), ""},
-		"sleeps that add up":             {steps("{name: a, sleep: 15s}, {name: b, sleep: 15s}"), unfit},
-		"timeouts that add up":           {steps("{name: a, timeout: 15s, exec: {command: [x]}}, {name: b, sleep: 15s}"), "warning timeouts-do-not-fit"},
-		"sleeps that exclude each other": {steps("{name: a, sleep: 15s, when: {reasons: [Update]}}, {name: b, sleep: 15s, when: {exceptReasons: [Update]}}"), ""},
-		"a sleep beyond its timeout":     {steps("{name: s, sleep: 5s, timeout: 1s}"), unfit},
-		"an escalation after the kill":   {withPolicy(plain, "containers: [{name: app, stop: {escalate: [{after: 40s, signal: TERM}]}}]"), unfit},
-		"deferred containers take all":   {withPolicy(plain, "deferContainers: [{name: d, timeout: 1m, container: {image: i, command: [x]}}]"), unfit},
-		"a filter that nothing passes":   {steps("{name: s, sleep: 1s, when: {reasons: [ScaleDown], intentions: [RestartInPlace]}}"), never},
-		"a reason of another kind":       {steps("{name: s, sleep: 1s, when: {reasons: [NodeMismatch]}}"), "warning hook-never-runs"},
-		"cleanup on a restart":           {withPolicy(plain, "cleanup: [{name: c, when: {reasons: [ContainerRestart]}, http: {service: {name: x, port: 80}}}]"), never},
-		"a container that is not there":  {withPolicy(plain, "containers: [{name: ap}]"), "warning hook-never-runs"},
-		"a port that is not there":       {steps("{name: s, http: {port: admin}}"), never},
-		"a Job's ConfigMap goes first":   {withPolicy(plain, job) + scripts, "warning hook-dependency-deleted"},
-		"a Job's ConfigMap is kept":      {withPolicy(plain, job+", keep: [{kind: ConfigMap, name: scripts}]") + scripts, ""},
-		"Helm keeps a Job's ConfigMap":   {withPolicy(plain, job) + strings.Replace(scripts, "scripts}", "scripts, annotations: {helm.sh/resource-policy: keep}}", 1), ""},
+		"an empty policy":                 {withPolicy(plain, ""), ""},
+		"a label with no policy":          {strings.Replace(withPolicy(plain, ""), "{name: p}", "{name: q}", 1), "warning policy-missing"},
+		"a supervisor mends a loop":       {withPolicy(deployment(script(endless), ""), "containers: [{name: '*', stop: {mode: Supervisor}}]"), ""},
+		"a trap on the policy's signal":   {withPolicy(deployment(script("trap exit QUIT; "+endless), ""), "containers: [{name: app, stop: {signal: quit}}]"), ""},
+		"awaitQuiet waits for traffic":    {steps("{name: q, awaitQuiet: {port: 80}}") + webService, ""},
+		"an unknown field":                {steps("{name: s, slep: 1s}"), "error policy-invalid"},
+		"an unknown reason":               {steps("{name: s, sleep: 1s, when: {reasons: [Scaledown]}}"), "error policy-invalid"},
+		"what the webhook refuses":        {withPolicy(plain, "deferContainers: [{name: d, container: {image: i}}]"), "error policy-invalid"},
+		"a timeout beyond the grace":      {steps("{name: s, timeout: 26s, exec: {command: [x]}}"), unfit},
+		"a timeout that just fits":        {steps("{name: s, timeout: 25s, exec: {command: [x]}}"), ""},
+		"sleeps that add up":              {steps("{name: a, sleep: 15s}, {name: b, sleep: 15s}"), unfit},
+		"timeouts that add up":            {steps("{name: a, timeout: 15s, exec: {command: [x]}}, {name: b, sleep: 15s}"), "warning timeouts-do-not-fit"},
+		"sleeps that exclude each other":  {steps("{name: a, sleep: 15s, when: {reasons: [Update]}}, {name: b, sleep: 15s, when: {exceptReasons: [Update]}}"), ""},
+		"a sleep beyond its timeout":      {steps("{name: s, sleep: 5s, timeout: 1s}"), unfit},
+		"an escalation after the kill":    {withPolicy(plain, "containers: [{name: app, stop: {escalate: [{after: 40s, signal: TERM}]}}]"), unfit},
+		"deferred containers take all":    {withPolicy(plain, "deferContainers: [{name: d, timeout: 1m, container: {image: i, command: [x]}}]"), unfit},
+		"a filter that nothing passes":    {steps("{name: s, sleep: 1s, when: {reasons: [ScaleDown], intentions: [RestartInPlace]}}"), never},
+		"a reason of another kind":        {steps("{name: s, sleep: 1s, when: {reasons: [NodeMismatch]}}"), "warning hook-never-runs"},
+		"cleanup on a restart":            {withPolicy(plain, "cleanup: [{name: c, when: {reasons: [ContainerRestart]}, http: {service: {name: x, port: 80}}}]"), never},
+		"a container that is not there":   {withPolicy(plain, "containers: [{name: ap}]"), "warning hook-never-runs"},
+		"a port that is not there":        {steps("{name: s, http: {port: admin}}"), never},
+		"a Job's ConfigMap goes first":    {withPolicy(plain, job) + scripts, "warning hook-dependency-deleted"},
+		"a Job's ConfigMap is kept":       {withPolicy(plain, job+", keep: [{kind: ConfigMap, name: scripts}]") + scripts, ""},
+		"Helm keeps a Job's ConfigMap":    {withPolicy(plain, job) + strings.Replace(scripts, "scripts}", "scripts, annotations: {helm.sh/resource-policy: keep}}", 1), ""},
+		"a need with the same filter":     {withPolicy(plain, leaveThen("when: {reasons: [ScaleDown]}, needs: [leave]")), ""},
+		"a need with a narrower filter":   {withPolicy(plain, leaveThen("when: {reasons: [ScaleDown, OwnerDeletion]}, needs: [leave]")), uncovered},
+		"a need of a hook with no filter": {withPolicy(plain, leaveThen("needs: [leave]")), uncovered},
+		"a default need is never wider":   {withPolicy(plain, leaveThen("when: {reasons: [ScaleDown, OwnerDeletion]}")), ""},
+		"a gap that the kind never meets": {withPolicy(plain, leaveThen("when: {reasons: [ScaleDown, NodeMismatch]}, needs: [leave]")), ""},
+		"a need covered by its intention": {steps("{name: a, when: {intentions: [NoRestart]}, sleep: 1s}, {name: b, when: {reasons: [ScaleDown]}, needs: [a], exec: {command: [x]}}"), ""},
+		"a step's need":                   {steps("{name: a, when: {exceptReasons: [Update]}, sleep: 1s}, {name: b, needs: [a], exec: {command: [x]}}"), uncovered},
 		"a teardown on an update": {`
 {apiVersion: postlude.dev/v1alpha1, kind: TeardownPolicy, metadata: {name: t}, spec: {target: {apiVersion: apps/v1, kind: DaemonSet, name: d},
  after: [{name: a, when: {reasons: [Update]}, http: {service: {name: x, port: 80}}}]}}`, never},
 	} {
 		t.Run(name, func(t *testing.T) { expect(t, tc.text, tc.want) })
+	}
+}
+
+func TestTeardownOfATargetThatIsReplacedByForce(t *testing.T) {
+	const (
+		forced, byName = "warning teardown-forced-replace", "name: cni"
+		argo, flux     = "annotations: {argocd.argoproj.io/sync-options: ", "{kustomize.toolkit.fluxcd.io/force: "
+	)
+	for name, tc := range map[string]struct{ metadata, target, want string }{
+		"Argo CD's option":         {argo + "Force=true}", byName, forced},
+		"among others":             {argo + "'Replace=true, Force=true'}", byName, forced},
+		"only others":              {argo + "'Replace=true,Force=false'}", byName, ""},
+		"Flux's annotation":        {"annotations: " + flux + "Enabled}", byName, forced},
+		"Flux's label":             {"labels: " + flux + "enabled}", byName, forced},
+		"turned off":               {"annotations: " + flux + "disabled}", byName, ""},
+		"a selected target":        {"labels: {app: cni}, " + argo + "Force=true}", "selector: {matchLabels: {app: cni}}", forced},
+		"another object":           {argo + "Force=true}", "name: other", ""},
+		"another namespace":        {"namespace: a, " + argo + "Force=true}", byName + ", namespace: b", ""},
+		"a target that is skipped": {argo + "Force=true, postlude.dev/skip: 'true'}", byName, ""},
+		"suppressed on the target": {argo + "Force=true, postlude.dev/lint-ignore: teardown-forced-replace}", byName, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			expect(t, fmt.Sprintf(`
+{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: cni, %s}}
+---
+{apiVersion: postlude.dev/v1alpha1, kind: TeardownPolicy, metadata: {name: t}, spec: {target: {apiVersion: apps/v1, kind: DaemonSet, %s},
+ after: [{name: a, http: {service: {name: x, port: 80}}}]}}`, tc.metadata, tc.target), tc.want)
+		})
 	}
 }
 

@@ -150,12 +150,14 @@ func (c *checker) checkPolicy(p *policy) {
 	for i, deferred := range p.pods.DeferContainers {
 		path := fmt.Sprintf("spec.deferContainers[%d]", i)
 		c.checkWhen(p.field(path+".when"), deferred.When, v1alpha1.StageDefer, users)
+		c.checkNeeds(p, path, v1alpha1.StageDefer, deferred.Name, deferred.Name)
 		if container, err := deferred.DecodeContainer(); err == nil {
 			c.checkExec(p.field(path+".container.command"), slices.Concat(container.Command, container.Args))
 		}
 	}
 	for _, h := range p.hooks() {
 		c.checkWhen(p.field(h.path+".when"), h.When, h.stage, users)
+		c.checkNeeds(p, h.path, h.stage, "", h.Name)
 		c.checkPolicyHook(p, h, users)
 	}
 }
@@ -178,6 +180,7 @@ func (c *checker) checkEntry(p *policy, path string, entry v1alpha1.ContainerPol
 	for i, step := range entry.Steps {
 		path := fmt.Sprintf("%s.steps[%d]", path, i)
 		c.checkWhen(p.field(path+".when"), step.When, v1alpha1.StageStep, users)
+		c.checkNeeds(p, path, v1alpha1.StageStep, entry.Name, step.Name)
 		c.checkStepTimeout(p.field(path+".timeout"), step)
 		if step.Exec != nil {
 			c.checkExec(p.field(path+".exec.command"), step.Exec.Command)

@@ -24,6 +24,8 @@ const (
 	RulePolicyMissing    Rule = "policy-missing"
 	RulePolicyInvalid    Rule = "policy-invalid"
 	RuleTimeouts         Rule = "timeouts-do-not-fit"
+	RuleNeedNotCovered   Rule = "need-not-covered"
+	RuleForcedReplace    Rule = "teardown-forced-replace"
 	RuleUnknownRule      Rule = "unknown-rule"
 	RuleUnreadable       Rule = "unreadable-input"
 )
@@ -43,6 +45,8 @@ var summaries = map[Rule]string{
 	RulePolicyMissing:    "A pod's label names no policy",
 	RulePolicyInvalid:    "A policy would be refused",
 	RuleTimeouts:         "A policy's times do not fit the grace period",
+	RuleNeedNotCovered:   "An action needs one that does not always run with it",
+	RuleForcedReplace:    "A forced replace would run a target's teardown",
 	RuleUnknownRule:      "An annotation suppresses a rule that does not exist",
 	RuleUnreadable:       "Some input cannot be read",
 }

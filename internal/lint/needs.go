@@ -1,0 +1,37 @@
+package lint
+
+import (
+	"fmt"
+	"slices"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/needs"
+	"postlude.dev/postlude/notice"
+)
+
+// checkNeeds finds a named need that does not run for some notice that the needing action runs for.
+// The action is identified by its stage, container and name.
+func (c *checker) checkNeeds(p *policy, path string, stage v1alpha1.Stage, container, name string) {
+	all := slices.Concat(needs.OfPod(p.pods, nil), needs.OfTeardown(p.teardown))
+	action, _ := all.Find(stage, container, name)
+	users := c.usersOf(p)
+	for _, needed := range all.Earlier(action) {
+		index := slices.Index(action.Named, needed.Name)
+		if index < 0 {
+			continue
+		}
+		for _, o := range occasions(stage, "") {
+			told := notice.Notice{Reason: o.reason, Intention: o.intention}
+			// A known reason nearly always settles the intention.
+			rare := o.intention == notice.IntentionUnknown && o.reason != notice.ReasonUnknown
+			befalls := len(users) == 0 || slices.ContainsFunc(users, func(w *workload) bool { return o.befalls(w.Kind) })
+			if !rare && befalls && action.Matches(told) && !needed.Matches(told) {
+				c.add(p.field(fmt.Sprintf("%s.needs[%d]", path, index)), RuleNeedNotCovered, Warning,
+					fmt.Sprintf("%q needs %q, which does not run for all of the same notices. For those, such as %s with %s, %[1]q is always Missed.",
+						name, needed.Name, o.reason, o.intention),
+					fmt.Sprintf("Narrow the when of %q, or widen that of %q.", name, needed.Name))
+				break
+			}
+		}
+	}
+}
