@@ -63,6 +63,7 @@ func init() {
 		v1alpha1.StageCleanup, v1alpha1.StageBefore, v1alpha1.StageAfter} {
 		actions.WithLabelValues(string(stage), string(v1alpha1.ResultFailed))
 		actions.WithLabelValues(string(stage), string(v1alpha1.ResultTimedOut))
+		actions.WithLabelValues(string(stage), string(v1alpha1.ResultMissed))
 	}
 }
 

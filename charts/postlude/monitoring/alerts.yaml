@@ -23,7 +23,7 @@ groups:
     for: 5m
     labels: {severity: warning}
     annotations:
-      summary: "{{ $value }} objects are held by a hook that failed."
+      summary: "{{ $value }} objects are held by a hook that failed or was missed."
       description: Find them with `kubectl get terminations -A`, then run `kubectl postlude retry` or `kubectl postlude release`.
 
   - alert: PostludeCleanupFailed
@@ -33,6 +33,13 @@ groups:
     annotations:
       summary: A {{ $labels.stage }} hook has failed, so something may not have been cleaned up.
       description: The record has the hook's output. Look for the phase Failed in `kubectl get terminations -A`.
+
+  - alert: PostludeWorkMissed
+    expr: sum by (stage) (increase(postlude_actions_total{job="postlude", result="Missed"}[30m])) > 0
+    labels: {severity: warning}
+    annotations:
+      summary: Work of the {{ $labels.stage }} stage was owed and could not run.
+      description: "`kubectl postlude list -A --failed` says what was missed, and `kubectl postlude why` what to do about it."
 
   - alert: PostludeContainersKilled
     expr: sum(increase(postlude_containers_killed_total{job="postlude"}[30m])) > 0
