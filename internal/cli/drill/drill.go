@@ -39,7 +39,7 @@ type Result struct {
 	Record      *v1alpha1.Termination      `json:"record,omitempty"`
 }
 
-// Judge passes a drill only where every exit was seen, none was a kill, and the request was not lost.
+// Judge passes a drill only where every exit was seen, none was a kill, no action failed or was missed, and the request was not lost.
 func Judge(seen Seen) Result {
 	r := Result{Namespace: seen.Before.Namespace, Pod: seen.Before.Name, DeletedAt: seen.Deleted, Request: seen.Answer, Record: seen.Record,
 		GracePeriod: v1alpha1.Duration(kube.Grace(&seen.Before.Spec).String())}
@@ -50,6 +50,14 @@ func Judge(seen Seen) Result {
 			r.Faults = append(r.Faults, fmt.Sprintf("container %s was killed", name))
 		} else if c.ExitCode == nil {
 			r.Faults = append(r.Faults, fmt.Sprintf("the exit of container %s was not seen", name))
+		}
+	}
+	if seen.Record != nil {
+		for _, a := range seen.Record.Status.Actions {
+			// A stop that timed out is told as the kill that it ended in.
+			if a.FailsRecord() && (a.Stage != v1alpha1.StageStop || a.Result != v1alpha1.ResultTimedOut || len(r.Faults) == 0) {
+				r.Faults = append(r.Faults, fmt.Sprintf("action %s has the result %s", a.Name, a.Result))
+			}
 		}
 	}
 	if seen.Answer != nil && seen.Answer.Lost() {

@@ -23,6 +23,10 @@ func TestJudge(t *testing.T) {
 		return podIn(corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: code, Reason: reason}})
 	}
 	killed := &v1alpha1.Termination{Status: v1alpha1.TerminationStatus{Containers: []v1alpha1.ContainerResult{{Name: "app", Killed: true}}}}
+	leave := func(result v1alpha1.Result) Seen {
+		actions := []v1alpha1.Action{{Name: "leave", Stage: v1alpha1.StageStep, Result: result, Owed: true}}
+		return Seen{After: exited(0, ""), Record: &v1alpha1.Termination{Status: v1alpha1.TerminationStatus{Actions: actions}}}
+	}
 	for name, tc := range map[string]struct {
 		seen  Seen
 		fault string
@@ -30,6 +34,10 @@ func TestJudge(t *testing.T) {
 		"an exit on the signal":        {Seen{After: exited(143, ""), Answer: &Answer{Status: 200}}, ""},
 		"a kill":                       {Seen{After: exited(137, "")}, "container app was killed"},
 		"a kill that only we recorded": {Seen{After: exited(0, ""), Record: killed}, "container app was killed"},
+		"work that succeeded":          {leave(v1alpha1.ResultSucceeded), ""},
+		"work that failed":             {leave(v1alpha1.ResultFailed), "action leave has the result Failed"},
+		"work that was missed":         {leave(v1alpha1.ResultMissed), "action leave has the result Missed"},
+		"owed work with no report":     {leave(v1alpha1.ResultUnknown), "action leave has the result Unknown"},
 		"no exit":                      {Seen{After: running}, "the exit of container app was not seen"},
 		"an exit that was made up":     {Seen{After: exited(137, "ContainerStatusUnknown")}, "the exit of container app was not seen"},
 		"a proxy's 502":                {Seen{After: exited(0, ""), Answer: &Answer{Status: 502}}, "the request was answered with 502 Bad Gateway and 0 bytes"},
