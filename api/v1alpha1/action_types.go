@@ -100,6 +100,9 @@ type Action struct {
 	// job is the Job of the latest attempt, in the policy's namespace, for as long as its pod may run.
 	// +optional
 	Job string `json:"job,omitempty"`
+	// holds is set while the hook keeps its subject for a person to decide.
+	// +optional
+	Holds bool `json:"holds,omitempty"`
 	// retry is the value that the annotation postlude.dev/retry had when the hook
 	// failed. Another value runs a held hook again.
 	// +optional
@@ -127,11 +130,12 @@ type NodeProgress struct {
 	// skipped counts the nodes where it was skipped or cancelled. They are not cleaned.
 	// +optional
 	Skipped int32 `json:"skipped"`
-	// endedNodes names the nodes that have a result, until the hook is over.
+	// endedNodes names the nodes whose result stands, until the hook is over.
+	// A name of more than 63 characters is replaced by a digest.
 	// +listType=atomic
 	// +optional
 	EndedNodes []string `json:"endedNodes,omitempty"`
-	// failedNodes names those of endedNodes that a retry runs again.
+	// failedNodes names, in the same way, the nodes that a retry runs again.
 	// +listType=atomic
 	// +optional
 	FailedNodes []string `json:"failedNodes,omitempty"`
@@ -141,9 +145,6 @@ type NodeProgress struct {
 	// failedSet is an earlier form of failedNodes.
 	// +optional
 	FailedSet []byte `json:"failedSet,omitempty"`
-	// needsIgnored is set once a person has asked for the hook to run whatever it needs.
-	// +optional
-	NeedsIgnored bool `json:"needsIgnored,omitempty"`
 	// retry is the value that the annotation postlude.dev/retry had when the last node ended.
 	// +optional
 	Retry string `json:"retry,omitempty"`

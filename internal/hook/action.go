@@ -49,6 +49,12 @@ func inFlight(a *v1alpha1.Action) bool {
 	return a.Result == v1alpha1.ResultRunning && a.NextAttemptAt == nil && a.Deadline != nil
 }
 
+// stopping reports whether the pod of an attempt that was given up may still be running.
+func stopping(a *v1alpha1.Action) bool { return a.Job != "" && !inFlight(a) }
+
+// over reports whether the action has ended and nothing of it runs.
+func over(a *v1alpha1.Action) bool { return !a.Result.Open() && a.Job == "" }
+
 func overdue(a *v1alpha1.Action, now time.Time) bool {
 	return a.Deadline != nil && !now.Before(a.Deadline.Time)
 }
@@ -90,12 +96,13 @@ func settle(a *v1alpha1.Action, h v1alpha1.Hook, seen outcome, now time.Time) {
 	switch {
 	case seen.state == succeeded:
 		end(a, v1alpha1.ResultSucceeded, "", now)
+		a.Job = ""
 	case seen.state == failed && a.Failures > ptr.Deref(h.Retries, v1alpha1.DefaultRetries):
 		end(a, v1alpha1.ResultFailed, a.Message, now)
 	case overdue(a, now):
 		timeOut(a, h, now)
 	case seen.state == failed:
-		a.NextAttemptAt, a.Job = record.Instant(now.Add(backoff(a.Failures))), ""
+		a.NextAttemptAt = record.Instant(now.Add(backoff(a.Failures)))
 	}
 }
 
@@ -107,20 +114,19 @@ func timeOut(a *v1alpha1.Action, h v1alpha1.Hook, now time.Time) {
 	end(a, v1alpha1.ResultTimedOut, fmt.Sprintf("timed out after %s: %s", timeoutOf(h), why), now)
 }
 
+// end leaves the name of the Job, which goes once its pod has stopped.
 func end(a *v1alpha1.Action, result v1alpha1.Result, message string, now time.Time) {
 	a.Result, a.Message, a.FinishedAt = result, clip(message), record.Instant(now)
-	a.Deadline, a.NextAttemptAt, a.Job = nil, nil, ""
+	a.Deadline, a.NextAttemptAt, a.Holds = nil, nil, false
 }
 
-// reopen gives a failed action a new timeout and new retries. Its attempts go
-// on counting, so that no Job's name is used again.
-func reopen(a *v1alpha1.Action) {
-	a.Result, a.Failures, a.FinishedAt, a.Message, a.Retry = v1alpha1.ResultPending, 0, nil, "", ""
-}
-
-// asksRetry reports whether the retry annotation has changed since a hook failed.
-func asksRetry(annotation, atFailure string) bool {
-	return annotation != "" && clip(annotation) != atFailure
+// drop ends a hook that is no longer wanted. One that began is never Skipped.
+func drop(a *v1alpha1.Action, why string, now time.Time) {
+	result := v1alpha1.ResultSkipped
+	if a.Attempts > 0 {
+		result = v1alpha1.ResultCancelled
+	}
+	end(a, result, why, now)
 }
 
 // excluded says why the hook does not run for this notice, or returns "".
@@ -133,33 +139,6 @@ func Owed(hooks []v1alpha1.Hook, n notice.Notice) bool {
 	return slices.ContainsFunc(hooks, func(h v1alpha1.Hook) bool { return excluded(h, n) == "" })
 }
 
-// Abandon marks every open hook of the record as skipped. Once that is stored,
-// [Runner.Sweep] stops them.
-func Abandon(rec *v1alpha1.Termination, why string, now time.Time) {
-	for i := range rec.Status.Actions {
-		if a := &rec.Status.Actions[i]; isHook(a.Stage) && a.Result.Open() {
-			end(a, v1alpha1.ResultSkipped, why, now)
-		}
-	}
-	for i := range rec.Status.Nodes {
-		rec.Status.Nodes[i].Skipped += remaining(&rec.Status.Nodes[i])
-	}
-}
-
-// Skip records that those of the hooks which have not ended do not run.
-func Skip(rec *v1alpha1.Termination, stage v1alpha1.Stage, hooks []v1alpha1.Hook, why string, now time.Time) {
-	for _, h := range hooks {
-		if progressOf(rec, stage, h.Name) == nil {
-			actionOf(rec, stage, h.Name)
-		}
-	}
-	Abandon(rec, why, now)
-}
-
-func isHook(stage v1alpha1.Stage) bool {
-	return stage == v1alpha1.StageCleanup || stage == v1alpha1.StageBefore || stage == v1alpha1.StageAfter
-}
-
 // actionOf returns the one action of a hook, adding it if need be. The pointer
 // is good until the next action is added.
 func actionOf(rec *v1alpha1.Termination, stage v1alpha1.Stage, name string) *v1alpha1.Action {
@@ -169,4 +148,22 @@ func actionOf(rec *v1alpha1.Termination, stage v1alpha1.Stage, name string) *v1a
 		rec.Status.Actions = append(rec.Status.Actions, v1alpha1.Action{Name: name, Stage: stage, Result: v1alpha1.ResultPending})
 	}
 	return &rec.Status.Actions[i]
+}
+
+// list makes sure that the record has a place for the hook.
+func list(rec *v1alpha1.Termination, stage v1alpha1.Stage, h v1alpha1.Hook) {
+	begunOnEachNode := record.NodeProgress(rec, stage, h.Name) != nil
+	if begunOnEachNode && isPlaced(h, v1alpha1.EachNode) {
+		return
+	}
+	if begunOnEachNode { // A retry has brought another placement.
+		unlist(rec, stage, h.Name)
+	}
+	actionOf(rec, stage, h.Name)
+}
+
+func unlist(rec *v1alpha1.Termination, stage v1alpha1.Stage, name string) {
+	status := &rec.Status
+	status.Actions = slices.DeleteFunc(status.Actions, func(a v1alpha1.Action) bool { return a.Stage == stage && a.Name == name })
+	status.Nodes = slices.DeleteFunc(status.Nodes, func(n v1alpha1.NodeProgress) bool { return n.Stage == stage && n.Name == name })
 }

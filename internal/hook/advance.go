@@ -18,6 +18,8 @@ const (
 	startingRecheck = 3 * time.Second
 	// idleRecheck renews what an action holds in memory, well within [lease].
 	idleRecheck = 30 * time.Second
+	// missedRecheck is how often a hook that was missed and holds its subject looks whether it still should.
+	missedRecheck = 3 * time.Second
 )
 
 // pass is one call of Advance. It first changes the record, then stores it if
@@ -42,9 +44,7 @@ type launch struct {
 func (r *Runner) Advance(ctx context.Context, run Run) (Progress, error) {
 	p := &pass{Runner: r, run: &run, now: r.clock.Now()}
 	for _, h := range run.Hooks {
-		if progressOf(run.Record, run.Stage, h.Name) == nil {
-			actionOf(run.Record, run.Stage, h.Name)
-		}
+		list(run.Record, run.Stage, h)
 	}
 	done, err := p.advanceInOrder(ctx)
 	if err != nil {
@@ -76,50 +76,46 @@ func (p *pass) advanceInOrder(ctx context.Context) (done bool, err error) {
 			return false, err
 		}
 	}
+	// A retry may have brought a version of the policy that lacks one.
+	abandon(p.run.Record, func(stage v1alpha1.Stage) bool { return stage == p.run.Stage }, "the hook is no longer in the policy", p.now)
 	return true, nil
 }
 
 // advanceOnce advances a hook that has one action.
 func (p *pass) advanceOnce(ctx context.Context, h v1alpha1.Hook) (done bool, err error) {
 	t, a := task{Run: p.run, hook: h}, actionOf(p.run.Record, p.run.Stage, h.Name)
-	if t.placed(v1alpha1.SameNode) && t.Pod != nil {
-		t.node, a.NodeName = t.Pod.Spec.NodeName, t.Pod.Spec.NodeName
+	if t.placed(v1alpha1.SameNode) {
+		t.node, a.NodeName = t.Record.Spec.NodeName, t.Record.Spec.NodeName
 	}
-	holds := h.OnFailure == v1alpha1.HookHold
-	if holds && a.Result.Bad() && asksRetry(t.Retry, a.Retry) {
-		reopen(a)
-	}
-	if why := excluded(h, t.Notice); why != "" && a.Result == v1alpha1.ResultPending {
-		end(a, v1alpha1.ResultSkipped, why, p.now)
-	}
-	if a.Result.Open() {
+	t.admit(a, p.now)
+	if !over(a) {
 		if err := p.step(ctx, t, a); err != nil {
 			return false, fmt.Errorf("running %s: %w", t, err)
 		}
-		if holds && a.Result.Bad() {
-			a.Retry = clip(t.Retry)
-		}
 	}
-	if holds && a.Result.Bad() {
-		p.hold(fmt.Sprintf("%s failed (%s)", t, a.Message))
+	if !over(a) {
 		return false, nil
 	}
-	return !a.Result.Open(), nil
+	held, err := p.holdFor(ctx, t, a)
+	return !held, err
 }
 
-// step advances one open action.
-func (p *pass) step(ctx context.Context, t task, a *v1alpha1.Action) error {
+// step advances one action that is not over.
+func (p *pass) step(ctx context.Context, t task, a *v1alpha1.Action) (err error) {
 	if inFlight(a) {
-		if err := p.follow(ctx, t, a); err != nil {
-			return err
+		if err = p.follow(ctx, t, a); err == nil && stopping(a) {
+			err = p.awaitStop(ctx, t.Namespace, a)
 		}
-	} else if err := p.start(ctx, t, a); err != nil {
-		return err
+	} else if err = p.awaitStop(ctx, t.Namespace, a); err == nil && a.Result.Open() && !stopping(a) {
+		err = p.start(ctx, t, a)
+	}
+	if a.Result.Bad() {
+		a.Retry = clip(t.Retry)
 	}
 	if !a.Result.Open() || (a.NextAttemptAt != nil && p.now.Before(a.NextAttemptAt.Time)) {
 		p.slots.release(keyOf(t.Record), actionKeyOf(a))
 	}
-	return nil
+	return err
 }
 
 // follow looks at the attempt in flight.
@@ -136,14 +132,14 @@ func (p *pass) follow(ctx context.Context, t task, a *v1alpha1.Action) error {
 			a.Deadline, p.mustSave = record.Instant(p.now.Add(timeoutOf(t.hook))), true
 		}
 	}
-	why, err := p.obstacle(ctx, t, seen.state)
+	blocked, err := p.obstacle(ctx, t, seen.state)
 	if err != nil {
 		return err
 	}
 	settle(a, t.hook, seen, p.now)
 	switch {
-	case why != "":
-		end(a, v1alpha1.ResultSkipped, withLastFailure(why, a), p.now)
+	case blocked != nil:
+		t.block(a, *blocked, p.now)
 	case a.NextAttemptAt != nil:
 		p.awaitRetry(t, a)
 	case inFlight(a):
@@ -165,12 +161,12 @@ func (p *pass) start(ctx context.Context, t task, a *v1alpha1.Action) error {
 		p.awaitRetry(t, a)
 		return nil
 	}
-	why, err := p.obstacle(ctx, t, unsent)
+	blocked, err := p.obstacle(ctx, t, unsent)
 	if err != nil {
 		return err
 	}
-	if why != "" {
-		end(a, v1alpha1.ResultSkipped, withLastFailure(why, a), p.now)
+	if blocked != nil {
+		t.block(a, *blocked, p.now)
 		return nil
 	}
 	if gate := t.gate(); gate.Why != "" {
@@ -222,13 +218,6 @@ func (p *pass) confirmCurrent(ctx context.Context) error {
 	return nil
 }
 
-func withLastFailure(why string, a *v1alpha1.Action) string {
-	if a.Failures == 0 || a.Message == "" {
-		return why
-	}
-	return fmt.Sprintf("%s; before that, %s", why, a.Message)
-}
-
 func (p *pass) awaitAttempt(t task, a *v1alpha1.Action, current state) {
 	recheck := idleRecheck
 	if t.hook.Job != nil && current < running {
@@ -260,12 +249,5 @@ func (p *pass) await(what string, until, recheck time.Time) {
 	in := max(recheck.Sub(p.now), time.Millisecond)
 	if p.progress.RecheckIn == 0 || in < p.progress.RecheckIn {
 		p.progress.RecheckIn = in
-	}
-}
-
-func (p *pass) hold(what string) {
-	p.progress = Progress{
-		Held:    true,
-		Waiting: what + " and has onFailure: Hold; run `kubectl postlude retry` or `kubectl postlude release`",
 	}
 }

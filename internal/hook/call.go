@@ -39,6 +39,8 @@ type event struct {
 	target  *url.URL
 	header  http.Header
 	body    []byte
+	// needed means that a later hook relies on the work being done, and not only accepted.
+	needed bool
 	// affinity picks the pod: the same while it answers 202, another on a retry.
 	affinity string
 }
@@ -69,6 +71,7 @@ func buildEvent(t task, a *v1alpha1.Action) (event, error) {
 	return event{
 		service: types.NamespacedName{Namespace: t.Namespace, Name: hook.Service.Name}, port: hook.Service.Port,
 		target: target, header: header, body: body, affinity: t.jobName(a.Attempts),
+		needed: t.Sequence.Needed(t.inSequence(), t.Notice),
 	}, nil
 }
 
@@ -107,7 +110,7 @@ func newCaller(live client.Reader) *caller {
 	}}
 }
 
-// deliver makes one attempt, which goes on for as long as the receiver answers 202.
+// deliver makes one attempt, which goes on for as long as the receiver is to be asked again.
 func (c *caller) deliver(ctx context.Context, e event, tell func(outcome)) {
 	for asked := false; ; asked = true {
 		result, again := c.ask(ctx, e)
@@ -145,14 +148,15 @@ func (c *caller) ask(ctx context.Context, e event) (result outcome, again time.D
 	}
 	response, err := c.transport.RoundTrip(e.request(ctx, address))
 	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
-		return failure("Service %s did not answer in time; a receiver that needs over %s must answer 202", e.service.Name, requestTimeout), 0
+		return failure("Service %s did not answer in time; a receiver that needs over %s must answer 202 with Retry-After", e.service.Name, requestTimeout), 0
 	} else if err != nil {
 		return failure("Service %s could not be called: %v", e.service.Name, err), 0
 	}
 	defer response.Body.Close()
-	result = judge(e.service.Name, response.StatusCode)
+	again, asked := retryAfter(response.Header.Get("Retry-After"), time.Now())
+	result = e.judge(response.StatusCode, asked)
 	result.output = tailOf(io.LimitReader(response.Body, maxBodyBytes))
-	return result, retryAfter(response.Header.Get("Retry-After"), time.Now())
+	return result, again
 }
 
 func (e event) request(ctx context.Context, address string) *http.Request {
@@ -168,11 +172,14 @@ func (e event) request(ctx context.Context, address string) *http.Request {
 	return request.WithContext(ctx)
 }
 
-func judge(service string, code int) outcome {
-	answer := strings.TrimSpace(fmt.Sprintf("Service %s answered %d %s", service, code, http.StatusText(code)))
+// judge follows CloudEvents' webhook specification, in which a plain 202 is a delivery.
+func (e event) judge(code int, hasRetryAfter bool) outcome {
+	answer := strings.TrimSpace(fmt.Sprintf("Service %s answered %d %s", e.service.Name, code, http.StatusText(code)))
 	switch {
-	case code == http.StatusAccepted:
-		return outcome{state: running, message: answer + ", which asks to be asked again"}
+	case hasRetryAfter && (code == http.StatusAccepted || code == http.StatusTooManyRequests || code == http.StatusServiceUnavailable):
+		return outcome{state: running, message: answer + " with Retry-After, so it is asked again"}
+	case code == http.StatusAccepted && e.needed:
+		return outcome{state: running, message: answer + ", and a later hook needs the work done, so it is asked again"}
 	case code/100 == 2:
 		return outcome{state: succeeded}
 	case code/100 == 3:
@@ -181,12 +188,13 @@ func judge(service string, code int) outcome {
 	return failure("%s", answer)
 }
 
-func retryAfter(value string, now time.Time) time.Duration {
+// retryAfter returns how long to wait before asking again, and whether the receiver said so.
+func retryAfter(value string, now time.Time) (wait time.Duration, asked bool) {
 	if seconds, err := strconv.ParseUint(value, 10, 31); err == nil {
-		return max(time.Duration(seconds)*time.Second, minRetryAfter)
+		return max(time.Duration(seconds)*time.Second, minRetryAfter), true
 	}
 	if when, err := http.ParseTime(value); err == nil {
-		return max(when.Sub(now), minRetryAfter)
+		return max(when.Sub(now), minRetryAfter), true
 	}
-	return firstBackoff
+	return firstBackoff, value != ""
 }

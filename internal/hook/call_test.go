@@ -122,6 +122,31 @@ func TestAnswers(t *testing.T) {
 	}
 }
 
+func TestWhichAnswersAreAskedAgain(t *testing.T) {
+	for name, c := range map[string]struct {
+		code       int
+		retryAfter string
+		needed     bool
+		want       state
+		wait       time.Duration
+	}{
+		"a plain 202 is delivered":             {code: 202, want: succeeded},
+		"unless a later hook needs it done":    {code: 202, needed: true, want: running, wait: firstBackoff},
+		"202 with Retry-After":                 {code: 202, retryAfter: "30", want: running, wait: 30 * time.Second},
+		"429 with Retry-After":                 {code: 429, retryAfter: "30", want: running, wait: 30 * time.Second},
+		"503 with a date":                      {code: 503, retryAfter: "Tue, 01 Jan 2030 00:01:00 GMT", want: running, wait: time.Minute},
+		"a Retry-After that cannot be read":    {code: 202, retryAfter: "soon", want: running, wait: firstBackoff},
+		"a plain 429 uses up a retry":          {code: 429, want: failed},
+		"Retry-After means nothing on a 500":   {code: 500, retryAfter: "30", want: failed},
+		"nor on a 200 that a later hook needs": {code: 200, retryAfter: "30", needed: true, want: succeeded},
+	} {
+		wait, asked := retryAfter(c.retryAfter, time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC))
+		if got := (event{needed: c.needed}).judge(c.code, asked); got.state != c.want || (c.want == running && wait != c.wait) {
+			t.Errorf("%s: got %+v and a wait of %s", name, got, wait)
+		}
+	}
+}
+
 func TestSweepCancelsAnAbandonedCall(t *testing.T) {
 	called, cancelled := make(chan struct{}), make(chan struct{})
 	w := httpWorld(t, httpHook("h", ""), inventory(), func(_ http.ResponseWriter, r *http.Request) {

@@ -2,14 +2,19 @@ package hook
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/record"
 )
 
 // What a record lists of an EachNode hook, however many nodes there are.
@@ -27,19 +32,21 @@ const (
 // advanceEachNode advances a hook that has an action for each node. Until it
 // starts, and if it never does, one action without a node stands for it.
 func (p *pass) advanceEachNode(ctx context.Context, h v1alpha1.Hook) (done bool, err error) {
-	progress := progressOf(p.run.Record, p.run.Stage, h.Name)
-	if progress == nil {
-		if progress = p.openEachNode(h); progress == nil {
-			return true, nil
+	if record.NodeProgress(p.run.Record, p.run.Stage, h.Name) == nil {
+		t, a := task{Run: p.run, hook: h}, actionOf(p.run.Record, p.run.Stage, h.Name)
+		if t.admit(a, p.now); a.Result.Open() && len(p.run.Nodes) == 0 {
+			drop(a, "the target's pods have run on no node", p.now)
 		}
+		if !a.Result.Open() {
+			held, err := p.holdFor(ctx, t, a)
+			return !held, err
+		}
+		p.openEachNode(h)
 	}
-	e := eachNode{pass: p, hook: h, counts: progress}
-	progress.Total = int32(len(p.run.Nodes))
-	holds := h.OnFailure == v1alpha1.HookHold
-	if holds && remaining(progress) == 0 && progress.Failed > 0 && asksRetry(p.run.Retry, progress.Retry) {
-		e.reopenFailures()
-	}
+	progress := record.NodeProgress(p.run.Record, p.run.Stage, h.Name)
+	nameNodes(progress, p.run.Nodes)
 	if remaining(progress) > 0 {
+		e := eachNode{pass: p, hook: h, counts: progress}
 		if err := e.advance(ctx); err != nil {
 			return false, err
 		}
@@ -49,40 +56,41 @@ func (p *pass) advanceEachNode(ctx context.Context, h v1alpha1.Hook) (done bool,
 	case left > 0:
 		p.progress.Waiting = fmt.Sprintf("%d of %d nodes are left: %s", left, progress.Total, p.progress.Waiting)
 		return false, nil
-	case holds && progress.Failed > 0:
-		p.hold(fmt.Sprintf("hook %q failed on %d of %d nodes", h.Name, progress.Failed, progress.Total))
+	case h.OnFailure == v1alpha1.HookHold && len(progress.FailedNodes) > 0:
+		p.hold(fmt.Sprintf("hook %q failed on %d of %d nodes", h.Name, progress.Failed, progress.Total), retryOrRelease)
 		return false, nil
 	}
+	progress.EndedNodes, progress.FailedNodes = nil, nil // So the record names the nodes of one hook at most.
 	return true, nil
 }
 
-// openEachNode replaces the hook's one action with counts. It returns nil if the hook does not run.
+// openEachNode replaces the hook's one action with counts.
 func (p *pass) openEachNode(h v1alpha1.Hook) *v1alpha1.NodeProgress {
 	status := &p.run.Record.Status
-	a := actionOf(p.run.Record, p.run.Stage, h.Name)
-	why := excluded(h, p.run.Notice)
-	if why == "" && len(p.run.Nodes) == 0 {
-		why = "the target's pods have run on no node"
-	}
-	if why != "" && a.Result.Open() {
-		end(a, v1alpha1.ResultSkipped, why, p.now)
-	}
-	if !a.Result.Open() {
-		return nil
-	}
-	key := actionKeyOf(a)
-	status.Actions = slices.DeleteFunc(status.Actions, func(a v1alpha1.Action) bool { return actionKeyOf(&a) == key })
-	status.Nodes = append(status.Nodes, v1alpha1.NodeProgress{Name: h.Name, Stage: p.run.Stage})
+	unlist(p.run.Record, p.run.Stage, h.Name)
+	status.Nodes = append(status.Nodes, v1alpha1.NodeProgress{Name: h.Name, Stage: p.run.Stage, Total: int32(len(p.run.Nodes))})
 	return &status.Nodes[len(status.Nodes)-1]
 }
 
-func progressOf(rec *v1alpha1.Termination, stage v1alpha1.Stage, name string) *v1alpha1.NodeProgress {
-	for i := range rec.Status.Nodes {
-		if progress := &rec.Status.Nodes[i]; progress.Stage == stage && progress.Name == name {
-			return progress
+// nodeKey is how a record names a node that has a result. It bounds the record's size.
+func nodeKey(node string) string {
+	if len(node) <= validation.DNS1123LabelMaxLength {
+		return node
+	}
+	sum := sha256.Sum256([]byte(node))
+	return hex.EncodeToString(sum[:16])
+}
+
+// nameNodes converts the results of a record that holds one bit for each of the nodes, in their stored order.
+func nameNodes(progress *v1alpha1.NodeProgress, nodes []string) {
+	for i, node := range nodes {
+		if hasBit(progress.FailedSet, i) {
+			progress.FailedNodes = append(progress.FailedNodes, nodeKey(node))
+		} else if hasBit(progress.EndedSet, i) {
+			progress.EndedNodes = append(progress.EndedNodes, nodeKey(node))
 		}
 	}
-	return nil
+	progress.EndedSet, progress.FailedSet = nil, nil
 }
 
 func remaining(p *v1alpha1.NodeProgress) int32 {
@@ -95,6 +103,8 @@ type eachNode struct {
 	hook   v1alpha1.Hook
 	counts *v1alpha1.NodeProgress
 
+	// nodes are those of the run, and any others that the record lists.
+	nodes []string
 	// listed holds the hook's actions by node while the pass lasts.
 	listed           map[string]v1alpha1.Action
 	failures, others int
@@ -109,26 +119,28 @@ func (e *eachNode) owns(a v1alpha1.Action) bool {
 func (e *eachNode) advance(ctx context.Context) error {
 	e.load()
 	room := int(ptr.Deref(e.hook.Job.Parallelism, v1alpha1.DefaultParallelism))
-	var queued, idle []int
-	for i, node := range e.run.Nodes {
+	ended := sets.New(slices.Concat(e.counts.EndedNodes, e.counts.FailedNodes)...)
+	left := slices.DeleteFunc(slices.Clone(e.nodes), func(node string) bool { return ended.Has(nodeKey(node)) })
+	e.counts.Total = e.counts.Succeeded + e.counts.Failed + e.counts.Skipped + int32(len(left))
+	var queued, idle []string
+	for _, node := range left {
 		switch a := e.listed[node]; {
-		case hasBit(e.counts.EndedSet, i):
-		case a.Result == v1alpha1.ResultRunning:
-			if err := e.stepNode(ctx, i, &room); err != nil {
+		case a.Result == v1alpha1.ResultRunning || stopping(&a):
+			if err := e.stepNode(ctx, node, &room); err != nil {
 				return err
 			}
 		case a.Result == v1alpha1.ResultPending:
-			queued = append(queued, i) // It goes first, since a slot may be waiting for it.
+			queued = append(queued, node) // It goes first, since a slot may be waiting for it.
 		default:
-			idle = append(idle, i)
+			idle = append(idle, node)
 		}
 	}
-	for _, i := range append(queued, idle...) {
+	for _, node := range append(queued, idle...) {
 		// A node that waits at its gate takes no room from the others.
-		if gate := e.taskOn(i).gate(); gate.Why != "" && e.now.Before(gate.Until) {
+		if gate := e.taskOn(node).gate(); gate.Why != "" && e.now.Before(gate.Until) {
 			e.await(gate.Why, gate.Until, gate.Until)
 		} else if room > 0 {
-			if err := e.stepNode(ctx, i, &room); err != nil {
+			if err := e.stepNode(ctx, node, &room); err != nil {
 				return err
 			}
 		}
@@ -137,10 +149,10 @@ func (e *eachNode) advance(ctx context.Context) error {
 	return nil
 }
 
-func (e *eachNode) taskOn(i int) task { return task{Run: e.run, hook: e.hook, node: e.run.Nodes[i]} }
+func (e *eachNode) taskOn(node string) task { return task{Run: e.run, hook: e.hook, node: node} }
 
-func (e *eachNode) stepNode(ctx context.Context, i int, room *int) error {
-	t := e.taskOn(i)
+func (e *eachNode) stepNode(ctx context.Context, node string, room *int) error {
+	t := e.taskOn(node)
 	a, found := e.listed[t.node]
 	if !found {
 		a = v1alpha1.Action{Name: e.hook.Name, Stage: t.Stage, NodeName: t.node, Result: v1alpha1.ResultPending}
@@ -148,20 +160,20 @@ func (e *eachNode) stepNode(ctx context.Context, i int, room *int) error {
 	if err := e.step(ctx, t, &a); err != nil {
 		return fmt.Errorf("running %s: %w", t, err)
 	}
-	if a.Result.Open() {
+	if !over(&a) {
 		*room--
 	}
-	e.note(i, a)
+	e.note(a)
 	return nil
 }
 
 // note counts a node that has ended, and lists of it what the record has room for.
-func (e *eachNode) note(i int, a v1alpha1.Action) {
+func (e *eachNode) note(a v1alpha1.Action) {
 	if before, found := e.listed[a.NodeName]; found {
 		e.size -= encodedSize(before)
 		delete(e.listed, a.NodeName)
 	}
-	if !a.Result.Open() && !e.count(i, &a) {
+	if over(&a) && !e.count(&a) {
 		return
 	}
 	if e.size > outputBudget {
@@ -172,14 +184,19 @@ func (e *eachNode) note(i int, a v1alpha1.Action) {
 }
 
 // count notes a node's result, and reports whether the record has room to list it.
-func (e *eachNode) count(i int, a *v1alpha1.Action) (list bool) {
-	e.counts.EndedSet = withBit(e.counts.EndedSet, i)
+func (e *eachNode) count(a *v1alpha1.Action) (list bool) {
+	// A node is missed only where it or the namespace has gone, which no retry mends.
+	if a.Result.Bad() && a.Result != v1alpha1.ResultMissed {
+		e.counts.FailedNodes = append(e.counts.FailedNodes, nodeKey(a.NodeName))
+	} else {
+		e.counts.EndedNodes = append(e.counts.EndedNodes, nodeKey(a.NodeName))
+	}
 	if a.Result == v1alpha1.ResultSucceeded {
 		e.counts.Succeeded++
 	} else if e.run.Stage == v1alpha1.StageAfter {
 		a.Message = clip("not cleaned: " + a.Message)
 	}
-	if a.Result == v1alpha1.ResultSkipped {
+	if a.Result == v1alpha1.ResultSkipped || a.Result == v1alpha1.ResultCancelled {
 		e.counts.Skipped++
 	}
 	if !a.Result.Bad() {
@@ -187,23 +204,25 @@ func (e *eachNode) count(i int, a *v1alpha1.Action) (list bool) {
 		return e.others <= listedOthers && e.size <= listBudget
 	}
 	e.counts.Failed++
-	e.counts.FailedSet = withBit(e.counts.FailedSet, i)
 	e.failures++
 	// The first failure is always listed, since the record's phase follows from its actions.
 	return e.failures == 1 || (e.failures <= listedFailures && e.size <= listBudget)
 }
 
 func (e *eachNode) load() {
-	e.listed = map[string]v1alpha1.Action{}
+	e.nodes, e.listed = slices.Clone(e.run.Nodes), map[string]v1alpha1.Action{}
 	for _, a := range e.run.Record.Status.Actions {
 		e.size += encodedSize(a)
 		if !e.owns(a) {
 			continue
 		}
 		e.listed[a.NodeName] = a
-		if a.Result.Bad() {
+		if !slices.Contains(e.nodes, a.NodeName) {
+			e.nodes = append(e.nodes, a.NodeName)
+		}
+		if over(&a) && a.Result.Bad() {
 			e.failures++
-		} else if !a.Result.Open() {
+		} else if over(&a) {
 			e.others++
 		}
 	}
@@ -212,7 +231,7 @@ func (e *eachNode) load() {
 // store puts the hook's actions back, in the order of the nodes, ahead of the hooks that follow it.
 func (e *eachNode) store() {
 	var own []v1alpha1.Action
-	for _, node := range e.run.Nodes {
+	for _, node := range e.nodes {
 		if a, found := e.listed[node]; found {
 			own = append(own, a)
 		}
@@ -225,18 +244,6 @@ func (e *eachNode) store() {
 	e.run.Record.Status.Actions = slices.Insert(rest, place, own...)
 }
 
-func (e *eachNode) reopenFailures() {
-	for i := range min(len(e.counts.FailedSet), len(e.counts.EndedSet)) {
-		e.counts.EndedSet[i] &^= e.counts.FailedSet[i]
-	}
-	e.counts.Failed, e.counts.FailedSet = 0, nil
-	for i, a := range e.run.Record.Status.Actions {
-		if e.owns(a) && a.Result.Bad() {
-			reopen(&e.run.Record.Status.Actions[i])
-		}
-	}
-}
-
 func encodedSize(a v1alpha1.Action) int {
 	encoded, err := json.Marshal(a)
 	if err != nil {
@@ -246,11 +253,3 @@ func encodedSize(a v1alpha1.Action) int {
 }
 
 func hasBit(set []byte, i int) bool { return i/8 < len(set) && set[i/8]&(1<<(i%8)) != 0 }
-
-func withBit(set []byte, i int) []byte {
-	for len(set) <= i/8 {
-		set = append(set, 0)
-	}
-	set[i/8] |= 1 << (i % 8)
-	return set
-}

@@ -87,10 +87,14 @@ func TestTheRecordFitsAtFiveThousandNodes(t *testing.T) {
 		for _, h := range w.run.Hooks {
 			e := eachNode{pass: p, hook: h, counts: p.openEachNode(h)}
 			e.load()
-			for i, name := range w.run.Nodes {
-				e.note(i, v1alpha1.Action{Name: h.Name, Stage: w.run.Stage, NodeName: name, Result: v1alpha1.ResultFailed, Message: clip(noise), Output: noise})
+			for _, name := range w.run.Nodes {
+				e.note(v1alpha1.Action{Name: h.Name, Stage: w.run.Stage, NodeName: name, Result: v1alpha1.ResultFailed, Message: clip(noise), Output: noise})
 			}
 			e.store()
+			if h.Name != "h15" || w.run.Stage != v1alpha1.StageAfter { // The last is seen just before its end.
+				_, err := p.advanceEachNode(t.Context(), h)
+				w.must(err)
+			}
 		}
 	}
 	encoded, err := json.Marshal(rec)
@@ -98,4 +102,44 @@ func TestTheRecordFitsAtFiveThousandNodes(t *testing.T) {
 	if last := rec.Status.Nodes[31]; len(encoded) > 1<<20 || last.Failed != 5000 || len(rec.Status.Actions) < 32 {
 		t.Errorf("the record has %d bytes and %d actions, and counts %d failures", len(encoded), len(rec.Status.Actions), last.Failed)
 	}
+}
+
+func TestResultsStayWithTheirNodesWhenTheListIsRebuilt(t *testing.T) {
+	w := eachNodeWorld(t, "")
+	w.reconcile()
+	w.exit(0)
+	w.run.Nodes = []string{"d", "c", "a"}
+	w.reconcile()
+	w.expectNodes("d:Running c:Running a:Succeeded b:Succeeded")
+	w.exit(0)
+	if done, counts := w.reconcile().Done, w.stored().Status.Nodes[0]; !done || counts.Total != 4 || counts.Succeeded != 4 || len(w.created) != 4 {
+		t.Errorf("got %+v after the Jobs %v", counts, w.created)
+	}
+}
+
+func TestARecordWithBitsForItsNodesGoesOn(t *testing.T) {
+	w := eachNodeWorld(t, "onFailure: Hold")
+	rec := w.stored()
+	rec.Status.Phase = v1alpha1.PhaseHeld
+	rec.Status.Nodes = []v1alpha1.NodeProgress{{Name: "h", Stage: w.run.Stage, Total: 4, Succeeded: 3, Failed: 1, EndedSet: []byte{0b1111}, FailedSet: []byte{0b0100}}}
+	w.must(w.client.Create(t.Context(), rec))
+	w.run.Retry = "1"
+	w.reconcile()
+	w.reconcile()
+	w.expectNodes("c:Running")
+	w.exit(0)
+	if done, counts := w.reconcile().Done, w.stored().Status.Nodes[0]; !done || counts.Succeeded != 4 || counts.Failed != 0 {
+		t.Errorf("got %+v", counts)
+	}
+}
+
+func TestADeletedNodeIsMissedAndHoldsNothing(t *testing.T) {
+	w := eachNodeWorld(t, "onFailure: Hold")
+	w.run.Nodes = []string{"a", "gone"}
+	w.reconcile()
+	w.exit(0)
+	if !w.reconcile().Done {
+		t.Error("the hook is not over")
+	}
+	w.expectNodes("a:Succeeded gone:Missed")
 }

@@ -4,12 +4,17 @@
 // before it is started, so a crash loses none, and its Job's name follows from
 // it, so a crash starts none twice. A controller drives the engine like this:
 //
+//	if hook.Retry(record, sequence, subject) { ... pin the policy as it is now ... }
 //	progress, err := runner.Advance(ctx, run) // may call run.Save
 //	... save the record ...
 //	err = runner.Sweep(ctx, record)
 //
 // and comes back when run.Wake is called, when one of the subject's Jobs
 // changes (see [SubjectOf]), or after progress.RecheckIn.
+//
+// To give hooks up, it calls [Skip], [Miss] or [Abandon] and then
+// [Runner.AwaitStopped] in place of Advance. Either way it frees the subject only
+// once progress.Done, since until then a hook's pod may be running.
 package hook
 
 import (
@@ -24,6 +29,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/needs"
 	"postlude.dev/postlude/notice"
 )
 
@@ -34,13 +40,19 @@ type Run struct {
 	Stage  v1alpha1.Stage
 	// Hooks run in order. They must come from a policy, never from the record.
 	Hooks []v1alpha1.Hook
+	// Sequence is all of the policy's actions, for the hooks' needs.
+	Sequence needs.Sequence
+	// Doubt, if set, says why it is not safe to run the stage. It counts as a need of every hook that has failed.
+	Doubt string
+	// Withdrawn, if set, says why a hook that matches its notice is no longer wanted, or returns "".
+	Withdrawn func(needs.Action, notice.Notice) string
 	// Namespace is the policy's. Jobs run and Services are looked up there.
 	Namespace string
-	// Notice is what hooks are told. Each gets its own deadline.
+	// Notice is what hooks are told. Each gets its own deadline and earlier actions.
 	Notice notice.Notice
-	// Pod is the subject, if that is a pod, for SameNode and podVolumes.
+	// Pod is the subject, if that is a pod and is still known, for podVolumes.
 	Pod *corev1.Pod
-	// Nodes is what EachNode works on. Between calls it may only be appended to.
+	// Nodes is what EachNode works on, in the order in which they were stored.
 	Nodes []string
 	// Gate, if set, is asked before each attempt, with the node under EachNode and otherwise "".
 	Gate func(node string) Gate
@@ -63,9 +75,9 @@ type Gate struct {
 
 // Progress says how far a stage has come.
 type Progress struct {
-	// Done means that every hook has ended and none holds the subject.
+	// Done means that every hook has ended, none may still be running, and none holds the subject.
 	Done bool
-	// Held means that a hook with onFailure: Hold has failed.
+	// Held means that a hook with onFailure: Hold has failed or was missed.
 	Held bool
 	// Waiting says what for, unless Done.
 	Waiting string
@@ -126,9 +138,15 @@ func (t task) jobName(attempt int32) string {
 	return fmt.Sprintf("%s-%s-%d", strings.TrimRight(name[:min(len(name), 36)], "-"), t.digest(), attempt)
 }
 
-// noticeFor is the notice as this task's action is told it.
+// inSequence returns the hook as an action of its policy.
+func (t task) inSequence() needs.Action { return needs.OfHook(t.Stage, t.hook) }
+
+// told is the notice with the results of the actions before this one.
+func (t task) told() notice.Notice { return t.Sequence.NoticeFor(t.inSequence(), t.Notice, t.Record) }
+
+// noticeFor is the notice as this task's attempt is told it.
 func (t task) noticeFor(a *v1alpha1.Action) notice.Notice {
-	n := t.Notice
+	n := t.told()
 	n.Deadline = a.Deadline.UTC().Truncate(time.Second)
 	if t.placed(v1alpha1.EachNode) {
 		n.Node = t.node

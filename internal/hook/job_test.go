@@ -133,6 +133,8 @@ func TestAJobThatDoesNotStartSaysWhy(t *testing.T) {
 			w.pass(5 * time.Second)
 			w.reconcile()
 			w.pass(time.Minute)
+			w.reconcile()
+			w.collect(true)
 			if !w.reconcile().Done || len(w.jobs()) > 0 {
 				t.Error("the hook has not ended, or its Job is left")
 			}
@@ -164,16 +166,21 @@ func podWithVolumes(node string) *corev1.Pod {
 	}}}
 }
 
-func TestAHookThatCannotRunIsSkippedAtOnce(t *testing.T) {
+func TestAHookThatCannotRunEndsAtOnce(t *testing.T) {
+	const skipped, missed = v1alpha1.ResultSkipped, v1alpha1.ResultMissed
 	leaving := metav1.ObjectMeta{Name: "data", Namespace: testNamespace, DeletionTimestamp: new(metav1.Now()), Finalizers: []string{"a/b"}}
-	for why, c := range map[string]struct{ hook, job, node, namespace string }{
-		"not in when.reasons":           {hook: "when: {reasons: [ScaleDown]}"},
-		"namespace gone is terminating": {namespace: "gone"},
-		"never given a node":            {job: "placement: SameNode"},
-		"node gone was deleted":         {job: "placement: SameNode", node: "gone"},
-		"node off is out of service":    {job: "placement: SameNode", node: "off"},
-		"claim data is being deleted":   {job: "podVolumes: [data]"},
-		"use deferContainers":           {job: "podVolumes: [scratch]"},
+	for why, c := range map[string]struct {
+		hook, job, node, namespace string
+		want                       v1alpha1.Result
+		holds                      bool
+	}{
+		"not in when.reasons":           {hook: "when: {reasons: [ScaleDown]}", want: skipped},
+		"never given a node":            {job: "placement: SameNode", want: skipped},
+		"namespace gone is terminating": {namespace: "gone", want: missed},
+		"node gone was deleted":         {job: "placement: SameNode", node: "gone", want: missed},
+		"node off is out of service":    {job: "placement: SameNode", node: "off", want: missed},
+		"claim data is being deleted":   {job: "podVolumes: [data]", want: missed},
+		"use deferContainers":           {job: "podVolumes: [scratch]", want: missed, holds: true},
 	} {
 		t.Run(why, func(t *testing.T) {
 			objects := []client.Object{node("off", corev1.Taint{Key: corev1.TaintNodeOutOfService}), &corev1.PersistentVolumeClaim{ObjectMeta: leaving}}
@@ -181,11 +188,25 @@ func TestAHookThatCannotRunIsSkippedAtOnce(t *testing.T) {
 			if w.run.Pod = podWithVolumes(c.node); c.namespace != "" {
 				w.run.Namespace = c.namespace
 			}
-			if !w.reconcile().Done || len(w.created) > 0 {
-				t.Error("the hook was started")
+			if progress := w.reconcile(); progress.Done == c.holds || progress.Held != c.holds || len(w.created) > 0 {
+				t.Errorf("got %+v and the Jobs %v", progress, w.created)
 			}
-			w.expect(v1alpha1.ResultSkipped, 0, why)
+			w.expect(c.want, 0, why)
 		})
+	}
+}
+
+func TestAHookLeavesTheVolumesToASuccessorThatDidNotWait(t *testing.T) {
+	w := newWorld(t, "[{name: h, onFailure: Hold, job: {podVolumes: [host], "+anyTemplate+"}}]")
+	w.run.Pod = podWithVolumes("")
+	rec := w.stored()
+	rec.Status.NoFinalizer = true
+	w.must(w.client.Create(t.Context(), rec))
+	w.reconcile()
+	w.must(w.client.Create(t.Context(), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: testNamespace, Name: "db"}}))
+	w.reconcile()
+	if w.expect(v1alpha1.ResultMissed, 1, "successor"); !w.reconcile().Done || len(w.jobs()) > 0 {
+		t.Error("the hook runs on, or holds a pod that has no finalizer")
 	}
 }
 

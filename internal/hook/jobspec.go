@@ -31,6 +31,9 @@ const (
 
 	// backstop is how long after its deadline Kubernetes ends a Job that we have not.
 	backstop = 10 * time.Second
+	// killAtOnce is the grace period of a hook's pod, in seconds. With 0, the pod would
+	// leave the API before its kubelet had stopped it, and nobody would know when it had.
+	killAtOnce int64 = 1
 )
 
 // origin ties a Job to its action.
@@ -106,7 +109,7 @@ func buildTemplate(t task, n notice.Notice) (corev1.PodTemplateSpec, error) {
 		return template, err
 	}
 	template.Spec.Volumes = append(template.Spec.Volumes, borrowed...)
-	template.Spec.RestartPolicy = corev1.RestartPolicyNever
+	template.Spec.RestartPolicy, template.Spec.TerminationGracePeriodSeconds = corev1.RestartPolicyNever, new(killAtOnce)
 	metav1.SetMetaDataLabel(&template.ObjectMeta, v1alpha1.LabelSubjectUID, string(t.Record.Spec.Subject.UID))
 	// A hook's pod that had a policy would owe a cleanup of its own, without end.
 	for _, label := range []string{v1alpha1.LabelPolicy, v1alpha1.LabelRequired, v1alpha1.LabelHeld} {
@@ -123,7 +126,7 @@ func podVolumes(t task) ([]corev1.Volume, error) {
 	var volumes []corev1.Volume
 	for _, name := range t.hook.Job.PodVolumes {
 		if t.Pod == nil {
-			return nil, errors.New("podVolumes needs a pod, and the subject is not one")
+			return nil, errors.New("the pod is gone, so the volumes that podVolumes names are no longer known")
 		}
 		i := slices.IndexFunc(t.Pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == name })
 		if i < 0 {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -20,6 +21,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/needs"
 	"postlude.dev/postlude/internal/record"
 	"postlude.dev/postlude/notice"
 )
@@ -37,6 +39,8 @@ type world struct {
 	runner *Runner
 	run    Run
 	woken  chan struct{}
+	// ignoreNeeds is the value of that annotation on the subject.
+	ignoreNeeds string
 
 	// created lists every Job that was ever created.
 	created []string
@@ -126,6 +130,9 @@ func (w *world) stored() *v1alpha1.Termination {
 		Subject:   v1alpha1.Subject{Kind: "DaemonSet", Namespace: testNamespace, Name: "db", UID: "id"},
 		PolicyRef: v1alpha1.PolicyReference{Kind: v1alpha1.KindTeardownPolicy, Namespace: testNamespace, Name: "p", UID: "p"},
 	})
+	if rec.Status.Notice.Reason = string(w.run.Notice.Reason); w.run.Pod != nil {
+		rec.Spec.NodeName = w.run.Pod.Spec.NodeName
+	}
 	w.must(client.IgnoreNotFound(w.client.Get(w.t.Context(), client.ObjectKeyFromObject(rec), rec)))
 	return rec
 }
@@ -133,8 +140,13 @@ func (w *world) stored() *v1alpha1.Termination {
 func (w *world) tryReconcile(rec *v1alpha1.Termination) (Progress, error) {
 	ctx, run := w.t.Context(), w.run
 	saved, _ := yaml.Marshal(rec)
-	run.Record = rec
-	run.Save = func(ctx context.Context, _ Progress) (err error) {
+	run.Record, run.Sequence = rec, append(slices.Clone(w.run.Sequence), needs.OfHooks(run.Stage, run.Hooks)...)
+	annotations := map[string]string{v1alpha1.AnnotationRetry: run.Retry, v1alpha1.AnnotationIgnoreNeeds: w.ignoreNeeds}
+	Retry(rec, run.Sequence, &metav1.ObjectMeta{Annotations: annotations})
+	run.Save = func(ctx context.Context, progress Progress) (err error) {
+		if rec.Status.Phase = v1alpha1.PhaseCleaningUp; progress.Held {
+			rec.Status.Phase = v1alpha1.PhaseHeld
+		}
 		if now, _ := yaml.Marshal(rec); rec.ResourceVersion == "" {
 			err = w.client.Create(ctx, rec)
 		} else if string(now) != string(saved) {
@@ -185,7 +197,8 @@ func (w *world) exit(code int32) {
 
 func (w *world) addPod(job *batchv1.Job, phase corev1.PodPhase, state corev1.ContainerState) {
 	w.must(w.client.Create(w.t.Context(), &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: job.Namespace, Name: job.Name + "-pod", Labels: map[string]string{batchv1.ControllerUidLabel: string(job.UID)}},
+		ObjectMeta: metav1.ObjectMeta{Namespace: job.Namespace, Name: job.Name + "-pod", Labels: map[string]string{batchv1.ControllerUidLabel: string(job.UID), batchv1.JobNameLabel: job.Name}},
+		Spec:       corev1.PodSpec{NodeName: "n"},
 		Status:     corev1.PodStatus{Phase: phase, ContainerStatuses: []corev1.ContainerStatus{{Name: "c", State: state}}},
 	}))
 }
@@ -202,4 +215,32 @@ func (w *world) expect(result v1alpha1.Result, attempts int32, message string) v
 
 func node(name string, taints ...corev1.Taint) *corev1.Node {
 	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.NodeSpec{Taints: taints}}
+}
+
+// collect marks the pods of deleted Jobs as deleted, as the garbage collector would. With stopped, their kubelet removes them too.
+func (w *world) collect(stopped bool) {
+	var pods corev1.PodList
+	w.must(w.client.List(w.t.Context(), &pods, client.HasLabels{batchv1.JobNameLabel}))
+	for _, pod := range pods.Items {
+		if slices.ContainsFunc(w.jobs(), func(job batchv1.Job) bool { return job.Name == pod.Labels[batchv1.JobNameLabel] }) {
+			continue
+		}
+		if pod.Finalizers = []string{"test/kubelet"}; stopped {
+			pod.Finalizers = nil
+		}
+		w.must(w.client.Update(w.t.Context(), &pod))
+		w.must(client.IgnoreNotFound(w.client.Delete(w.t.Context(), &pod)))
+	}
+}
+
+// expectResults checks the result of every action.
+func (w *world) expectResults(want string) {
+	w.t.Helper()
+	var got []string
+	for _, a := range w.stored().Status.Actions {
+		got = append(got, string(a.Result))
+	}
+	if strings.Join(got, " ") != want {
+		w.t.Fatalf("the results are %v, want %s", got, want)
+	}
 }

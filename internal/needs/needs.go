@@ -82,9 +82,14 @@ func OfTeardown(policy v1alpha1.TeardownPolicySpec) Sequence {
 func OfHooks(stage v1alpha1.Stage, hooks []v1alpha1.Hook) Sequence {
 	var s Sequence
 	for _, hook := range hooks {
-		s = append(s, Action{Stage: stage, Name: hook.Name, When: record.When(hook.When), Work: true, Named: hook.Needs})
+		s = append(s, OfHook(stage, hook))
 	}
 	return s
+}
+
+// OfHook returns one hook as an action.
+func OfHook(stage v1alpha1.Stage, hook v1alpha1.Hook) Action {
+	return Action{Stage: stage, Name: hook.Name, When: record.When(hook.When), Work: true, Named: hook.Needs}
 }
 
 // Find returns an action, and whether the policy has it.
@@ -134,4 +139,18 @@ func (s Sequence) Needed(a Action, told notice.Notice) bool {
 func (s Sequence) Fulfilled(a Action, told notice.Notice) bool {
 	needs := plan.Applicable(s.Needs(a), told)
 	return len(needs) > 0 && plan.Unmet(needs, told) == ""
+}
+
+// NoticeFor adds to a notice the results of the record's actions that came before a.
+func (s Sequence) NoticeFor(a Action, told notice.Notice, rec *v1alpha1.Termination) notice.Notice {
+	earlier := s.Earlier(a)
+	told.Actions = slices.DeleteFunc(record.Results(rec), func(result notice.Action) bool {
+		stage := v1alpha1.Stage(result.Stage)
+		if stage.InPod() && !a.Stage.InPod() {
+			return false // A hook also hears of the stop, and of what an outdated pod did.
+		}
+		_, found := earlier.Find(stage, result.Container, result.Name)
+		return !found
+	})
+	return told
 }

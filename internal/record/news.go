@@ -9,7 +9,7 @@ import (
 
 // News is what one write changed that people and metrics hear of.
 type News struct {
-	// Told is set when the notice is new or has left Unknown.
+	// Told is set when the notice is new or has changed.
 	Told bool
 	// Ended lists the actions that have come to an end.
 	Ended []v1alpha1.Action
@@ -58,10 +58,12 @@ func Compare(before, after *v1alpha1.Termination) News {
 
 // The reasons of the events that Postlude emits about a termination.
 const (
-	EventTerminating  = "Terminating"
-	EventActionFailed = "ActionFailed"
-	EventKilled       = "KilledAtDeadline"
-	EventHeld         = "Held"
+	EventTerminating     = "Terminating"
+	EventActionFailed    = "ActionFailed"
+	EventActionMissed    = "ActionMissed"
+	EventActionCancelled = "ActionCancelled"
+	EventKilled          = "KilledAtDeadline"
+	EventHeld            = "Held"
 )
 
 // Event is one thing to tell the people who watch a subject.
@@ -82,8 +84,8 @@ func (n News) Events(rec *v1alpha1.Termination) []Event {
 	}
 	for _, action := range n.Ended {
 		// A stop that timed out is told as the kill that it ended in.
-		if action.Result.Bad() && (action.Stage != v1alpha1.StageStop || len(n.Killed) == 0) {
-			events = append(events, Event{Warning: true, Reason: EventActionFailed,
+		if reason := warningFor(action); reason != "" && (action.Stage != v1alpha1.StageStop || len(n.Killed) == 0) {
+			events = append(events, Event{Warning: true, Reason: reason,
 				Action: action.Container + "/" + action.Name, Message: describeAction(action)})
 		}
 	}
@@ -93,9 +95,22 @@ func (n News) Events(rec *v1alpha1.Termination) []Event {
 	if n.Held {
 		object := fmt.Sprintf("%s/%s -n %s", strings.ToLower(rec.Spec.Subject.Kind), rec.Spec.Subject.Name, rec.Spec.Subject.Namespace)
 		events = append(events, Event{Warning: true, Reason: EventHeld, Action: "Hold", Message: fmt.Sprintf(
-			"A hook with onFailure: Hold failed; run `kubectl postlude retry %s`, or `kubectl postlude release %s` to give it up", object, object)})
+			"A hook with onFailure: Hold failed or was missed; run `kubectl postlude retry %s`, or `kubectl postlude release %s` to give it up", object, object)})
 	}
 	return events
+}
+
+// warningFor returns the reason of the warning that an action's end calls for, or "".
+func warningFor(a v1alpha1.Action) string {
+	switch {
+	case a.Result == v1alpha1.ResultFailed || a.Result == v1alpha1.ResultTimedOut:
+		return EventActionFailed
+	case a.Result == v1alpha1.ResultCancelled:
+		return EventActionCancelled // It may have done half of its work.
+	case a.FailsRecord():
+		return EventActionMissed
+	}
+	return ""
 }
 
 func describeAction(a v1alpha1.Action) string {
@@ -106,9 +121,16 @@ func describeAction(a v1alpha1.Action) string {
 	if a.NodeName != "" {
 		text += " on node " + a.NodeName
 	}
-	if a.Result == v1alpha1.ResultTimedOut {
+	switch a.Result {
+	case v1alpha1.ResultTimedOut:
 		text += " timed out"
-	} else {
+	case v1alpha1.ResultMissed:
+		text += " was missed"
+	case v1alpha1.ResultCancelled:
+		text += " was cancelled after it had begun"
+	case v1alpha1.ResultUnknown:
+		text += " is not known to have run"
+	default:
 		text += " failed"
 	}
 	return withCause(text, a.Message)

@@ -64,8 +64,8 @@ func Labels(subject metav1.Object) map[string]string {
 	return kept
 }
 
-// Notice returns the notice that a record holds. Labels and annotations come
-// from the subject, which may be nil.
+// Notice returns the notice that a record holds, without actions: which of those
+// came earlier depends on the reader. Annotations come from the subject, which may be nil.
 func Notice(rec *v1alpha1.Termination, subject metav1.Object) notice.Notice {
 	stored := rec.Status.Notice
 	n := notice.Notice{
@@ -78,6 +78,7 @@ func Notice(rec *v1alpha1.Termination, subject metav1.Object) notice.Notice {
 		Namespace: rec.Spec.Subject.Namespace,
 		Name:      rec.Spec.Subject.Name,
 		Node:      rec.Spec.NodeName,
+		Labels:    rec.Status.Labels,
 	}
 	if subject != nil {
 		n.Labels = subject.GetLabels()
@@ -87,6 +88,39 @@ func Notice(rec *v1alpha1.Termination, subject metav1.Object) notice.Notice {
 		n.Containers = append(n.Containers, notice.Container{Name: container.Name, ExitCode: container.ExitCode})
 	}
 	return n
+}
+
+// Results lists the actions that have ended. An EachNode hook appears once, and
+// has succeeded only if it has on every node.
+func Results(rec *v1alpha1.Termination) []notice.Action {
+	var results []notice.Action
+	for _, a := range rec.Status.Actions {
+		if !a.Result.Open() && NodeProgress(rec, a.Stage, a.Name) == nil {
+			results = append(results, notice.Action{Name: a.Name, Stage: string(a.Stage), Container: a.Container, Result: string(a.Result)})
+		}
+	}
+	for _, nodes := range rec.Status.Nodes {
+		result := v1alpha1.ResultSucceeded
+		if nodes.Failed > 0 {
+			result = v1alpha1.ResultFailed
+		} else if nodes.Succeeded < nodes.Total {
+			result = v1alpha1.ResultCancelled
+		}
+		if nodes.Succeeded+nodes.Failed+nodes.Skipped >= nodes.Total {
+			results = append(results, notice.Action{Name: nodes.Name, Stage: string(nodes.Stage), Result: string(result)})
+		}
+	}
+	return results
+}
+
+// NodeProgress returns the counts of an EachNode hook that has begun, or nil.
+func NodeProgress(rec *v1alpha1.Termination, stage v1alpha1.Stage, name string) *v1alpha1.NodeProgress {
+	for i := range rec.Status.Nodes {
+		if progress := &rec.Status.Nodes[i]; progress.Stage == stage && progress.Name == name {
+			return progress
+		}
+	}
+	return nil
 }
 
 // When converts a policy's filter to the form that is evaluated.
@@ -145,7 +179,7 @@ func Finish(rec *v1alpha1.Termination, now time.Time) {
 	phase := v1alpha1.PhaseFailed
 	if i := slices.IndexFunc(status.Containers, func(c v1alpha1.ContainerResult) bool { return c.Killed }); i >= 0 {
 		message = describeKill(status.Containers[i])
-	} else if i := slices.IndexFunc(status.Actions, func(a v1alpha1.Action) bool { return a.Result.Bad() }); i >= 0 {
+	} else if i := slices.IndexFunc(status.Actions, v1alpha1.Action.FailsRecord); i >= 0 {
 		message = describeAction(status.Actions[i])
 	} else {
 		phase, message = v1alpha1.PhaseSucceeded, "no action failed and nothing was killed"

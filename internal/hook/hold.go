@@ -1,0 +1,112 @@
+package hook
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/needs"
+	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/record"
+)
+
+// What a person can do about a hold.
+const (
+	retryOrRelease       = "run `kubectl postlude retry` or `kubectl postlude release`"
+	retryIgnoreOrRelease = "run `kubectl postlude retry`, with --ignore-needs to run it anyway, or `kubectl postlude release`"
+)
+
+func (t task) mayHold() bool {
+	return t.hook.OnFailure == v1alpha1.HookHold && !t.Record.Status.NoFinalizer
+}
+
+// holdFor reports whether an action that is over keeps its subject, and if so says why.
+func (p *pass) holdFor(ctx context.Context, t task, a *v1alpha1.Action) (held bool, err error) {
+	if a.Result != v1alpha1.ResultMissed {
+		if a.Holds = a.Result.Bad() && t.mayHold(); a.Holds {
+			p.hold(fmt.Sprintf("%s failed (%s)", t, a.Message), retryOrRelease)
+		}
+		return a.Holds, nil
+	}
+	for _, namespace := range []string{t.Namespace, t.Notice.Namespace} {
+		if a.Holds {
+			terminating, err := p.terminating(ctx, t, namespace)
+			if err != nil {
+				return false, err
+			}
+			a.Holds = !terminating
+		}
+	}
+	if a.Holds {
+		p.hold(fmt.Sprintf("%s was missed (%s)", t, a.Message), retryIgnoreOrRelease)
+		p.progress.RecheckIn = missedRecheck
+	}
+	return a.Holds, nil
+}
+
+func (p *pass) hold(what, remedy string) {
+	p.progress = Progress{Held: true, Waiting: what + " and has onFailure: Hold; " + remedy}
+}
+
+// Retry reopens the hook that holds the subject, if the subject's retry annotation
+// has changed since that hook ended. It reports whether it did; the caller then
+// runs the policy as it is now, since the person may have corrected it.
+func Retry(rec *v1alpha1.Termination, sequence needs.Sequence, subject metav1.Object) (reopened bool) {
+	annotations := subject.GetAnnotations()
+	value := annotations[v1alpha1.AnnotationRetry]
+	if value == "" || rec.Status.Phase != v1alpha1.PhaseHeld {
+		return false
+	}
+	for i := range rec.Status.Nodes {
+		if nodes := &rec.Status.Nodes[i]; len(nodes.FailedNodes) > 0 && nodes.Retry != clip(value) {
+			nodes.Failed, nodes.FailedNodes = nodes.Failed-int32(len(nodes.FailedNodes)), nil
+			reopenFailed(rec, func(a v1alpha1.Action) bool {
+				return a.Stage == nodes.Stage && a.Name == nodes.Name && a.Result != v1alpha1.ResultMissed
+			})
+			return true
+		}
+	}
+	i := slices.IndexFunc(rec.Status.Actions, func(a v1alpha1.Action) bool { return a.Holds && a.Retry != clip(value) })
+	if i < 0 {
+		return false
+	}
+	held := &rec.Status.Actions[i]
+	held.NeedsIgnored = held.NeedsIgnored || annotations[v1alpha1.AnnotationIgnoreNeeds] == value
+	if action, found := sequence.Find(held.Stage, "", held.Name); found && !held.NeedsIgnored {
+		reopenNeeds(rec, sequence, action)
+	}
+	reopen(held)
+	return true
+}
+
+// reopenNeeds gives another try to the hooks of the same stage that the action needs, and to what those need.
+func reopenNeeds(rec *v1alpha1.Termination, sequence needs.Sequence, action needs.Action) {
+	for _, need := range plan.Applicable(sequence.Needs(action), record.Notice(rec, nil)) {
+		needed, found := sequence.Find(action.Stage, need.Container, need.Name)
+		if !found || !needed.Is(need) || record.NodeProgress(rec, needed.Stage, needed.Name) != nil {
+			continue
+		}
+		if reopenFailed(rec, func(a v1alpha1.Action) bool { return a.Stage == needed.Stage && a.Name == needed.Name }) {
+			reopenNeeds(rec, sequence, needed)
+		}
+	}
+}
+
+func reopenFailed(rec *v1alpha1.Termination, chosen func(v1alpha1.Action) bool) (reopened bool) {
+	for i, a := range rec.Status.Actions {
+		if a.Result.Bad() && chosen(a) {
+			reopen(&rec.Status.Actions[i])
+			reopened = true
+		}
+	}
+	return reopened
+}
+
+// reopen gives a failed action a new timeout and new retries. Its attempts go
+// on counting, so that no Job's name is used again.
+func reopen(a *v1alpha1.Action) {
+	a.Result, a.Failures, a.FinishedAt, a.Message, a.Retry, a.Holds = v1alpha1.ResultPending, 0, nil, "", "", false
+}
