@@ -21,8 +21,8 @@ const (
 
 // Labels and annotations that Postlude sets.
 const (
-	// LabelHeld is on every pod that has [FinalizerCleanup], so that one that
-	// loses [LabelPolicy] can be found without watching every pod.
+	// LabelHeld is on every pod that has [FinalizerCleanup]. It stays
+	// if a person removes that by hand, which shows that the pod was released.
 	LabelHeld = "postlude.dev/held"
 	// LabelSubjectUID on a Termination, and on a hook's Job and pod, is the UID of the subject.
 	LabelSubjectUID = "postlude.dev/subject-uid"

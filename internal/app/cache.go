@@ -52,7 +52,7 @@ func cacheOptions(home string) (cache.Options, error) {
 // watchAll names everything that is cached. A standby caches it too, since it serves and may lead at any moment.
 func watchAll(ctx context.Context, informers cache.Informers) error {
 	for _, object := range []client.Object{
-		&corev1.Pod{}, &corev1.Node{}, kube.NamespaceMetadata(), &batchv1.Job{}, &appsv1.ControllerRevision{},
+		&corev1.Pod{}, &corev1.Node{}, kube.NamespaceMetadata(), &batchv1.Job{}, &appsv1.ControllerRevision{}, &appsv1.StatefulSet{},
 		&v1alpha1.TerminationPolicy{}, &v1alpha1.TeardownPolicy{}, &v1alpha1.Termination{},
 	} {
 		if _, err := informers.GetInformer(ctx, object); err != nil {
@@ -72,6 +72,9 @@ func trim(item any) (any, error) {
 			Conditions: []corev1.NodeCondition{kube.ReadyCondition(object)},
 			NodeInfo:   corev1.NodeSystemInfo{ContainerRuntimeVersion: object.Status.NodeInfo.ContainerRuntimeVersion},
 		}
+	case *appsv1.StatefulSet:
+		object.ManagedFields, object.Annotations, object.Labels, object.Status = nil, nil, nil, appsv1.StatefulSetStatus{}
+		object.Spec = appsv1.StatefulSetSpec{Replicas: object.Spec.Replicas, Ordinals: object.Spec.Ordinals}
 	case *metav1.PartialObjectMetadata:
 		object.ManagedFields, object.Annotations, object.Labels = nil, nil, nil
 	case metav1.Object:

@@ -12,13 +12,12 @@ import (
 	"postlude.dev/postlude/internal/controller/teardown"
 	"postlude.dev/postlude/internal/hook"
 	"postlude.dev/postlude/internal/metrics"
-	"postlude.dev/postlude/internal/revision"
 )
 
 // addControllers adds what only the leader runs.
 func (p *parts) addControllers(ctx context.Context) error {
 	mgr, cached, live := p.mgr, p.mgr.GetClient(), p.mgr.GetAPIReader()
-	revisions := revision.Store{Client: cached, Home: p.namespace}
+	revisions := p.teller.Revisions
 	hooks, err := hook.NewRunner(mgr, hook.Options{MaxJobs: p.maxJobs})
 	if err != nil {
 		return err
@@ -31,7 +30,7 @@ func (p *parts) addControllers(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	pods := &pod.Reconciler{Client: cached, Live: live, Pods: p.pods, Records: p.records, Revisions: revisions, Teller: p.teller, Hooks: hooks}
+	pods := &pod.Reconciler{Client: cached, Live: live, Pods: p.pods, Records: p.records, Teller: p.teller, Hooks: hooks}
 	policies := &policy.Reconciler{Client: cached, Pods: p.pods, Revisions: revisions, Keeper: keeper}
 	records := &expiry.Records{Client: cached, Max: p.maxRecords}
 	return errors.Join(

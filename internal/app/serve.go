@@ -18,8 +18,10 @@ import (
 	"postlude.dev/postlude/internal/farewell"
 	"postlude.dev/postlude/internal/podwatch"
 	"postlude.dev/postlude/internal/record/store"
+	"postlude.dev/postlude/internal/revision"
 	"postlude.dev/postlude/internal/teller"
 	"postlude.dev/postlude/internal/version"
+	"postlude.dev/postlude/internal/webhook"
 )
 
 // The ports of the controller's pod.
@@ -60,6 +62,7 @@ func serve(stop context.Context, o *options) error {
 	ready := func(*http.Request) error { return errors.Join(stop.Err(), p.certs.Ready(), p.pods.Synced()) }
 	err = errors.Join(
 		watchAll(ctx, p.mgr.GetCache()),
+		webhook.IndexRecords(ctx, p.mgr.GetFieldIndexer()),
 		p.mgr.Add(p.certs),
 		p.mgr.Add(everyReplica{func(ctx context.Context) error { return p.pods.Run(ctx, p.mgr.GetCache()) }}),
 		p.mgr.AddHealthzCheck("ping", healthz.Ping),
@@ -115,6 +118,9 @@ func newParts(o *options) (*parts, error) {
 			ServerName: name + "." + o.namespace + ".svc",
 		},
 	}
-	p.teller = teller.Teller{Evidence: evidence.Gatherer{Live: live, Cached: cached, Notes: p.notes, CountActive: p.pods.CountActive}}
+	p.teller = teller.Teller{
+		Evidence:  evidence.Gatherer{Live: live, Cached: cached, Notes: p.notes, Siblings: p.pods.Siblings},
+		Revisions: revision.Store{Client: cached, Home: o.namespace},
+	}
 	return p, nil
 }

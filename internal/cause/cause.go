@@ -61,6 +61,9 @@ func Decide(e Evidence) Verdict {
 
 	// An owner that no longer wants the pod is the reason, whoever removes it.
 	f := unwanted(e)
+	if why := outdated(e, f); why != "" {
+		return Verdict{Reason: notice.ReasonUnknown, Intention: notice.IntentionUnknown, Message: message(e), Evidence: why, PodEnds: true}
+	}
 	if byKubelet.ok() {
 		if !f.ok() {
 			f = byKubelet

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/notice"
 )
 
 type scene struct {
@@ -28,6 +29,7 @@ const (
 var otherNodes = map[string]string{"pool": "other"}
 
 func scenes() map[string]scene {
+	wantedAt := func(generation string) change { return annotated(v1alpha1.AnnotationOwnerGeneration, generation) }
 	suspend := func(j *batchv1.Job) { j.Spec.Suspend = new(true) }
 	overdue := func(j *batchv1.Job) { j.Spec.ActiveDeadlineSeconds = new(int64(30)) }
 	rolledBack := func(e *Evidence) { e.Owners[0].Object.GetAnnotations()[annotationRevisionHistory] = "1" }
@@ -70,7 +72,10 @@ func scenes() map[string]scene {
 
 		"a pod too many, and never scaled":       given("Unknown/Unknown", deployment(2, 2, 2), neverChanged, deletedBy(setCtl)),
 		"a pod too many, long after scaling":     given("Unknown/Unknown", deployment(3, 3, 3), changeSeen, activePods(4), deletedBy(setCtl)),
-		"a scale-down's delete is tried again":   given("ScaleDown/NoRestart", deployment(2, 2, 2), changeSeen, deletedBy(setCtl)),
+		"a scale-down's delete is tried again":   given("ScaleDown/NoRestart", deployment(2, 2, 2), changeSeen, activePods(3), specWritten(0, time.Minute), deletedBy(setCtl)),
+		"a pod too many that the status counts":  given("Unknown/Unknown", deployment(2, 2, 2), changeSeen, activePods(3), specWritten(0, time.Minute), podJustJoined, deletedBy(setCtl)),
+		"an adopted pod that has no policy":      given("Unknown/Unknown", deployment(2, 2, 2), changeSeen, activePods(2), specWritten(0, time.Minute), deletedBy(setCtl)),
+		"a changed Job has a pod too many":       given("Unknown/Unknown", job(), activePods(2), specWritten(0, time.Minute), podJustJoined, deletedBy(jobCtl)),
 		"a scale-down straight after a scale-up": given("ScaleDown/NoRestart", deployment(3, 3, 3), activePods(5), deletedBy(setCtl)),
 		"a Job has a pod too many":               given("Unknown/Unknown", job(), neverChanged, activePods(2), deletedBy(jobCtl)),
 
@@ -91,6 +96,15 @@ func scenes() map[string]scene {
 		"a member is evicted":                  given("Eviction/RestartElsewhere", statefulSet(0, 3), evicted),
 		"a member of a cordoned node":          given("Deletion/RestartElsewhere", statefulSet(0, 3), cordoned, deletedBy(admin)),
 		"an eviction that never came is stale": given("Deletion/RestartInPlace", statefulSet(0, 3), condition(disruptedByEviction, time.Second), deletedBy(admin)),
+
+		"scaled once in an outage":              given("ScaleDown/NoRestart", statefulSet(0, 1), generation(8), wantedAt("7"), specWritten(0, time.Second), terminating),
+		"scaled twice in an outage":             given("Unknown/Unknown", statefulSet(0, 1), generation(9), wantedAt("7"), terminating),
+		"scaled twice, never seen wanted":       given("Unknown/Unknown", statefulSet(0, 1), generation(3), terminating),
+		"scaled twice, and evicted just now":    given("ScaleDown/NoRestart", statefulSet(0, 1), generation(9), wantedAt("7"), evicted),
+		"scaled after a delete that was unseen": given("Unknown/Unknown", statefulSet(0, 1), generation(2), specWritten(0, -time.Second), terminating),
+		"a Deployment emptied after one":        given("Unknown/Unknown", deployment(0, 0, 0), specWritten(1, -time.Second), terminating),
+		"a selector narrowed after one":         given("Unknown/Unknown", daemonSet(otherNodes), specWritten(0, -time.Second), terminating),
+		"a selector narrowed before one":        given("NodeMismatch/NoRestart", daemonSet(otherNodes), specWritten(0, 0), terminating),
 
 		"a DaemonSet's selector narrows":      given("NodeMismatch/NoRestart", daemonSet(otherNodes), deletedBy(dsCtl)),
 		"a DaemonSet rolls":                   given("Update/RestartInPlace", daemonSet(nil), labelled(labelTemplateGeneration, "1"), deletedBy(dsCtl)),
@@ -118,7 +132,7 @@ func scenes() map[string]scene {
 		"a Job's deadline, before its status":   given("DeadlineExceeded/NoRestart", job(overdue), tracked, deletedBy(jobCtl)),
 		"a Job's deadline, delete not seen":     given("DeadlineExceeded/NoRestart", job(overdue), terminating),
 		"a failed Job removes the rest":         given("Deletion/NoRestart", job(), tracked, deletedBy(jobCtl)),
-		"a Job's parallelism is lowered":        given("ScaleDown/Unknown", job(func(j *batchv1.Job) { j.Status.Active = 2 }), deletedBy(jobCtl)),
+		"a Job's parallelism is lowered":        given("ScaleDown/Unknown", job(func(j *batchv1.Job) { j.Status.Active = 2 }), specWritten(0, 0), deletedBy(jobCtl)),
 		"a Job's pod succeeds":                  given("Completion/NoRestart", job(), exited(0), phase(corev1.PodSucceeded, "")),
 		"it succeeds while a sidecar runs":      given("Completion/NoRestart", job(), exited(0)),
 		"it exits 0 in answer to a delete":      given("Unknown/Unknown", job(), exited(0), phase(corev1.PodSucceeded, ""), terminating),
@@ -203,5 +217,44 @@ func TestDecideGivesActorMessageAndEvidence(t *testing.T) {
 	}
 	if got := Decide(world(bare, ownGrace, kubeletSaid("Killing", restarts, 0))); got.ProbeGrace != 3*time.Second || got.PodEnds {
 		t.Errorf("a probe restart gave %+v", got)
+	}
+}
+
+func TestWantedAgain(t *testing.T) {
+	for name, c := range map[string]struct {
+		told string
+		now  scene
+	}{
+		"an owner that stays gone":             {"OwnerDeletion/NoRestart", given("", statefulSet(0, 3), owner(0, Gone, admin))},
+		"one that is held by a finalizer":      {"OwnerDeletion/RestartElsewhere", given("", deployment(3, 3, 3), owner(1, Deleting, admin))},
+		"a StatefulSet is replaced":            {"OwnerDeletion/NoRestart", given("Update/RestartInPlace", statefulSet(0, 3), owner(0, Replaced, admin))},
+		"by a smaller one":                     {"OwnerDeletion/NoRestart", given("Update/NoRestart", statefulSet(0, 1), owner(0, Replaced, admin))},
+		"which then grows":                     {"Update/NoRestart", given("Update/RestartInPlace", statefulSet(0, 3), owner(0, Replaced, admin))},
+		"or does not":                          {"Update/NoRestart", given("", statefulSet(0, 1), owner(0, Replaced, admin))},
+		"a DaemonSet is reinstalled":           {"OwnerDeletion/NoRestart", given("Update/RestartInPlace", daemonSet(nil), owner(0, Replaced, admin))},
+		"a Deployment is reinstalled":          {"OwnerDeletion/NoRestart", given("Update/RestartElsewhere", deployment(3, 3, 3), owner(0, Gone, gc), owner(1, Replaced, admin))},
+		"a Job is replaced":                    {"OwnerDeletion/NoRestart", given("Update/RestartElsewhere", job(), owner(0, Replaced, admin))},
+		"an operator's StatefulSet comes back": {"OwnerDeletion/Unknown", given("Update/RestartInPlace", statefulSet(0, 3), foreign(Unreadable), owner(0, Replaced, gc))},
+		"a node matches again":                 {"NodeMismatch/NoRestart", given("Update/RestartInPlace", daemonSet(nil))},
+		"a node still does not":                {"NodeMismatch/NoRestart", given("", daemonSet(otherNodes))},
+		"a node that is gone does not":         {"NodeMismatch/NoRestart", given("", daemonSet(nil), nodeGone)},
+		"a scale-down is undone":               {"ScaleDown/NoRestart", given("Update/RestartInPlace", statefulSet(0, 3))},
+		"by a set that adopts the orphans":     {"ScaleDown/NoRestart", given("Update/RestartInPlace", statefulSet(0, 3), owner(0, Orphaning, admin))},
+		"only for lower ordinals":              {"ScaleDown/NoRestart", given("", statefulSet(0, 2))},
+		"a scale to zero is undone in part":    {"ScaleToZero/NoRestart", given("Update/NoRestart", statefulSet(0, 1))},
+		"a Deployment's is undone":             {"ScaleToZero/NoRestart", given("Update/RestartElsewhere", deployment(1, 0, 0))},
+		"or is not":                            {"ScaleToZero/NoRestart", given("", deployment(0, 0, 0))},
+	} {
+		reason, intention, _ := strings.Cut(c.told, "/")
+		told, e, got := notice.Notice{Reason: notice.Reason(reason), Intention: notice.Intention(intention)}, world(c.now.facts...), ""
+		if again := WantedAgain(e, told); again != nil {
+			got = summary(*again)
+		}
+		if got != c.now.want || !Revocable(told, []v1alpha1.Owner{e.Owners[0].Owner}) {
+			t.Errorf("%s: got %q, want %q", name, got, c.now.want)
+		}
+	}
+	if Revocable(notice.Notice{Reason: notice.ReasonScaleDown}, []v1alpha1.Owner{{Kind: "ReplicaSet"}}) {
+		t.Error("an autoscaler that goes back up would cancel the cleanup of a pod that is gone for good")
 	}
 }

@@ -14,15 +14,6 @@ import (
 // labelTemplateGeneration on a pod is the generation of its DaemonSet's template.
 const labelTemplateGeneration = "pod-template-generation"
 
-// DaemonWanted reports whether the pod's DaemonSet, or one that has taken its name, selects the pod's node.
-func DaemonWanted(e Evidence) bool {
-	if len(e.Owners) == 0 || e.Node == nil {
-		return false
-	}
-	set, ok := e.Owners[0].Object.(*appsv1.DaemonSet)
-	return ok && set.DeletionTimestamp == nil && selectsNode(set, e.Node)
-}
-
 // selectsNode reports whether the DaemonSet's present template selects the
 // node, taints apart. A template that cannot be evaluated proves no mismatch.
 func selectsNode(set *appsv1.DaemonSet, node *corev1.Node) bool {

@@ -27,13 +27,20 @@ type Evidence struct {
 	Owners []Owner
 	// CreatedBare is set if the pod is known to have been created with no owner.
 	CreatedBare bool
-	// ActivePods counts the pods of the same controller that have not begun to end, this one included.
-	ActivePods int32
+	Siblings    Siblings
 	// AwaitsJobCount is set if the Job's tracking finalizer was still on the pod
 	// after the Job was read, so that the Job's count of failures cannot include it.
 	AwaitsJobCount bool
 	// Events are about this pod. They are needed only while it is not [kube.Ending].
 	Events []corev1.Event
+}
+
+// Siblings describes the pods of one controller that have not begun to end.
+type Siblings struct {
+	// Active counts them, the pod in question included.
+	Active int32
+	// LastJoined is when the controller last created or adopted one of them.
+	LastJoined time.Time
 }
 
 // State is what became of an owner.

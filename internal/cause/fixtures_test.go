@@ -82,7 +82,23 @@ func changeSeen(e *Evidence) {
 	}
 }
 
-func activePods(n int32) change { return func(e *Evidence) { e.ActivePods = n } }
+// activePods has the controller's pods be this many, of which the last joined an hour ago.
+func activePods(n int32) change {
+	return func(e *Evidence) { e.Siblings = Siblings{Active: n, LastJoined: ago(time.Hour).Time} }
+}
+
+func podJustJoined(e *Evidence) { e.Siblings.LastJoined = now }
+
+// specWritten dates the last write to the spec of the owner at a depth.
+func specWritten(depth int, age time.Duration) change {
+	return func(e *Evidence) {
+		e.Owners[depth].Object.SetManagedFields([]metav1.ManagedFieldsEntry{
+			{Time: ago(age), FieldsV1: metav1.NewFieldsV1(`{"f:spec":{}}`)}, {Time: ago(-time.Hour), FieldsV1: metav1.NewFieldsV1(`{"f:status":{}}`)},
+		})
+	}
+}
+
+func generation(n int64) change { return func(e *Evidence) { e.Owners[0].Object.SetGeneration(n) } }
 
 func replicaSet(wanted, present int32) change {
 	return func(e *Evidence) {

@@ -57,7 +57,7 @@ func jobRemoved(e Evidence, job *batchv1.Job) finding {
 	switch parallelism := replicas(job.Spec.Parallelism); {
 	case parallelism == 0:
 		return found(notice.ReasonScaleToZero, fmt.Sprintf("Job %s has a parallelism of 0", job.Name))
-	case job.Generation > firstGeneration && max(job.Status.Active, e.ActivePods) > parallelism:
+	case loweredBelow(e, job, max(job.Status.Active, e.Siblings.Active), parallelism):
 		return found(notice.ReasonScaleDown, fmt.Sprintf("The parallelism of Job %s was lowered to %d", job.Name, parallelism))
 	}
 	return finding{}

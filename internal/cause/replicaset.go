@@ -7,6 +7,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"postlude.dev/postlude/notice"
 )
@@ -27,23 +28,25 @@ type set struct {
 }
 
 func setOf(e Evidence) set {
-	var s set
 	switch owner := e.direct().(type) {
 	case *appsv1.ReplicaSet:
-		s = newSet(owner.Spec.Replicas, owner.Status.Replicas, owner.Generation, owner.Status.ObservedGeneration)
+		return newSet(e, owner, replicas(owner.Spec.Replicas), owner.Status.Replicas, owner.Status.ObservedGeneration)
 	case *corev1.ReplicationController:
-		s = newSet(owner.Spec.Replicas, owner.Status.Replicas, owner.Generation, owner.Status.ObservedGeneration)
+		return newSet(e, owner, replicas(owner.Spec.Replicas), owner.Status.Replicas, owner.Status.ObservedGeneration)
 	}
-	s.present = max(s.present, e.ActivePods) // Either count may lag behind a recent scale-up.
-	return s
+	return set{present: e.Siblings.Active}
 }
 
 // newSet relies on the controller deleting pods before it writes its status. So in
-// a scale-down the status is of an older spec or, on a later try, shows the surplus.
-func newSet(wanted *int32, reported int32, generation, observed int64) set {
-	s := set{wanted: replicas(wanted), present: reported}
-	s.lowered = generation > firstGeneration && (observed < generation || s.surplus())
-	return s
+// a scale-down the status is of an older spec, except on a later try. Then only the
+// pods that we watch count, since the status also counts one that was just adopted.
+func newSet(e Evidence, owner metav1.Object, wanted, reported int32, observed int64) set {
+	firstTry := owner.GetGeneration() > firstGeneration && observed < owner.GetGeneration()
+	return set{
+		wanted:  wanted,
+		present: max(reported, e.Siblings.Active), // Either count may lag behind a recent scale-up.
+		lowered: firstTry || loweredBelow(e, owner, e.Siblings.Active, wanted),
+	}
 }
 
 func (s set) surplus() bool { return s.present > s.wanted }

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"postlude.dev/postlude/notice"
 )
@@ -21,8 +21,8 @@ const (
 	beyondReplicas
 )
 
-func placeOf(pod *corev1.Pod, set *appsv1.StatefulSet) (place, int32) {
-	suffix, named := strings.CutPrefix(pod.Name, set.Name+"-")
+func placeOf(pod metav1.Object, set *appsv1.StatefulSet) (place, int32) {
+	suffix, named := strings.CutPrefix(pod.GetName(), set.Name+"-")
 	parsed, err := strconv.ParseInt(suffix, 10, 32)
 	ordinal, start := int32(parsed), startOf(set)
 	switch {

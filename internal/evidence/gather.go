@@ -32,8 +32,8 @@ type Gatherer struct {
 	Cached client.Reader
 	// Notes is nil for a reader who has no access to Postlude's namespace.
 	Notes Notes
-	// CountActive counts the pods of a controller that have not begun to end. It may be nil.
-	CountActive func(controller types.UID) int32
+	// Siblings describes the pods of a controller. It may be nil.
+	Siblings func(controller types.UID) cause.Siblings
 	// NodePatience, if set, is how long the node is read live before the cached one will do. It does
 	// not apply to the pod of a DaemonSet, for which a stale node could turn a restart into NoRestart.
 	NodePatience time.Duration
@@ -56,8 +56,8 @@ func (g Gatherer) Gather(ctx context.Context, pod *corev1.Pod) (cause.Evidence, 
 	var controller metav1.Object
 	if len(e.Owners) > 0 {
 		controller = e.Owners[0].Object
-		if g.CountActive != nil {
-			e.ActivePods = g.CountActive(e.Owners[0].UID)
+		if g.Siblings != nil {
+			e.Siblings = g.Siblings(e.Owners[0].UID)
 		}
 	}
 	if e.Node, err = g.node(ctx, pod, controller); err != nil {

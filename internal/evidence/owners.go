@@ -100,7 +100,7 @@ func (g Gatherer) readOwner(ctx context.Context, namespace string, ref v1alpha1.
 		object, owner.Foreign = kube.Metadata(kind), true
 	}
 	switch err := g.Live.Get(ctx, client.ObjectKey{Namespace: namespace, Name: ref.Name}, object); {
-	case apierrors.IsNotFound(err):
+	case kube.IsGone(err, ref.Name):
 		owner.State = cause.Gone
 	case apierrors.IsForbidden(err) || meta.IsNoMatchError(err) || (err != nil && owner.Foreign):
 		return owner, nil, nil

@@ -18,7 +18,7 @@ func (t task) admit(a *v1alpha1.Action, now time.Time) {
 	told := t.told()
 	why := excluded(t.hook, told)
 	if t.Withdrawn != nil {
-		why = cmp.Or(t.Withdrawn(t.inSequence(), told), why)
+		why = cmp.Or(t.Withdrawn(t.inSequence()), why)
 	}
 	switch {
 	case why != "":

@@ -19,7 +19,7 @@ const (
 	// idleRecheck renews what an action holds in memory, well within [lease].
 	idleRecheck = 30 * time.Second
 	// missedRecheck is how often a hook that was missed and holds its subject looks whether it still should.
-	missedRecheck = 3 * time.Second
+	missedRecheck = 5 * time.Second
 )
 
 // pass is one call of Advance. It first changes the record, then stores it if

@@ -45,7 +45,7 @@ type Run struct {
 	// Doubt, if set, says why it is not safe to run the stage. It counts as a need of every hook that has failed.
 	Doubt string
 	// Withdrawn, if set, says why a hook that matches its notice is no longer wanted, or returns "".
-	Withdrawn func(needs.Action, notice.Notice) string
+	Withdrawn func(needs.Action) string
 	// Namespace is the policy's. Jobs run and Services are looked up there.
 	Namespace string
 	// Notice is what hooks are told. Each gets its own deadline and earlier actions.

@@ -1,6 +1,7 @@
 package noticeserver
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/cause"
 	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/needs"
 	"postlude.dev/postlude/internal/plan"
 	"postlude.dev/postlude/internal/podrecord"
 	"postlude.dev/postlude/internal/record"
@@ -26,8 +28,8 @@ const (
 
 // A hook that is kept waiting by a busy API server is told Unknown.
 const (
-	// writePatience is how long an answer waits for its record to be stored.
-	writePatience = 500 * time.Millisecond
+	// replyMargin is how long before the agent stops waiting it is answered at the latest.
+	replyMargin = 250 * time.Millisecond
 	// nodePatience is how long it waits for the live node, which only tells more than the cached one just after a change.
 	nodePatience = 250 * time.Millisecond
 )
@@ -36,13 +38,37 @@ var errForgotten = refusal{http.StatusGone, "the token's pod is gone and has no 
 
 // Answer implements [Backend].
 func (d *Desk) Answer(ctx context.Context, ref podrecord.Ref, question plan.Question) (plan.Answer, error) {
+	wait := cmp.Or(question.Wait, plan.NoticeWait)
+	due, cancel := context.WithTimeout(ctx, max(wait-replyMargin, wait/2))
+	defer cancel()
+	certain := true
 	pod, rec, err := d.recall(ctx, ref, question.Container)
 	if err == nil && rec == nil {
-		pod, rec, err = d.findOut(ctx, ref, question)
+		var b podrecord.Beginning
+		if b, err = d.decide(ctx, ref, question.Container, time.Now().Add(min(maxPatience, wait/2))); err == nil {
+			pod = b.Pod
+			rec, certain, err = d.tell(due, ref, question.Container, b)
+		}
 	}
 	if err != nil {
 		return plan.Answer{}, err
 	}
+	var sequence needs.Sequence
+	// Without the policy, the agent goes by the needs in its plan.
+	if spec, err := d.Teller.Spec(due, rec); err == nil && spec != nil {
+		sequence = podrecord.Sequence(rec, *spec, pod)
+	}
+	answer := d.answerFrom(ctx, rec, pod)
+	answer.Needs = needsIn(sequence, question.Container)
+	if told := &answer.Notice; certain {
+		told.Reason, told.Intention = d.lookAgain(due, rec, pod, sequence, question)
+	} else {
+		told.Reason, told.Intention = notice.ReasonUnknown, notice.IntentionUnknown
+	}
+	return answer, nil
+}
+
+func (d *Desk) answerFrom(ctx context.Context, rec *v1alpha1.Termination, pod *corev1.Pod) plan.Answer {
 	answer := plan.Answer{Version: plan.Version, Notice: record.Notice(rec, nil), Grace: podrecord.Grace(rec)}
 	if pod != nil {
 		if rec.Spec.Container == "" {
@@ -54,7 +80,18 @@ func (d *Desk) Answer(ctx context.Context, ref podrecord.Ref, question plan.Ques
 	if node, err := kube.Find[corev1.Node](ctx, d.Cached, "", rec.Spec.NodeName); err == nil {
 		answer.Runtime = kube.Runtime(node)
 	}
-	return answer, nil
+	return answer
+}
+
+// needsIn returns what each action of one container needs.
+func needsIn(sequence needs.Sequence, container string) map[string][]plan.Need {
+	byName := map[string][]plan.Need{}
+	for _, action := range sequence {
+		if action.Container == container && action.Work {
+			byName[action.Name] = sequence.Needs(action)
+		}
+	}
+	return byName
 }
 
 // recall returns a deleted pod and its record if that has the reason already, and otherwise nil.
@@ -69,24 +106,6 @@ func (d *Desk) recall(ctx context.Context, ref podrecord.Ref, container string) 
 		return nil, nil, err
 	}
 	return seen.Pod, draft.Record, checkContainer(seen.Pod, container)
-}
-
-// findOut decides the notice and records it. The pod is nil if it went long ago.
-func (d *Desk) findOut(ctx context.Context, ref podrecord.Ref, question plan.Question) (*corev1.Pod, *v1alpha1.Termination, error) {
-	patience, forWrite := maxPatience, writePatience
-	if question.Wait > 0 {
-		patience, forWrite = min(patience, question.Wait/2), min(forWrite, question.Wait/4)
-	}
-	until := time.Now().Add(patience)
-	b, err := d.decide(ctx, ref, question.Container, until)
-	if err != nil {
-		return nil, nil, err
-	}
-	if b.Verdict.PodEnds { // The report of a restart needs its record, whereas this one can begin it.
-		forWrite = min(forWrite, time.Until(until))
-	}
-	rec, err := d.tell(ctx, ref, question.Container, b, forWrite)
-	return b.Pod, rec, err
 }
 
 // decide waits until the given time for a better answer than Unknown. Its Pod is nil for a pod that went long ago.
@@ -114,13 +133,14 @@ func (d *Desk) decide(ctx context.Context, ref podrecord.Ref, container string, 
 }
 
 // tell returns the record that holds the notice. A notice that is stored already stands.
-func (d *Desk) tell(ctx context.Context, ref podrecord.Ref, container string, b podrecord.Beginning, patience time.Duration) (*v1alpha1.Termination, error) {
+// If ctx ends before a new one is stored, it is not certain, since another writer may come first with another.
+func (d *Desk) tell(ctx context.Context, ref podrecord.Ref, container string, b podrecord.Beginning) (rec *v1alpha1.Termination, certain bool, err error) {
 	if !b.Verdict.PodEnds {
 		// The event that told an earlier container of the pod's end may have aged since.
 		if whole, err := d.Records.Open(ctx, podrecord.Blank(ref, "")); err != nil {
-			return nil, err
+			return nil, false, err
 		} else if whole.Exists() && b.Verdict.Reason == notice.ReasonUnknown {
-			return whole.Record, nil
+			return whole.Record, true, nil
 		}
 	}
 	id := string(ref.UID)
@@ -129,7 +149,13 @@ func (d *Desk) tell(ctx context.Context, ref podrecord.Ref, container string, b 
 	} else {
 		id = podrecord.RestartID(b.Pod, container)
 	}
-	return d.updateWithin(ctx, patience, podrecord.Blank(ref, container), func(draft *store.Draft) (save bool, err error) {
+	if b.Verdict.PodEnds && b.Verdict.Reason == notice.ReasonUnknown {
+		// Nothing contradicts Unknown, so the write is not worth the steps' time.
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, replyMargin)
+		defer cancel()
+	}
+	return d.updateWithin(ctx, podrecord.Blank(ref, container), func(draft *store.Draft) (save bool, err error) {
 		switch {
 		case b.Pod == nil && !draft.Exists():
 			return false, errForgotten
@@ -138,7 +164,7 @@ func (d *Desk) tell(ctx context.Context, ref podrecord.Ref, container string, b 
 		case draft.Exists() && draft.Record.Status.Notice.ID == id:
 			podrecord.Refine(draft.Record, b.Verdict)
 		default:
-			err = d.Teller.Begin(ctx, draft, b)
+			err = d.Teller.Begin(context.WithoutCancel(ctx), draft, b)
 		}
 		// A stamp gives every reader the same notice, so the hook need not wait for a write.
 		return (b.Stamp == nil || b.Stamp.Reason != b.Verdict.Reason) && recorded(b.Pod), err

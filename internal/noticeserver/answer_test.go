@@ -90,12 +90,15 @@ func TestAnEvictedPodIsToldInTimeThoughTheAPIServerIsSlow(t *testing.T) {
 		lag, wait, want time.Duration
 		recorded        bool
 		daemon          bool
+		// unstored means that the answer is due before the record holds the reason, so that another writer may contradict it.
+		unstored bool
 	}{
 		"a quick server is read and written":      {lag: quick, wait: plan.NoticeWait, want: 2 * quick},
-		"a slow one is given up on":               {lag: slow, wait: plan.NoticeWait, want: nodePatience + writePatience},
-		"sooner for an agent that is out of time": {lag: slow, wait: 600 * time.Millisecond, want: 300 * time.Millisecond},
+		"a slower one is waited for":              {lag: time.Second, wait: plan.NoticeWait, want: nodePatience + time.Second},
+		"a slow one is given up on":               {lag: slow, wait: plan.NoticeWait, want: plan.NoticeWait - replyMargin, unstored: true},
+		"sooner for an agent that is out of time": {lag: slow, wait: 600 * time.Millisecond, want: 350 * time.Millisecond, unstored: true},
 		"a recorded reason takes no call":         {lag: slow, wait: plan.NoticeWait, recorded: true},
-		"a DaemonSet and its node are read live":  {lag: slow, wait: plan.NoticeWait, daemon: true, want: 2 * slow},
+		"a DaemonSet and its node are read live":  {lag: slow, wait: plan.NoticeWait, daemon: true, want: 2 * slow, unstored: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -112,8 +115,12 @@ func TestAnEvictedPodIsToldInTimeThoughTheAPIServerIsSlow(t *testing.T) {
 				}
 				desk, started := slowDesk(t, tc.lag, pod, objects...), time.Now()
 				answer, err := desk.Answer(t.Context(), podrecord.RefOf(pod), plan.Question{Container: "app", Wait: tc.wait})
-				if took := time.Since(started); err != nil || answer.Notice.Reason != notice.ReasonEviction || took != tc.want {
-					t.Errorf("got %q and %v after %s, want Eviction after %s", answer.Notice.Reason, err, took, tc.want)
+				want := notice.ReasonEviction
+				if tc.unstored {
+					want = notice.ReasonUnknown
+				}
+				if took := time.Since(started); err != nil || answer.Notice.Reason != want || took != tc.want {
+					t.Errorf("got %q and %v after %s, want %s after %s", answer.Notice.Reason, err, took, want, tc.want)
 				}
 				time.Sleep(storeTimeout) // For the write that goes on.
 			})

@@ -95,9 +95,9 @@ func (d *Desk) update(ctx context.Context, blank *v1alpha1.Termination, change c
 	return draft.Record, nil
 }
 
-// updateWithin is update, except that once its patience is over it returns the record as it is being
-// stored, and lets the write go on.
-func (d *Desk) updateWithin(ctx context.Context, patience time.Duration, blank *v1alpha1.Termination, change change) (*v1alpha1.Termination, error) {
+// updateWithin is update, except that it lets the write go on once ctx has ended. It then returns
+// the record as it is being stored, which another writer may yet contradict, and stored is false.
+func (d *Desk) updateWithin(ctx context.Context, blank *v1alpha1.Termination, change change) (rec *v1alpha1.Termination, stored bool, err error) {
 	type outcome struct {
 		rec *v1alpha1.Termination
 		err error
@@ -115,14 +115,14 @@ func (d *Desk) updateWithin(ctx context.Context, patience time.Duration, blank *
 		done <- outcome{rec, err}
 	}()
 	select {
-	case stored := <-done:
-		return stored.rec, stored.err
-	case <-time.After(patience):
+	case result := <-done:
+		return result.rec, true, result.err
+	case <-ctx.Done():
 	}
 	select {
-	case stored := <-done:
-		return stored.rec, stored.err
+	case result := <-done:
+		return result.rec, true, result.err
 	case rec := <-drafted:
-		return rec, nil
+		return rec, false, nil
 	}
 }

@@ -25,6 +25,7 @@ func TestAnAnswerWaitsOnlySoLongForAWriteThatStillLands(t *testing.T) {
 	if err := v1alpha1.AddToScheme(scheme); err != nil {
 		t.Fatal(err)
 	}
+	const writePatience = time.Second
 	for write, wantWait := range map[time.Duration]time.Duration{writePatience / 2: writePatience / 2, 3 * time.Second: writePatience} {
 		synctest.Test(t, func(t *testing.T) {
 			cluster := fake.NewClientBuilder().WithScheme(scheme).WithInterceptorFuncs(interceptor.Funcs{
@@ -37,14 +38,14 @@ func TestAnAnswerWaitsOnlySoLongForAWriteThatStillLands(t *testing.T) {
 			}).Build()
 			desk := Desk{Records: store.New(cluster, cluster, "home", silence{})}
 			blank := podrecord.Blank(podrecord.Ref{Namespace: "shop", Name: "db", UID: "uid"}, "")
-			request, hangUp := context.WithCancel(t.Context())
+			request, hangUp := context.WithTimeout(t.Context(), writePatience)
 			started := time.Now()
-			told, err := desk.updateWithin(request, writePatience, blank, func(draft *store.Draft) (bool, error) {
+			told, stored, err := desk.updateWithin(request, blank, func(draft *store.Draft) (bool, error) {
 				draft.Record.Status.Notice.Reason = "Eviction"
 				return true, nil
 			})
 			hangUp()
-			if waited := time.Since(started); err != nil || told.Status.Notice.Reason != "Eviction" || waited != wantWait {
+			if waited := time.Since(started); err != nil || told.Status.Notice.Reason != "Eviction" || waited != wantWait || stored != (write < writePatience) {
 				t.Errorf("with a write of %s: got %+v and %v after %s, want Eviction after %s", write, told, err, waited, wantWait)
 			}
 			time.Sleep(storeTimeout)

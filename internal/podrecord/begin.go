@@ -29,6 +29,11 @@ type Ref struct {
 // RefOf returns a pod's identity.
 func RefOf(pod *corev1.Pod) Ref { return Ref{pod.Namespace, pod.Name, pod.UID} }
 
+// SubjectOf returns the identity of a record's pod.
+func SubjectOf(rec *v1alpha1.Termination) Ref {
+	return Ref{rec.Spec.Subject.Namespace, rec.Spec.Subject.Name, rec.Spec.Subject.UID}
+}
+
 // Blank returns the unsaved record of a pod, or of one container's restarts.
 func Blank(pod Ref, container string) *v1alpha1.Termination {
 	return record.New(v1alpha1.TerminationSpec{
@@ -81,7 +86,7 @@ func Begin(rec *v1alpha1.Termination, b Beginning) {
 	record.Wait(rec, v1alpha1.PhaseStopping, waitingForContainers, deadline(rec))
 }
 
-// Refine lets a record leave Unknown. Any other notice stays as it is.
+// Refine lets a record leave Unknown. Any other notice changes only by [Undo].
 func Refine(rec *v1alpha1.Termination, verdict cause.Verdict) {
 	if IsUnknown(rec) && verdict.Reason != notice.ReasonUnknown {
 		tell(rec, verdict)

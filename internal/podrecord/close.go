@@ -14,7 +14,10 @@ import (
 	"postlude.dev/postlude/internal/record"
 )
 
-const exitKilled = 128 + 9
+const (
+	exitSignalled = 128
+	exitKilled    = exitSignalled + 9
+)
 
 // exitOf picks the exit that a record is about from a container's status.
 type exitOf func(*corev1.ContainerStatus) *corev1.ContainerStateTerminated
@@ -48,7 +51,7 @@ func closeStop(rec *v1alpha1.Termination, pod *corev1.Pod, confirmed bool, now t
 		}
 	}
 	for i := range rec.Status.Actions {
-		if action := &rec.Status.Actions[i]; inPod(*action) && action.Result.Open() {
+		if action := &rec.Status.Actions[i]; action.Stage.InPod() && action.Result.Open() {
 			closeAction(action, fateOf(rec, pod, action.Container, confirmed, pick), containerResult(rec, action.Container))
 		}
 	}
@@ -74,7 +77,9 @@ func fateOf(rec *v1alpha1.Termination, pod *corev1.Pod, name string, confirmed b
 	regular := slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == name })
 	began := rec.Status.StartedAt
 	// Only with a deadline is the beginning exact. Exit times are in whole seconds.
-	exitedEarlier := began != nil && !deadline(rec).IsZero() && exit.FinishedAt.Add(time.Second).Before(began.Time)
+	// An error in the very second of the delete is taken for a crash, since a hook comes before the signal.
+	exitedEarlier := began != nil && !deadline(rec).IsZero() && (exit.FinishedAt.Add(time.Second).Before(began.Time) ||
+		(exit.FinishedAt.Time.Before(began.Time) && exit.ExitCode > 0 && exit.ExitCode < exitSignalled))
 	return fate{exit: exit, idle: exitedEarlier || (regular && endedByItself(reasonOf(rec)))}
 }
 

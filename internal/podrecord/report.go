@@ -32,16 +32,12 @@ func Apply(rec *v1alpha1.Termination, report plan.Report, now time.Time) {
 
 func actionFor(rec *v1alpha1.Termination, container string, result plan.Result) *v1alpha1.Action {
 	i := slices.IndexFunc(rec.Status.Actions, func(a v1alpha1.Action) bool {
-		return inPod(a) && a.Container == container && a.Name == result.Name && a.Stage == v1alpha1.Stage(result.Stage)
+		return a.Stage.InPod() && a.Container == container && a.Name == result.Name && a.Stage == v1alpha1.Stage(result.Stage)
 	})
 	if i < 0 {
 		return nil
 	}
 	return &rec.Status.Actions[i]
-}
-
-func inPod(a v1alpha1.Action) bool {
-	return a.Stage == v1alpha1.StageStep || a.Stage == v1alpha1.StageStop || a.Stage == v1alpha1.StageDefer
 }
 
 func containerResult(rec *v1alpha1.Termination, name string) *v1alpha1.ContainerResult {
@@ -53,7 +49,7 @@ func containerResult(rec *v1alpha1.Termination, name string) *v1alpha1.Container
 
 func applyResult(action *v1alpha1.Action, result plan.Result, stopped bool) {
 	switch result.Outcome {
-	case plan.Succeeded, plan.Failed, plan.TimedOut, plan.Skipped:
+	case plan.Succeeded, plan.Failed, plan.TimedOut, plan.Missed, plan.Skipped:
 	case plan.Running:
 		// The message of a running action only grows, so a shorter one is from a report that was overtaken.
 		if stopped || !action.Result.Open() || len(result.Message) < len(action.Message) {
@@ -67,7 +63,8 @@ func applyResult(action *v1alpha1.Action, result plan.Result, stopped bool) {
 	action.ExitCode = result.ExitCode
 	action.Output = kube.Tail(result.Output, plan.MaxOutputBytes)
 	action.Message = kube.Head(result.Message, record.MaxMessageBytes)
-	if result.Outcome != plan.Skipped {
-		action.Attempts = 1
+	if result.Outcome != plan.Skipped && result.Outcome != plan.Missed {
+		action.Attempts = max(result.Attempts, 1)
 	}
+	missIfOwed(action)
 }

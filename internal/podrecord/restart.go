@@ -74,7 +74,7 @@ func Absorb(rec, part *v1alpha1.Termination, pod *corev1.Pod) {
 	for _, reported := range part.Status.Actions {
 		for i, action := range rec.Status.Actions {
 			same := action.Stage == reported.Stage && action.Name == reported.Name && action.Container == reported.Container
-			if same && inPod(action) && action.Result == v1alpha1.ResultPending {
+			if same && action.Stage.InPod() && action.Result == v1alpha1.ResultPending {
 				rec.Status.Actions[i] = reported
 			}
 		}

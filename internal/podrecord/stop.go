@@ -13,9 +13,9 @@ import (
 
 const (
 	waitingForContainers = "waiting for the containers to stop"
-	// lastReports is how long past its deadline a pod that is gone may still report.
+	// LastReports is how long past its exit, or past its deadline if it is gone, a pod may still report.
 	// The kubelet gives even a force-deleted one about 3 s.
-	lastReports = 5 * time.Second
+	LastReports = 5 * time.Second
 )
 
 // Sighting is the present state of a pod that is ending.
@@ -56,10 +56,10 @@ func giveUpAt(rec *v1alpha1.Termination, s Sighting) time.Time {
 	end := began.Add(Grace(rec))
 	switch {
 	case s.Gone:
-		return end.Add(lastReports)
+		return end.Add(LastReports)
 	case s.Pod.DeletionGracePeriodSeconds != nil && *s.Pod.DeletionGracePeriodSeconds == 0:
 		// A force delete does not cut short a stop that the kubelet has begun.
-		return began.Add(max(Grace(rec), kube.Grace(&s.Pod.Spec), lastReports))
+		return began.Add(max(Grace(rec), kube.Grace(&s.Pod.Spec), LastReports))
 	}
 	return time.Time{}
 }

@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/cause"
 	"postlude.dev/postlude/internal/kube"
 )
 
@@ -34,6 +35,8 @@ type Seen struct {
 	GoneAt time.Time
 	// Settled means that this process has seen the pod's termination through.
 	Settled bool
+	// joined is when its controller created or adopted it.
+	joined time.Time
 }
 
 // Gone reports whether the pod has left the watch, or was never in it.
@@ -55,11 +58,17 @@ type Pods struct {
 	home   string
 	synced chan struct{}
 
-	mu        sync.RWMutex
-	byUID     map[types.UID]Seen
-	byPolicy  map[types.NamespacedName]map[types.UID]struct{}
-	active    map[types.UID]int32
+	mu       sync.RWMutex
+	byUID    map[types.UID]Seen
+	byPolicy map[types.NamespacedName]map[types.UID]struct{}
+	// active holds, by their controller, the pods that have not begun to end.
+	active    map[types.UID]*activePods
 	listeners []func(*corev1.Pod)
+}
+
+type activePods struct {
+	uids       map[types.UID]struct{}
+	lastJoined time.Time
 }
 
 // New returns an empty watch, which leaves out the pods of Postlude's own namespace.
@@ -69,7 +78,7 @@ func New(home string) *Pods {
 		synced:   make(chan struct{}),
 		byUID:    map[types.UID]Seen{},
 		byPolicy: map[types.NamespacedName]map[types.UID]struct{}{},
-		active:   map[types.UID]int32{},
+		active:   map[types.UID]*activePods{},
 	}
 }
 
@@ -153,11 +162,26 @@ func (p *Pods) EndingOn(node string) []*corev1.Pod {
 	return pods
 }
 
-// CountActive counts the pods of a controller that have not begun to end.
-func (p *Pods) CountActive(controller types.UID) int32 {
+// Siblings describes the pods of a controller that have not begun to end.
+func (p *Pods) Siblings(controller types.UID) cause.Siblings {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
-	return p.active[controller]
+	if active := p.active[controller]; active != nil {
+		return cause.Siblings{Active: int32(len(active.uids)), LastJoined: active.lastJoined}
+	}
+	return cause.Siblings{}
+}
+
+// ActiveUnder lists the pods of a controller that have not begun to end.
+func (p *Pods) ActiveUnder(controller types.UID) (pods []*corev1.Pod) {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	if active := p.active[controller]; active != nil {
+		for uid := range active.uids {
+			pods = append(pods, p.byUID[uid].Pod)
+		}
+	}
+	return pods
 }
 
 // Settle notes that a pod's termination is over, so that an outdated view of the
@@ -182,7 +206,7 @@ func (p *Pods) Observe(pod *corev1.Pod, goneAt time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	before := p.byUID[pod.UID]
-	now := Seen{Pod: pod, GoneAt: goneAt, Settled: before.Settled}
+	now := Seen{Pod: pod, GoneAt: goneAt, Settled: before.Settled, joined: joinedAt(before, pod)}
 	p.unindex(before)
 	p.index(now)
 	if p.byUID[pod.UID] = now; now.Gone() && now.Settled {
@@ -196,6 +220,24 @@ func (p *Pods) Observe(pod *corev1.Pod, goneAt time.Time) {
 	}
 }
 
+// joinedAt dates a pod's creation, or the change of its controller.
+func joinedAt(before Seen, pod *corev1.Pod) time.Time {
+	switch {
+	case before.Pod == nil:
+		return pod.CreationTimestamp.Time
+	case controllerOf(before.Pod) != controllerOf(pod):
+		return time.Now()
+	}
+	return before.joined
+}
+
+func controllerOf(pod *corev1.Pod) types.UID {
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+		return owner.UID
+	}
+	return ""
+}
+
 func (p *Pods) index(seen Seen) {
 	if seen.Gone() {
 		return
@@ -205,8 +247,14 @@ func (p *Pods) index(seen Seen) {
 		p.byPolicy[policy] = map[types.UID]struct{}{}
 	}
 	p.byPolicy[policy][seen.Pod.UID] = struct{}{}
-	if owner := metav1.GetControllerOfNoCopy(seen.Pod); owner != nil && !kube.Ending(seen.Pod) {
-		p.active[owner.UID]++
+	if owner := controllerOf(seen.Pod); owner != "" && !kube.Ending(seen.Pod) {
+		if p.active[owner] == nil {
+			p.active[owner] = &activePods{uids: map[types.UID]struct{}{}}
+		}
+		active := p.active[owner]
+		if active.uids[seen.Pod.UID] = struct{}{}; seen.joined.After(active.lastJoined) {
+			active.lastJoined = seen.joined
+		}
 	}
 }
 
@@ -218,9 +266,9 @@ func (p *Pods) unindex(seen Seen) {
 	if delete(p.byPolicy[policy], seen.Pod.UID); len(p.byPolicy[policy]) == 0 {
 		delete(p.byPolicy, policy)
 	}
-	if owner := metav1.GetControllerOfNoCopy(seen.Pod); owner != nil && !kube.Ending(seen.Pod) {
-		if p.active[owner.UID]--; p.active[owner.UID] == 0 {
-			delete(p.active, owner.UID)
+	if active := p.active[controllerOf(seen.Pod)]; active != nil {
+		if delete(active.uids, seen.Pod.UID); len(active.uids) == 0 {
+			delete(p.active, controllerOf(seen.Pod))
 		}
 	}
 }

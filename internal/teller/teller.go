@@ -17,12 +17,14 @@ import (
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/podrecord"
 	"postlude.dev/postlude/internal/record/store"
+	"postlude.dev/postlude/internal/revision"
 	"postlude.dev/postlude/notice"
 )
 
 // Teller decides notices and begins records.
 type Teller struct {
-	Evidence evidence.Gatherer
+	Evidence  evidence.Gatherer
+	Revisions revision.Store
 }
 
 // Decide gives the verdict for a pod: from its stamp if that counts, and
@@ -31,7 +33,7 @@ type Teller struct {
 func (t Teller) Decide(ctx context.Context, pod *corev1.Pod, container string) (podrecord.Beginning, error) {
 	b := podrecord.Beginning{Pod: pod, Stamp: cause.Stamped(pod), Now: time.Now()}
 	b.Owners, _ = evidence.Lineage(pod)
-	if owner := evidence.Controller(pod); len(b.Owners) == 0 && owner != nil {
+	if owner := evidence.Controller(pod); owner != nil && (len(b.Owners) == 0 || b.Owners[0].Kind != owner.Kind) {
 		b.Owners = []v1alpha1.Owner{*owner}
 	}
 	if b.Stamp != nil {
@@ -82,6 +84,22 @@ func (t Teller) Begin(ctx context.Context, draft *store.Draft, b podrecord.Begin
 	}
 	podrecord.Begin(draft.Record, b)
 	return nil
+}
+
+// Spec returns the version of the policy that a record is pinned to, or nil if the policy is gone.
+// A record can only choose among the policies of its pod's own namespace.
+func (t Teller) Spec(ctx context.Context, rec *v1alpha1.Termination) (*v1alpha1.TerminationPolicySpec, error) {
+	ref := rec.Spec.PolicyRef
+	policy, err := t.Policy(ctx, rec.Spec.Subject.Namespace, ref.Name)
+	if err == nil && policy != nil && policy.UID == ref.UID && policy.Generation < ref.Generation {
+		// A retry has pinned a version that the cache has yet to see.
+		policy, err = kube.Find[v1alpha1.TerminationPolicy](ctx, t.Evidence.Live, policy.Namespace, policy.Name)
+	}
+	if err != nil || policy == nil {
+		return nil, err
+	}
+	spec, err := revision.AsOf(ctx, t.Revisions, policy, policy.Spec, ref)
+	return &spec, err
 }
 
 // Policy returns a policy, or nil. It believes the cache that one exists, but not that one does not.

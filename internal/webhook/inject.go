@@ -53,6 +53,7 @@ func NewInjector(gatherer evidence.Gatherer, recorder events.EventRecorder, agen
 
 // Handle implements [admission.Handler].
 func (i *Injector) Handle(ctx context.Context, request admission.Request) admission.Response {
+	began := time.Now()
 	pod, err := decode[corev1.Pod](request.Object)
 	if err != nil {
 		log.FromContext(ctx).Error(err, "Could not read a pod")
@@ -77,7 +78,11 @@ func (i *Injector) Handle(ctx context.Context, request admission.Request) admiss
 	}
 	var response admission.Response
 	if err == nil {
-		response, err = i.inject(ctx, pod, policy)
+		owners := i.lineage(ctx, pod)
+		if !isDryRun(request) {
+			awaitPredecessors(ctx, i.gatherer.Cached, pod, policy, owners, began.Add(predecessorWait))
+		}
+		response, err = i.inject(pod, policy, owners)
 	}
 	if err != nil {
 		log.FromContext(ctx).Error(err, "Could not inject a pod")
@@ -91,9 +96,9 @@ func (i *Injector) Handle(ctx context.Context, request admission.Request) admiss
 	return response
 }
 
-func (i *Injector) inject(ctx context.Context, pod *corev1.Pod, policy *v1alpha1.TerminationPolicy) (admission.Response, error) {
+func (i *Injector) inject(pod *corev1.Pod, policy *v1alpha1.TerminationPolicy, owners []v1alpha1.Owner) (admission.Response, error) {
 	response := admission.Allowed("")
-	result, err := inject.Pod(inject.Input{Pod: pod, Policy: policy, Owners: i.lineage(ctx, pod), Agent: i.agent()})
+	result, err := inject.Pod(inject.Input{Pod: pod, Policy: policy, Owners: owners, Agent: i.agent()})
 	if err != nil {
 		return response, err
 	}

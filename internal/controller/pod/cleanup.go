@@ -2,79 +2,111 @@ package pod
 
 import (
 	"context"
+	"slices"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/cause"
+	"postlude.dev/postlude/internal/finalizer"
 	"postlude.dev/postlude/internal/hook"
+	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/needs"
 	"postlude.dev/postlude/internal/podrecord"
 	"postlude.dev/postlude/internal/record"
 	"postlude.dev/postlude/internal/record/store"
-	"postlude.dev/postlude/internal/revision"
 	"postlude.dev/postlude/notice"
 )
 
-// mismatchRecheck is how often a NodeMismatch cleanup checks that the node still does not match.
-const mismatchRecheck = 2 * time.Second
+// cleanup is what the record's version of the policy asks of one pod.
+type cleanup struct {
+	*store.Draft
+	// spec is nil if the policy no longer exists.
+	spec     *v1alpha1.TerminationPolicySpec
+	hooks    []v1alpha1.Hook
+	sequence needs.Sequence
+}
 
 // cleanUp runs the hooks of a pod that has stopped, and finishes the record
 // after them. It reports whether the pod has to be held for them.
 func (p *pass) cleanUp(ctx context.Context, draft *store.Draft, stopped bool) (owed bool, err error) {
-	rec := draft.Record
-	hooks, policyExists, err := p.hooksOf(ctx, rec)
+	c, err := p.cleanupOf(ctx, draft)
 	if err != nil {
 		return false, err
 	}
-	told := record.Notice(rec, nil)
-	matches := hook.Owed(hooks, told)
 	if !stopped {
-		return matches || (len(hooks) > 0 && podrecord.IsUnknown(rec)), nil // Unknown may yet become a reason that matches.
+		return p.whyGivenUp(c) == "" && mayBeOwed(c), nil
 	}
-	why, err := p.whyNotRun(ctx, rec, policyExists, matches)
+	if p.held() && hook.Retry(c.Record, c.sequence, p.pod) {
+		if c, err = p.repin(ctx, draft); err != nil {
+			return false, err
+		}
+	}
+	progress, err := p.advanceHooks(ctx, c)
 	if err != nil {
 		return false, err
 	}
-	if why != "" {
-		hook.Skip(rec, v1alpha1.StageCleanup, hooks, why, p.now)
-		record.Finish(rec, p.now)
-		return false, nil
-	}
-	if p.pod != nil {
-		told = record.Notice(rec, p.pod)
-	}
-	return p.runHooks(ctx, draft, hooks, told)
-}
-
-func (p *pass) runHooks(ctx context.Context, draft *store.Draft, hooks []v1alpha1.Hook, told notice.Notice) (owed bool, err error) {
-	rec := draft.Record
-	run := hook.Run{
-		Record: rec, Stage: v1alpha1.StageCleanup, Hooks: hooks, Namespace: p.ref.Namespace, Notice: told, Pod: p.pod,
-		Wake: p.wakeFunc(),
-		Save: func(ctx context.Context, progress hook.Progress) error {
-			record.Wait(rec, v1alpha1.PhaseCleaningUp, progress.Waiting, progress.Until)
-			return draft.Save(ctx)
-		},
-	}
-	if p.pod != nil {
-		run.Retry = p.pod.Annotations[v1alpha1.AnnotationRetry]
-	}
-	progress, err := p.Hooks.Advance(ctx, run)
 	switch {
-	case err != nil:
-		return false, err
 	case progress.Done:
-		hook.Abandon(rec, "the hook is no longer in the policy", p.now)
-		record.Finish(rec, p.now)
+		record.Finish(c.Record, p.now)
 		return false, nil
 	case progress.Held:
-		record.Wait(rec, v1alpha1.PhaseHeld, progress.Waiting, progress.Until)
+		record.Wait(c.Record, v1alpha1.PhaseHeld, progress.Waiting, progress.Until)
 	default:
-		record.Wait(rec, v1alpha1.PhaseCleaningUp, progress.Waiting, progress.Until)
+		record.Wait(c.Record, v1alpha1.PhaseCleaningUp, progress.Waiting, progress.Until)
 	}
 	if progress.RecheckIn > 0 {
 		p.recheckAt(p.now.Add(progress.RecheckIn))
 	}
 	return true, nil
+}
+
+func (p *pass) advanceHooks(ctx context.Context, c cleanup) (hook.Progress, error) {
+	rec, givenUp := c.Record, p.whyGivenUp(c)
+	p.judgeWorkInside(c)
+	if wait, waiting := awaitReports(c, p.now); waiting && givenUp == "" {
+		return wait, nil
+	}
+	again, err := p.lookAgain(ctx, c)
+	if err != nil {
+		return hook.Progress{}, err
+	}
+	// Where no hook matches, each records which filter left it out.
+	if givenUp != "" && (c.spec == nil || hook.Owed(c.hooks, record.Notice(rec, nil)) || hasListedHooks(rec)) {
+		hook.Skip(rec, v1alpha1.StageCleanup, c.hooks, givenUp, p.now)
+		return p.Hooks.AwaitStopped(ctx, rec)
+	}
+	if wait, waiting := awaitReversal(c, p.now); waiting && again == nil {
+		return wait, nil
+	}
+	progress, err := p.Hooks.Advance(ctx, p.runOf(c, again))
+	p.recheckAt(nextLook(c, p.now))
+	return progress, err
+}
+
+func (p *pass) runOf(c cleanup, again *cause.Verdict) hook.Run {
+	rec := c.Record
+	run := hook.Run{
+		Record: rec, Stage: v1alpha1.StageCleanup, Hooks: c.hooks, Sequence: c.sequence,
+		Namespace: p.ref.Namespace, Notice: record.Notice(rec, nil), Pod: p.pod, Wake: p.wakeFunc(),
+		Save: func(ctx context.Context, progress hook.Progress) error {
+			record.Wait(rec, v1alpha1.PhaseCleaningUp, progress.Waiting, progress.Until)
+			return c.Save(ctx)
+		},
+	}
+	if p.pod != nil {
+		run.Notice, run.Retry = record.Notice(rec, p.pod), p.pod.Annotations[v1alpha1.AnnotationRetry]
+	}
+	if again != nil {
+		run.Withdrawn = func(a needs.Action) string {
+			if podrecord.Withdrawn(rec, c.sequence, a, *again) {
+				return again.Evidence
+			}
+			return ""
+		}
+	}
+	return run
 }
 
 // wakeFunc must not hold on to the pass, and with it the pod and its records.
@@ -83,39 +115,79 @@ func (p *pass) wakeFunc() func() {
 	return func() { waker.wake(ref) }
 }
 
-// hooksOf returns the cleanup of the pod's policy as it stood when the
-// termination began. A record can only choose among the policies of the pod's own namespace.
-func (p *pass) hooksOf(ctx context.Context, rec *v1alpha1.Termination) (hooks []v1alpha1.Hook, policyExists bool, err error) {
-	policy, err := p.Teller.Policy(ctx, p.ref.Namespace, rec.Spec.PolicyRef.Name)
-	if err != nil || policy == nil {
-		return nil, false, err
+func (p *pass) cleanupOf(ctx context.Context, draft *store.Draft) (cleanup, error) {
+	spec, err := p.Teller.Spec(ctx, draft.Record)
+	if err != nil {
+		return cleanup{}, err
 	}
-	spec, err := revision.AsOf(ctx, p.Revisions, policy, policy.Spec, rec.Spec.PolicyRef)
-	return spec.Cleanup, true, err
+	return p.cleanupUnder(draft, spec), nil
 }
 
-// whyNotRun says why cleanup is given up, or returns "".
-func (p *pass) whyNotRun(ctx context.Context, rec *v1alpha1.Termination, policyExists, matches bool) (string, error) {
+func (p *pass) cleanupUnder(draft *store.Draft, spec *v1alpha1.TerminationPolicySpec) cleanup {
+	if spec == nil {
+		return cleanup{Draft: draft}
+	}
+	return cleanup{Draft: draft, spec: spec, hooks: spec.Cleanup, sequence: podrecord.Sequence(draft.Record, *spec, p.pod)}
+}
+
+// repin moves the record to the policy as it is now. It reads live, since a
+// person corrects a policy and asks for the retry in the same breath.
+func (p *pass) repin(ctx context.Context, draft *store.Draft) (cleanup, error) {
+	ref := &draft.Record.Spec.PolicyRef
+	policy, err := kube.Find[v1alpha1.TerminationPolicy](ctx, p.Live, p.ref.Namespace, ref.Name)
+	if err != nil || policy == nil {
+		return cleanup{Draft: draft}, err
+	}
+	ref.UID, ref.Generation = policy.UID, policy.Generation
+	return p.cleanupUnder(draft, &policy.Spec), nil
+}
+
+// judgeWorkInside marks the guarded work that the pod owed and did not do.
+func (p *pass) judgeWorkInside(c cleanup) {
+	if p.pod != nil || c.Record.Status.NoFinalizer {
+		podrecord.ListLacking(c.Record, c.sequence)
+	}
+	podrecord.MarkOwed(c.Record, c.sequence)
+}
+
+// whyGivenUp says why no hook runs any more, or returns "".
+func (p *pass) whyGivenUp(c cleanup) string {
 	switch {
-	case !policyExists:
-		return "the policy no longer exists", nil
-	case !matches:
-		return "", nil // Each hook records which filter left it out.
+	case c.spec == nil:
+		return "the policy no longer exists"
 	case p.unlabelled:
-		return "the pod lost the label " + v1alpha1.LabelPolicy, nil
-	case !p.held():
-		return "the pod was released, or ended before it had the finalizer " + v1alpha1.FinalizerCleanup, nil
-	case rec.Status.Notice.Reason != string(notice.ReasonNodeMismatch):
-		return "", nil
+		return "the pod lost the label " + v1alpha1.LabelPolicy
+	case p.pod != nil && finalizer.Released(p.pod), !p.held() && !c.Record.Status.NoFinalizer:
+		return "the pod was released"
 	}
-	// A DaemonSet does not wait for a held pod, so its next one would run beside the cleanup.
-	e, err := p.Teller.Evidence.Gather(ctx, p.pod)
-	if err != nil {
-		return "", err
+	return ""
+}
+
+// mayBeOwed reports whether a hook matches the notice, or one that it may yet become.
+func mayBeOwed(c cleanup) bool {
+	told := record.Notice(c.Record, nil)
+	matchesUpdate := func(next notice.Intention) bool {
+		return hook.Owed(c.hooks, notice.Notice{Reason: notice.ReasonUpdate, Intention: next})
 	}
-	if cause.DaemonWanted(e) {
-		return "node " + e.Node.Name + " matches the DaemonSet again", nil
-	}
-	p.recheckAt(p.now.Add(mismatchRecheck))
-	return "", nil
+	return hook.Owed(c.hooks, told) || (len(c.hooks) > 0 && told.Reason == notice.ReasonUnknown) ||
+		(cause.RestsOnAbsence(told.Reason) && slices.ContainsFunc(notice.Intentions(), matchesUpdate))
+}
+
+func hasListedHooks(rec *v1alpha1.Termination) bool {
+	return slices.ContainsFunc(rec.Status.Actions, func(a v1alpha1.Action) bool { return !a.Stage.InPod() })
+}
+
+// awaitReports holds the hooks back while the last report of a step that they need may be on its way.
+func awaitReports(c cleanup, now time.Time) (wait hook.Progress, waiting bool) {
+	until := c.Record.Status.StoppedAt.Add(podrecord.LastReports)
+	waiting = now.Before(until) && podrecord.AwaitsReport(c.Record, c.sequence)
+	return hook.Progress{Waiting: "waiting for the pod's last report", Until: until, RecheckIn: until.Sub(now)}, waiting
+}
+
+// neverHeld reports whether the pod was created while Postlude was down, and has not had the finalizer since.
+// The label outlasts a finalizer that a person removes by hand.
+func neverHeld(pod *corev1.Pod) bool {
+	_, sawWebhook := pod.Annotations[v1alpha1.AnnotationOwners]
+	_, wasHeld := pod.Labels[v1alpha1.LabelHeld]
+	return !sawWebhook && !wasHeld && !finalizer.Has(pod, v1alpha1.FinalizerCleanup) && !finalizer.Released(pod)
 }

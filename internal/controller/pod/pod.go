@@ -19,26 +19,25 @@ import (
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/podwatch"
 	"postlude.dev/postlude/internal/record/store"
-	"postlude.dev/postlude/internal/revision"
 	"postlude.dev/postlude/internal/teller"
 )
 
 // Hooks runs a pod's cleanup. It is a [hook.Runner].
 type Hooks interface {
 	Advance(ctx context.Context, run hook.Run) (hook.Progress, error)
+	AwaitStopped(ctx context.Context, rec *v1alpha1.Termination) (hook.Progress, error)
 	Sweep(ctx context.Context, rec *v1alpha1.Termination) error
 }
 
 // Reconciler is the controller. It works by a pod's UID, since names get reused.
 type Reconciler struct {
 	// Client reads from the cache.
-	Client    client.Client
-	Live      client.Reader
-	Pods      *podwatch.Pods
-	Records   *store.Store
-	Revisions revision.Store
-	Teller    teller.Teller
-	Hooks     Hooks
+	Client  client.Client
+	Live    client.Reader
+	Pods    *podwatch.Pods
+	Records *store.Store
+	Teller  teller.Teller
+	Hooks   Hooks
 
 	waker waker
 }
@@ -98,8 +97,8 @@ func (p *pass) run(ctx context.Context) error {
 	return p.terminate(ctx)
 }
 
-// lookUp finds out what became of a pod that has left the watch, and releases
-// one that has only lost its label. It returns true if the watch is just behind.
+// lookUp finds out what became of a pod that has left the watch: it may only have
+// lost its label. It returns true if the watch is just behind.
 func (p *pass) lookUp(ctx context.Context, seen podwatch.Seen) (back bool, err error) {
 	pod, err := kube.Find[corev1.Pod](ctx, p.Live, p.ref.Namespace, p.ref.Name)
 	if err != nil {
@@ -113,7 +112,7 @@ func (p *pass) lookUp(ctx context.Context, seen podwatch.Seen) (back bool, err e
 		return true, nil
 	}
 	p.pod, p.gone, p.unlabelled = pod, true, true
-	return false, finalizer.Remove(ctx, p.Client, pod, v1alpha1.FinalizerCleanup)
+	return false, nil
 }
 
 // recheckAt asks for another pass no later than at. A zero time asks for none.
@@ -123,12 +122,12 @@ func (p *pass) recheckAt(at time.Time) {
 	}
 }
 
-// held reports whether our finalizer is on the pod. Only then does cleanup run,
-// so removing the finalizer is all it takes to give cleanup up.
+// held reports whether our finalizer is on a pod that is still ours.
+// Removing it is all it takes to give cleanup up.
 func (p *pass) held() bool { return !p.gone && finalizer.Has(p.pod, v1alpha1.FinalizerCleanup) }
 
 func (p *pass) release(ctx context.Context) error {
-	if !p.held() {
+	if !p.held() && !p.unlabelled {
 		return nil
 	}
 	return finalizer.Remove(ctx, p.Client, p.metadata(), v1alpha1.FinalizerCleanup)

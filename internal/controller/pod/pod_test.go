@@ -3,6 +3,7 @@ package pod
 import (
 	"context"
 	"errors"
+	"maps"
 	"testing"
 	"time"
 
@@ -41,6 +42,10 @@ func (h *twoStepHooks) Advance(ctx context.Context, run hook.Run) (hook.Progress
 	}
 	h.started++
 	return progress, nil
+}
+
+func (*twoStepHooks) AwaitStopped(context.Context, *v1alpha1.Termination) (hook.Progress, error) {
+	return hook.Progress{Done: true}, nil
 }
 
 func (*twoStepHooks) Sweep(context.Context, *v1alpha1.Termination) error { return nil }
@@ -106,9 +111,8 @@ func (r *rig) pass() *v1alpha1.Termination {
 	ctx, ref := r.t.Context(), podrecord.RefOf(r.pod)
 	controller := &Reconciler{
 		Client: r.cluster, Live: r.cluster, Pods: podwatch.New("home"), Hooks: &r.hooks,
-		Records:   store.New(r.cluster, r.cluster, "home", silence{}),
-		Revisions: revision.Store{Client: r.cluster, Home: "home"},
-		Teller:    teller.Teller{Evidence: evidence.Gatherer{Live: r.cluster, Cached: r.cluster}},
+		Records: store.New(r.cluster, r.cluster, "home", silence{}),
+		Teller:  teller.Teller{Evidence: evidence.Gatherer{Live: r.cluster, Cached: r.cluster}, Revisions: revision.Store{Client: r.cluster, Home: "home"}},
 	}
 	controller.Pods.Observe(r.pod.DeepCopy(), time.Time{})
 	if _, err := controller.Reconcile(ctx, ref); err != nil && r.writes != r.failAt {
@@ -140,10 +144,28 @@ func TestEachWriteMayFail(t *testing.T) {
 	}
 }
 
-func TestPodWithoutTheFinalizerRunsNothing(t *testing.T) {
-	r := newRig(t, 0)
-	r.check(finalizer.Remove(t.Context(), r.cluster, r.pod, v1alpha1.FinalizerCleanup))
-	if rec := r.pass(); r.hooks.started != 0 || rec.Status.Actions[0].Result != v1alpha1.ResultSkipped {
-		t.Errorf("there were %d starts, and the actions %+v", r.hooks.started, rec.Status.Actions)
+func TestCleanupWithoutTheFinalizerRunsOnlyIfNobodyReleasedThePod(t *testing.T) {
+	for name, c := range map[string]struct {
+		labels, annotations map[string]string
+		deleted, runs       bool
+	}{
+		"created in an outage, and finished": {runs: true},
+		"created in an outage, and deleted":  {deleted: true, runs: true},
+		"its finalizer was removed by hand":  {labels: map[string]string{v1alpha1.LabelHeld: "true"}},
+		"the plugin released it":             {annotations: map[string]string{v1alpha1.AnnotationReleased: "uid"}},
+		"it was given one at its creation":   {annotations: map[string]string{v1alpha1.AnnotationOwners: "[]"}},
+	} {
+		r := newRig(t, 0)
+		maps.Copy(r.pod.Labels, c.labels)
+		r.pod.Annotations, r.pod.Finalizers = c.annotations, r.pod.Finalizers[:1]
+		if r.check(r.cluster.Update(t.Context(), r.pod)); c.deleted {
+			r.check(r.cluster.Delete(t.Context(), r.pod))
+			r.check(r.cluster.Get(t.Context(), client.ObjectKeyFromObject(r.pod), r.pod))
+		}
+		r.pass()
+		r.pass()
+		if rec := r.pass(); (r.hooks.started == 1) != c.runs || (rec.Status.Actions[0].Result == v1alpha1.ResultSkipped) == c.runs {
+			t.Errorf("%s: there were %d starts, and the actions %+v", name, r.hooks.started, rec.Status.Actions)
+		}
 	}
 }

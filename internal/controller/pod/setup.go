@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/go-logr/logr"
+	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/util/workqueue"
@@ -68,6 +69,8 @@ func (r *Reconciler) Setup(ctx context.Context, mgr manager.Manager) error {
 		Watches(&batchv1.Job{}, handler.TypedEnqueueRequestsFromMapFunc(podOfJob)).
 		Watches(&v1alpha1.TerminationPolicy{}, handler.TypedEnqueueRequestsFromMapFunc(r.podsOfPolicy),
 			builder.WithPredicates(predicate.GenerationChangedPredicate{})). // A deletion is a new generation too.
+		Watches(&appsv1.StatefulSet{}, handler.TypedEnqueueRequestsFromMapFunc(r.podsOfStatefulSet),
+			builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Watches(&corev1.Node{}, handler.TypedEnqueueRequestsFromMapFunc(r.podsOfNode), builder.WithPredicates(nodeLoss())).
 		Complete(r)
 }

@@ -5,9 +5,7 @@ import (
 	"errors"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -17,18 +15,21 @@ import (
 )
 
 // freeStrays releases the held pods that lost their policy label while no leader was watching.
+// No selector finds a finalizer, so it pages through the metadata of all pods, once.
 func (r *Reconciler) freeStrays(ctx context.Context) error {
-	selector, err := labels.Parse(v1alpha1.LabelHeld + ",!" + v1alpha1.LabelPolicy)
-	if err != nil {
-		return err
-	}
 	free := func(ctx context.Context) error {
-		strays := &metav1.PartialObjectMetadataList{}
-		strays.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("PodList"))
-		errs := []error{r.Live.List(ctx, strays, client.MatchingLabelsSelector{Selector: selector})}
-		for _, stray := range strays.Items {
-			stray.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("Pod"))
-			errs = append(errs, finalizer.Remove(ctx, r.Client, &stray, v1alpha1.FinalizerCleanup))
+		held, err := finalizer.Search(ctx, r.Live, r.Client.RESTMapper(), "", []schema.GroupKind{{Kind: "Pod"}})
+		errs := []error{err}
+		for _, pod := range held {
+			if _, labelled := pod.Labels[v1alpha1.LabelPolicy]; labelled {
+				continue
+			}
+			var open v1alpha1.TerminationList
+			err := r.Client.List(ctx, &open, client.MatchingFields{indexOpenSubject: string(pod.UID)})
+			if err == nil && len(open.Items) == 0 { // One with a record is released once its hook has stopped.
+				err = finalizer.Remove(ctx, r.Client, pod, v1alpha1.FinalizerCleanup)
+			}
+			errs = append(errs, err)
 		}
 		return errors.Join(errs...)
 	}

@@ -44,6 +44,8 @@ func (p *pass) tend(ctx context.Context) error {
 	switch {
 	case err != nil:
 		return err
+	case wanted && p.held():
+		return p.noteOwnerGeneration(ctx)
 	case wanted:
 		// For a pod that was created before its policy had cleanup, or while we were down.
 		return finalizer.Add(ctx, p.Client, p.metadata(), v1alpha1.FinalizerCleanup)

@@ -22,8 +22,19 @@ func (p *pass) terminate(ctx context.Context) error {
 		return err
 	}
 	if !draft.Exists() && (p.pod == nil || p.unlabelled || p.pod.Annotations[v1alpha1.AnnotationRecorded] == string(p.ref.UID)) {
+		if err := p.release(ctx); err != nil {
+			return err
+		}
 		p.Pods.Settle(p.ref.UID)
 		return nil
+	}
+	if !draft.Exists() && !p.gone && p.pod.DeletionTimestamp == nil && neverHeld(p.pod) {
+		// It has finished, and can still be given the finalizer. That change brings us back.
+		if wanted, err := p.wantsFinalizer(ctx, p.Client); err != nil {
+			return err
+		} else if wanted {
+			return finalizer.Add(ctx, p.Client, p.metadata(), v1alpha1.FinalizerCleanup)
+		}
 	}
 	owed := false
 	if !draft.Record.Status.Phase.Finished() {
@@ -57,6 +68,9 @@ func (p *pass) advance(ctx context.Context, draft *store.Draft) (owed bool, err 
 		if err := p.Teller.Tell(ctx, draft, p.pod); err != nil {
 			return false, err
 		}
+	}
+	if !draft.Exists() {
+		draft.Record.Status.NoFinalizer = neverHeld(p.pod)
 	}
 	stopped, err := p.awaitStop(ctx, draft)
 	if err != nil {
