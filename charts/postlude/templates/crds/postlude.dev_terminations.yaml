@@ -186,6 +186,10 @@ spec:
                       description: finishedAt is when the action ended.
                       format: date-time
                       type: string
+                    holds:
+                      description: holds is set while the hook keeps its subject for
+                        a person to decide.
+                      type: boolean
                     job:
                       description: job is the Job of the latest attempt, in the policy's
                         namespace, for as long as its pod may run.
@@ -413,8 +417,9 @@ spec:
                     that it is working on, its first 100 failures and its first 20 other results.
                   properties:
                     endedNodes:
-                      description: endedNodes names the nodes that have a result,
-                        until the hook is over.
+                      description: |-
+                        endedNodes names the nodes whose result stands, until the hook is over.
+                        A name of more than 63 characters is replaced by a digest.
                       items:
                         type: string
                       type: array
@@ -430,8 +435,8 @@ spec:
                       format: int32
                       type: integer
                     failedNodes:
-                      description: failedNodes names those of endedNodes that a retry
-                        runs again.
+                      description: failedNodes names, in the same way, the nodes that
+                        a retry runs again.
                       items:
                         type: string
                       type: array
@@ -443,10 +448,6 @@ spec:
                     name:
                       description: name is the hook's name in the policy.
                       type: string
-                    needsIgnored:
-                      description: needsIgnored is set once a person has asked for
-                        the hook to run whatever it needs.
-                      type: boolean
                     retry:
                       description: retry is the value that the annotation postlude.dev/retry
                         had when the last node ended.
