@@ -23,6 +23,8 @@ func (a *arranger) step(container *corev1.Container, step v1alpha1.Step) plan.St
 	planned := plan.Step{
 		Name:          step.Name,
 		When:          record.When(step.When),
+		Needs:         a.needsOf(v1alpha1.StageStep, container.Name, step.Name),
+		Retries:       step.Retries,
 		Timeout:       step.Timeout.Or(0),
 		SkipRemaining: step.OnFailure == v1alpha1.StepSkipRemaining,
 		Exec:          exec(step.Exec),
@@ -55,6 +57,11 @@ func (a *arranger) step(container *corev1.Container, step v1alpha1.Step) plan.St
 		planned.AwaitExit = a.awaitExit(container, step)
 	}
 	return planned
+}
+
+func (a *arranger) needsOf(stage v1alpha1.Stage, container, name string) []plan.Need {
+	action, _ := a.sequence.Find(stage, container, name) // It has every action of the policy that the pod gets.
+	return a.sequence.Needs(action)
 }
 
 func exec(action *v1alpha1.ExecAction) *plan.Exec {

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/plan"
 	"postlude.dev/postlude/internal/record"
 )
@@ -27,10 +28,27 @@ func (a *arranger) deferredPlans() []plan.Plan {
 			Container: container.Name,
 			Endpoint:  &plan.Endpoint{},
 			Announce:  true,
-			Defer:     &plan.Deferred{Name: entry.Name, When: record.When(entry.When), Timeout: entry.Timeout.Or(v1alpha1.DefaultDeferTimeout)},
+			Defer: &plan.Deferred{
+				Name:           entry.Name,
+				When:           record.When(entry.When),
+				Timeout:        entry.Timeout.Or(v1alpha1.DefaultDeferTimeout),
+				Needs:          a.needsOf(v1alpha1.StageDefer, entry.Name, entry.Name),
+				InitContainers: a.initContainers(),
+			},
 		})
 	}
 	return plans
+}
+
+// initContainers names the pod's own init containers that are not sidecars.
+func (a *arranger) initContainers() []string {
+	var names []string
+	for _, container := range a.spec.InitContainers {
+		if !kube.IsSidecar(&container) && !isInjected(container) {
+			names = append(names, container.Name)
+		}
+	}
+	return names
 }
 
 func (a *arranger) deferredContainer(entry v1alpha1.DeferContainer) (corev1.Container, error) {

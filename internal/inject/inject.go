@@ -7,8 +7,6 @@
 package inject
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -84,19 +82,6 @@ func Pod(in Input) (Result, error) {
 	}
 	hold(p, pod, len(in.Policy.Spec.Cleanup) > 0)
 	return Result{Patch: p.operations, Warnings: layout.Warnings}, p.err
-}
-
-// Digest identifies the part of a spec that goes inside a pod. It is empty if there is none.
-func Digest(spec v1alpha1.TerminationPolicySpec) string {
-	if len(spec.Containers) == 0 && len(spec.DeferContainers) == 0 {
-		return ""
-	}
-	data, err := json.Marshal(v1alpha1.TerminationPolicySpec{Containers: spec.Containers, DeferContainers: spec.DeferContainers})
-	if err != nil {
-		data = []byte(err.Error()) // Only a raw container that is not JSON fails, and the API serves none.
-	}
-	sum := sha256.Sum256(data)
-	return hex.EncodeToString(sum[:8])
 }
 
 // addContainers puts the installer first, and the deferred containers after it

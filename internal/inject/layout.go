@@ -9,6 +9,7 @@ import (
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/needs"
 	"postlude.dev/postlude/internal/plan"
 )
 
@@ -36,8 +37,9 @@ func (l *Layout) planFor(container string) *plan.Plan {
 // arranger works a layout out.
 type arranger struct {
 	Layout
-	spec   *corev1.PodSpec
-	policy v1alpha1.TerminationPolicySpec
+	spec     *corev1.PodSpec
+	policy   v1alpha1.TerminationPolicySpec
+	sequence needs.Sequence
 	// own lists the long-running containers that are not ours.
 	own []*corev1.Container
 }
@@ -50,7 +52,7 @@ func (a *arranger) warn(warning string) {
 
 // Arrange works out each container's plan. The pod may have been injected before.
 func Arrange(spec *corev1.PodSpec, policy v1alpha1.TerminationPolicySpec) Layout {
-	a := &arranger{spec: spec, policy: policy, Layout: Layout{entrypoints: map[string][]string{}}}
+	a := &arranger{spec: spec, policy: policy, sequence: needs.OfPod(policy, spec), Layout: Layout{entrypoints: map[string][]string{}}}
 	a.own = slices.DeleteFunc(kube.LongRunning(spec), func(c *corev1.Container) bool { return isInjected(*c) })
 	for _, entry := range policy.Containers {
 		if entry.Name != v1alpha1.AllContainers && a.container(entry.Name) == nil {

@@ -44,6 +44,26 @@ func survives[T any](t *testing.T, name string) {
 	}
 }
 
+func TestPackedNeedsAreReadWithinALimit(t *testing.T) {
+	p, err := plan.Decode(golden(t, "plan-packed"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if diff := cmp.Diff([]plan.Need{{Stage: plan.StageStep, Container: "db", Name: "leave"}}, p.Defer.Needs); diff != "" {
+		t.Errorf("needs (-want +got):\n%s", diff)
+	}
+	p.Defer.Needs[0].Name = strings.Repeat("x", 5<<20)
+	huge, err := p.Encode()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, text := range []string{huge, `{"v":1,"packedNeeds":"AAAA"}`} {
+		if _, err := plan.Decode(text); err == nil || !strings.Contains(err.Error(), "the plan's needs") {
+			t.Errorf("%.60s: got %v", text, err)
+		}
+	}
+}
+
 func TestOtherVersionsAreRefusedAndNewFieldsAreNot(t *testing.T) {
 	if _, err := plan.Decode(`{"v":2}`); err == nil || !strings.Contains(err.Error(), "version 2") {
 		t.Errorf("a plan of version 2: got %v", err)
@@ -58,6 +78,7 @@ func TestOtherVersionsAreRefusedAndNewFieldsAreNot(t *testing.T) {
 
 func FuzzPlanSurvivesTheEnvironment(f *testing.F) {
 	f.Add(golden(f, "plan"))
+	f.Add(golden(f, "plan-packed"))
 	f.Fuzz(func(t *testing.T, text string) {
 		p, err := plan.Decode(text)
 		if err != nil {

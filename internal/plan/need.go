@@ -52,6 +52,11 @@ func Unmet(needs []Need, told notice.Notice) string {
 	return ""
 }
 
+// Fulfilled reports whether at least one need applies under the notice, and all that apply have succeeded.
+func Fulfilled(needs []Need, told notice.Notice) bool {
+	return len(Applicable(needs, told)) > 0 && Unmet(needs, told) == ""
+}
+
 func shortfall(result Outcome) string {
 	switch result {
 	case "":

@@ -64,9 +64,13 @@ type Endpoint struct {
 type Step struct {
 	Name string `json:"name"`
 	When *When  `json:"when,omitempty"`
-	// Timeout of zero means the time that steps have left.
+	// Needs lists the earlier steps that must have succeeded.
+	Needs []Need `json:"needs,omitempty"`
+	// Retries is how many further attempts follow a failed one.
+	Retries int32 `json:"retries,omitempty"`
+	// Timeout covers all attempts. Zero means the time that steps have left.
 	Timeout time.Duration `json:"timeout,omitempty"`
-	// SkipRemaining skips the later steps if this one fails.
+	// SkipRemaining skips the later steps if this one fails, times out or is missed.
 	SkipRemaining bool `json:"skipRemaining,omitempty"`
 
 	Exec       *Exec          `json:"exec,omitempty"`
@@ -180,12 +184,23 @@ type Deferred struct {
 	Timeout time.Duration `json:"timeout"`
 	// After lists the containers that must have exited first. All of them announce themselves.
 	After []string `json:"after,omitempty"`
+	// Needs lists the steps and earlier deferred containers that must have succeeded.
+	Needs []Need `json:"needs,omitempty"`
+	// InitContainers lists those of the pod that are not sidecars. The kubelet signals
+	// sidecars without waiting for them, and they have no agent to announce their exit.
+	InitContainers []string `json:"initContainers,omitempty"`
 }
 
 // Encode writes the plan as the value of [EnvPlan]. It holds no '$', which the
 // kubelet would expand.
 func (p Plan) Encode() (string, error) {
 	data, err := json.Marshal(p)
+	if len(data) > packAbove {
+		var packed encoded
+		if packed, err = pack(p); err == nil {
+			data, err = json.Marshal(packed)
+		}
+	}
 	if err != nil {
 		return "", fmt.Errorf("encoding the plan: %w", err)
 	}
@@ -194,12 +209,16 @@ func (p Plan) Encode() (string, error) {
 
 // Decode reads what [Plan.Encode] wrote.
 func Decode(text string) (Plan, error) {
-	var p Plan
-	if err := json.Unmarshal([]byte(text), &p); err != nil {
+	var e encoded
+	if err := json.Unmarshal([]byte(text), &e); err != nil {
 		return Plan{}, fmt.Errorf("reading the plan: %w", err)
 	}
-	if err := checkVersion("plan", p.Version); err != nil {
+	if err := checkVersion("plan", e.Version); err != nil {
 		return Plan{}, err
+	}
+	p, err := e.unpack()
+	if err != nil {
+		return Plan{}, fmt.Errorf("reading the plan's needs: %w", err)
 	}
 	return p, nil
 }

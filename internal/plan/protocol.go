@@ -27,6 +27,16 @@ const (
 	NoticeWaitWithStamp = 500 * time.Millisecond
 )
 
+// LookAgainAfter is how long into a deletion guarded work waits before it relies on a reason that
+// may become Update. A forced replace or a reinstall creates the owner again within that time.
+const LookAgainAfter = 4 * time.Second
+
+// MayBecomeUpdate reports whether a reason says that the pod's place is not wanted, which can be undone.
+func MayBecomeUpdate(reason notice.Reason) bool {
+	return reason == notice.ReasonOwnerDeletion || reason == notice.ReasonNodeMismatch ||
+		reason == notice.ReasonScaleDown || reason == notice.ReasonScaleToZero
+}
+
 // Question asks why a container is being stopped.
 type Question struct {
 	Version   int    `json:"v"`
@@ -102,6 +112,12 @@ const (
 	Missed    Outcome = "Missed"
 	Skipped   Outcome = "Skipped"
 )
+
+// Open reports whether the action has yet to end.
+func (o Outcome) Open() bool { return o == Pending || o == Running }
+
+// Bad reports whether the action failed, timed out or was missed.
+func (o Outcome) Bad() bool { return o == Failed || o == TimedOut || o == Missed }
 
 // Result is the state of one action. A deferred container also writes its
 // Result as its termination message, which needs no controller to arrive.
