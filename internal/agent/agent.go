@@ -148,14 +148,16 @@ func (a *agent) runner(s session.Session) step.Runner {
 
 // publish writes the notice for the application and the session for the agent's other processes.
 func (a *agent) publish(s session.Session) {
-	warn(errors.Join(podfs.Save(a.files, podfs.Notice, s.Notice), podfs.Save(a.files, podfs.Session, s)))
+	warn(errors.Join(podfs.Save(a.files, podfs.Notice, s.Told()), podfs.Save(a.files, podfs.Session, s)))
+}
+
+// publishEnding leaves the result of the stop or of the deferred command for later deferred containers.
+func (a *agent) publishEnding(s session.Session, report *uplink.Reporter) {
+	s.Results = report.Results()
+	warn(podfs.Save(a.files, podfs.Ending, s))
 }
 
 // begun returns an action's result as it is at its start.
 func begun(stage plan.Stage, name string) plan.Result {
 	return plan.Result{Stage: stage, Name: name, Outcome: plan.Running, StartedAt: time.Now()}
-}
-
-func skipped(stage plan.Stage, name, why string) plan.Result {
-	return plan.Result{Stage: stage, Name: name, Outcome: plan.Skipped, Message: why}
 }

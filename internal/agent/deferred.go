@@ -52,20 +52,16 @@ func runDeferred(ctx context.Context, paths Paths, command []string) error {
 	}
 
 	s, hookRan := a.joinSession(ctx)
-	why := a.whyNotNow(s, hookRan)
-	if why == "" {
-		s = a.source().Refine(ctx, s)
-		a.publish(s)
-		why = a.plan.Defer.When.Excludes(s.Notice.Reason, s.Notice.Intention)
-	}
+	s, refusal := a.admitDeferred(ctx, s, hookRan)
 	report := a.reporter(s)
 	defer report.Flush()
 	record := func(result plan.Result) error {
 		report.Set(result)
+		a.publishEnding(s, report)
 		return writeTerminationMessage(paths.TerminationLog, result, messageLimit(*a.plan.Defer))
 	}
-	if why != "" {
-		return record(skipped(plan.StageDefer, a.plan.Defer.Name, why))
+	if refusal.Refuses() {
+		return record(refusal.Result(plan.StageDefer, a.plan.Defer.Name))
 	}
 	running := begun(plan.StageDefer, a.plan.Defer.Name)
 	warn(record(running))
@@ -75,14 +71,27 @@ func runDeferred(ctx context.Context, paths Paths, command []string) error {
 	return record(runner.Run(ctx, action, running, s.Notice.Deadline))
 }
 
-// whyNotNow says why the signal does not mean that the application has ended, or returns "".
-func (a *agent) whyNotNow(s session.Session, hookRan bool) string {
+// admitDeferred brings the session up to date, and decides whether the command runs.
+func (a *agent) admitDeferred(ctx context.Context, s session.Session, hookRan bool) (session.Session, session.Refusal) {
 	switch {
 	case s.IsRestart():
-		return "only this container is restarting"
+		return s, session.Refusal{Outcome: plan.Skipped, Why: "only this container is restarting"}
 	case !hookRan && s.IsUnknown():
-		return "the container was signalled, but nothing shows that the pod is stopping"
+		return s, session.Refusal{Outcome: plan.Skipped, Why: "the container was signalled, but nothing shows that the pod is stopping"}
 	}
+	if obstacle := a.obstacle(s); obstacle != "" {
+		return s, s.BlockDeferred(*a.plan.Defer, obstacle)
+	}
+	s = a.source().Refine(ctx, s)
+	if at := s.ConfirmableAt(); s.AwaitsConfirmation(s.Deferred(a.plan)) && at.Before(s.Notice.Deadline) && sleepUntil(ctx, at) {
+		s = a.source().Refine(ctx, s)
+	}
+	a.publish(s)
+	return s, s.AdmitDeferred(s.Deferred(a.plan))
+}
+
+// obstacle says why the command cannot run although the pod is stopping, or returns "".
+func (a *agent) obstacle(s session.Session) string {
 	signalled := time.Now()
 	if alive := a.livingPeers(); len(alive) > 0 {
 		return fmt.Sprintf("%s had not exited within the grace period of %s; see why, or set stop.mode: Supervisor to have it killed in time",

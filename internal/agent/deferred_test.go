@@ -3,6 +3,7 @@
 package agent
 
 import (
+	"cmp"
 	"encoding/json"
 	"strings"
 	"testing"
@@ -17,9 +18,9 @@ import (
 
 func (p *pod) startDeferred(d plan.Deferred, script string) *container {
 	p.Helper()
-	d.Name, d.After = "upload", []string{"app"}
-	c := p.start(plan.Plan{Container: "upload", Announce: true, Defer: &d}, "agent", plan.CommandDefer, "--", "sh", "-c", script)
-	p.await("the deferred container to idle", podfs.Files{RunDir: p.path("run"), Container: "upload"}.IsAlive)
+	d.Name, d.After = cmp.Or(d.Name, "upload"), append([]string{"app"}, d.After...)
+	c := p.start(plan.Plan{Container: d.Name, Announce: true, Defer: &d}, "agent", plan.CommandDefer, "--", "sh", "-c", script)
+	p.await("the deferred container to idle", podfs.Files{RunDir: p.path("run"), Container: d.Name}.IsAlive)
 	return c
 }
 

@@ -41,6 +41,7 @@ func (a *agent) stopsInHook() bool { return a.plan.Stop != nil && !a.isFirstProc
 func (h *hook) reportAndStop(ctx context.Context) {
 	if h.stopsInHook() && h.session.Result(plan.StageStop, plan.StopName).Outcome == plan.Pending {
 		h.report.Set(begun(plan.StageStop, plan.StopName))
+		h.publishEnding(h.session, h.report)
 	}
 	h.diagnose()
 	h.report.Flush() // The request may end the container, and us, at once.

@@ -39,7 +39,9 @@ type pod struct {
 	answer plan.Answer
 	// refined, if set, is every answer after the first.
 	refined *plan.Answer
-	reports map[string]plan.Report
+	// checks counts the questions of deferred containers that are about to run. undoneAt is the first that gets Update.
+	checks, undoneAt int
+	reports          map[string]plan.Report
 }
 
 func newPod(t *testing.T) *pod {
@@ -78,6 +80,11 @@ func (p *pod) serve(w http.ResponseWriter, r *http.Request) {
 		answer := p.answer
 		if p.refined != nil {
 			p.answer = *p.refined
+		}
+		if question.Deferred {
+			if p.checks++; p.undoneAt > 0 && p.checks >= p.undoneAt {
+				answer.Notice.Reason, answer.Notice.Intention = notice.ReasonUpdate, notice.IntentionRestartInPlace
+			}
 		}
 		if err := json.NewEncoder(w).Encode(answer); err != nil {
 			p.Log(err)

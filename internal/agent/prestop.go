@@ -42,7 +42,7 @@ func (a *agent) preStop(ctx context.Context, started time.Time) error {
 	if earlier, found := podfs.Load[session.Session](a.files, podfs.Session); found && s.Continues(earlier) {
 		s = s.Resume(earlier)
 	} else {
-		warn(a.files.Remove(podfs.Progress))
+		warn(errors.Join(a.files.Remove(podfs.Progress), a.files.Remove(podfs.Ending)))
 	}
 	a.publish(s)
 
@@ -104,28 +104,31 @@ func (a *agent) takeTurn(ctx context.Context, turn podfs.Kind, deadline time.Tim
 func (h *hook) runSteps(ctx context.Context) {
 	runner := h.runner(h.session)
 	runner.Lingering = func(pipe *os.File) { warn(child.Detach(commandDrain, pipe, nil)) }
-	n := h.session.Notice
-	end := h.plan.StepsEnd(n.Deadline, h.session.Grace, h.session.IsRestart())
-	failed := ""
-	for _, s := range h.plan.Steps {
-		result := h.session.Result(plan.StageStep, s.Name)
-		switch why := s.Excludes(n.Reason, n.Intention); {
-		case result.Outcome != plan.Pending:
-		case why != "":
-			h.record(skipped(plan.StageStep, s.Name, why))
-		case failed != "":
-			h.record(skipped(plan.StageStep, s.Name, fmt.Sprintf("step %q did not succeed, and has onFailure: SkipRemaining", failed)))
-		case !time.Now().Before(end):
-			h.record(skipped(plan.StageStep, s.Name, fmt.Sprintf("the grace period of %s left no time for it", h.session.Grace)))
-		default:
-			result = h.run(ctx, runner, s, end)
-			if h.session.IsReliedOn(s) {
-				h.report.Flush() // A member that has left its cluster may exit, and take us with it.
-			}
+	end := h.plan.StepsEnd(h.session.Notice.Deadline, h.session.Grace, h.session.IsRestart())
+	obstacle := ""
+	for _, s := range h.plan.WithNeeds(h.session.Needs).Steps {
+		if obstacle == "" && !time.Now().Before(end) {
+			obstacle = fmt.Sprintf("the grace period of %s left no time for it", h.session.Grace)
 		}
-		if s.SkipRemaining && (result.Outcome == plan.Failed || result.Outcome == plan.TimedOut) {
-			failed = s.Name
+		if h.session.Result(plan.StageStep, s.Name).Outcome == plan.Pending {
+			h.runStep(ctx, runner, s, end, obstacle)
 		}
+		if obstacle == "" && s.SkipRemaining && h.session.Result(plan.StageStep, s.Name).Outcome.Bad() {
+			obstacle = fmt.Sprintf("step %q did not succeed, and has onFailure: SkipRemaining", s.Name)
+		}
+	}
+}
+
+func (h *hook) runStep(ctx context.Context, runner step.Runner, s plan.Step, end time.Time, obstacle string) {
+	refusal := h.session.AdmitStep(s, obstacle)
+	if refusal.Refuses() {
+		h.record(refusal.Result(plan.StageStep, s.Name))
+	} else {
+		h.run(ctx, runner, s, end)
+	}
+	// A member that has left its cluster may exit, and take us with it. After an obstacle no step runs, and one report will do.
+	if h.session.IsReliedOn(s) && refusal.Outcome != plan.Skipped && obstacle == "" {
+		h.report.Flush()
 	}
 }
 
@@ -165,7 +168,7 @@ func (h *hook) record(result plan.Result) {
 
 func (h *hook) save() {
 	h.session.Results = h.report.Results()
-	warn(podfs.Save(h.files, podfs.Session, h.session))
+	h.publish(h.session)
 }
 
 // diagnose reports now what would explain a kill, since the hook will be gone by then.

@@ -248,22 +248,28 @@ func TestARestartedContainerHasNoNoticeAndRunsItsStepsAgain(t *testing.T) {
 func TestASecondHookRepeatsOnlyTheStepThatWasCutShort(t *testing.T) {
 	p := newPod(t)
 	c := p.startApp(plan.Plan{Steps: []plan.Step{logs("one", "one"), {Name: "two", Exec: &plan.Exec{Command: []string{"app", "two"}}}}})
-	first := c.startHook()
-	p.awaitLog("two ready")
-	hook := firstChild(first.cmd.Process.Pid)
-	step := firstChild(hook)
-	if hook == 0 || step == 0 {
-		t.Fatalf("found the hook as %d and its step as %d", hook, step)
-	}
-	p.must(unix.Kill(hook, unix.SIGKILL))
-	p.await("the step to die with its hook", func() bool {
-		cmdline, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", step))
-		return len(cmdline) == 0
-	})
+	c.cutHookShortIn("two")
 	p.write("two.exit", "")
 	c.runHook(0)
 	p.wantLog("one", "two done")
 	p.reported("app", "one", plan.Succeeded, "")
+}
+
+// cutHookShortIn kills a hook, as a kubelet's restart does, while a step runs the application of this name.
+func (c *container) cutHookShortIn(app string) {
+	c.Helper()
+	first := c.startHook()
+	c.awaitLog(app + " ready")
+	hook := firstChild(first.cmd.Process.Pid)
+	step := firstChild(hook)
+	if hook == 0 || step == 0 {
+		c.Fatalf("found the hook as %d and its step as %d", hook, step)
+	}
+	c.must(unix.Kill(hook, unix.SIGKILL))
+	c.await("the step to die with its hook", func() bool {
+		cmdline, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", step))
+		return len(cmdline) == 0
+	})
 }
 
 func TestMisuseIsExplained(t *testing.T) {

@@ -182,6 +182,7 @@ func (st *stopper) update(change func(*plan.Result)) {
 	defer st.mu.Unlock()
 	change(&st.result)
 	st.report.Set(st.result)
+	st.publishEnding(st.session, st.report)
 }
 
 func appendMessage(result *plan.Result, text string) {

@@ -66,7 +66,7 @@ func supervise(ctx context.Context, paths Paths, command []string) int {
 
 // beginRun clears what an earlier run of the container left, and announces this one.
 func (a *agent) beginRun() (end func()) {
-	for _, kind := range []podfs.Kind{podfs.Notice, podfs.Session, podfs.Progress, podfs.Stopping} {
+	for _, kind := range []podfs.Kind{podfs.Notice, podfs.Session, podfs.Progress, podfs.Ending, podfs.Stopping} {
 		if !a.files.WrittenSince(kind, thisrun.Started()) { // The hook of a very early delete may be ahead of us.
 			warn(a.files.Remove(kind))
 		}
@@ -165,12 +165,8 @@ func (a *agent) joinSession(ctx context.Context) (s session.Session, hookRan boo
 		return s, true
 	}
 	s = a.source().Begin(ctx, time.Now())
-	for i, result := range s.Results {
-		if result.Stage == plan.StageStep {
-			s.Results[i] = skipped(result.Stage, result.Name, "the container was signalled without its preStop hook")
-		}
-	}
-	warn(podfs.Save(a.files, podfs.Notice, s.Notice))
+	s = s.WithoutHook(a.plan)
+	warn(podfs.Save(a.files, podfs.Notice, s.Told()))
 	return s, false
 }
 

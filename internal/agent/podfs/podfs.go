@@ -33,6 +33,9 @@ const (
 	Notice   Kind = "notice.json"
 	Session  Kind = "session.json"
 	Progress Kind = "stop.json"
+	// Ending is a copy of the session with the result of the stop or of the deferred
+	// command. Those run beside any second hook, which rewrites Session.
+	Ending Kind = "ending.json"
 )
 
 // Of returns the view of another container of the pod.

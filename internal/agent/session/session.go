@@ -1,7 +1,7 @@
 //go:build linux
 
-// Package session learns why and until when a container is being stopped, and
-// carries that from the preStop hook to the processes that finish the stop.
+// Package session learns why and until when a container is being stopped, decides which
+// actions run, and carries that from the preStop hook to the processes that finish the stop.
 package session
 
 import (
@@ -18,8 +18,15 @@ const peerSkew = 2 * time.Second
 
 // Session is one stop of one container.
 type Session struct {
-	// Notice has the container's deadline.
-	Notice  notice.Notice `json:"notice"`
+	Container string `json:"container"`
+	// Notice has the container's deadline. [Session.Told] adds the actions.
+	Notice notice.Notice `json:"notice"`
+	// Undone is what the notice said before it became Update.
+	Undone *Cause `json:"undone,omitempty"`
+	// ConfirmedAt is when a deferred container last asked, and was told the same reason.
+	ConfirmedAt time.Time `json:"confirmedAt,omitzero"`
+	// Began is when the first hook of this stop started, and Started when the latest did.
+	Began   time.Time     `json:"began"`
 	Started time.Time     `json:"started"`
 	Grace   time.Duration `json:"grace"`
 	// Guessed says that Grace is only the pod's own, which a delete or a probe may have replaced with a longer one.
@@ -29,14 +36,43 @@ type Session struct {
 	// Online says that the notice came from the endpoint. Only then is Running known.
 	Online  bool     `json:"online,omitempty"`
 	Running []string `json:"running,omitempty"`
-	// Needed is as in [plan.Answer].
-	Needed []string `json:"needed,omitempty"`
+	// Needs and Needed are as in [plan.Answer].
+	Needs  map[string][]plan.Need `json:"needs,omitempty"`
+	Needed []string               `json:"needed,omitempty"`
 	// Runtime is empty if it is not known.
 	Runtime string        `json:"runtime,omitempty"`
 	Results []plan.Result `json:"results,omitempty"`
+	// PeerActions are those of the containers that have exited before a deferred one.
+	PeerActions []notice.Action `json:"peerActions,omitempty"`
 	// HookDone says that the steps and the container's own hook are over.
 	HookDone bool `json:"hookDone,omitempty"`
 }
+
+// Cause is the part of a notice that decides which actions run.
+type Cause struct {
+	Reason    notice.Reason    `json:"reason"`
+	Intention notice.Intention `json:"intention"`
+}
+
+// Told returns the notice for the next action, which lists those that came before it.
+func (s Session) Told() notice.Notice {
+	told := s.Notice
+	told.Actions = slices.Clone(s.PeerActions)
+	for _, result := range s.Results {
+		if result.Outcome.Open() {
+			break
+		}
+		told.Actions = append(told.Actions, s.action(result))
+	}
+	return told
+}
+
+func (s Session) action(result plan.Result) notice.Action {
+	return notice.Action{Name: result.Name, Stage: string(result.Stage), Container: s.Container, Result: string(result.Outcome)}
+}
+
+// Deferred returns the plan's deferred container, with its needs under the policy as it stands.
+func (s Session) Deferred(p plan.Plan) plan.Deferred { return *p.WithNeeds(s.Needs).Defer }
 
 // IsRestart reports whether only this container is known to be stopping.
 func (s Session) IsRestart() bool { return s.Notice.Reason == notice.ReasonContainerRestart }
@@ -75,32 +111,44 @@ func (s Session) Continues(earlier Session) bool {
 	return s.Started.Before(earlier.Notice.Deadline)
 }
 
-// Resume takes over what an earlier hook of the same stop learned and finished.
-// An action that was cut short or skipped is considered again.
+// Resume takes over what an earlier hook of the same stop learned and finished. An action
+// that was cut short is considered again, and so is one that did not run if that hook was cut short.
 func (s Session) Resume(earlier Session) Session {
-	s.Notice = settle(earlier.Notice, s.Notice, s.Notice.Deadline)
+	latest := s.Notice
+	s.Notice, s.Undone, s.Began, s.PeerActions = earlier.Notice, earlier.Undone, earlier.Began, earlier.PeerActions
+	s.Notice.Deadline = latest.Deadline
+	s.settle(latest)
+	if !s.Online {
+		s.Needs, s.Needed = earlier.Needs, earlier.Needed
+	}
 	s.Results = slices.Clone(s.Results)
 	for i, pending := range s.Results {
-		switch old := earlier.Result(pending.Stage, pending.Name); {
-		case old.Outcome == plan.Succeeded, old.Outcome == plan.Failed, old.Outcome == plan.TimedOut,
-			old.Outcome == plan.Skipped && earlier.HookDone:
+		switch old := earlier.Result(pending.Stage, pending.Name); old.Outcome {
+		case plan.Succeeded, plan.Failed, plan.TimedOut:
 			s.Results[i] = old
+		case plan.Skipped, plan.Missed:
+			if earlier.HookDone {
+				s.Results[i] = old
+			}
 		}
 	}
 	return s
 }
 
-// settle picks between two notices of one stop: a known reason never changes.
-func settle(first, second notice.Notice, deadline time.Time) notice.Notice {
-	settled := first
-	if first.Reason == notice.ReasonUnknown {
-		settled = second
+// settle takes in a later notice of the same stop. The reason changes only away from Unknown, or to Update.
+func (s *Session) settle(later notice.Notice) {
+	first := s.Notice
+	undone := plan.MayBecomeUpdate(first.Reason) && later.Reason == notice.ReasonUpdate
+	if undone {
+		s.Undone = &Cause{first.Reason, first.Intention}
 	}
-	if len(second.Containers) > 0 {
-		settled.Containers = second.Containers
+	if undone || s.IsUnknown() {
+		s.Notice = later
 	}
-	settled.Deadline = deadline
-	return settled
+	if len(later.Containers) > 0 {
+		s.Notice.Containers = later.Containers
+	}
+	s.Notice.Deadline = first.Deadline
 }
 
 // pending lists every action of a plan, in the order in which they run.

@@ -21,6 +21,8 @@ const (
 	containerd = "containerd"
 	// minGrace is what the kubelet gives a hook even on a force delete.
 	minGrace = time.Second
+	// confirmationWait is longer than other waits for the endpoint, since work is missed without this answer.
+	confirmationWait = 10 * time.Second
 )
 
 // Source is where a container's notice can come from: the endpoint, else a
@@ -42,10 +44,10 @@ func (src Source) Begin(ctx context.Context, started time.Time) Session {
 		ctx, cancel = src.Client.WithinReach(ctx, plan.NoticeWaitWithStamp)
 		defer cancel()
 	}
-	s := Session{Started: started, Results: pending(src.Plan)}
+	s := Session{Container: src.Plan.Container, Began: started, Started: started, Results: pending(src.Plan)}
 	if answer, ok := src.ask(ctx, plan.Question{Wait: wait}); ok {
 		s.Notice, s.Grace, s.Runtime = answer.Notice, answer.Grace, answer.Runtime
-		s.Online, s.Running, s.Needed = true, answer.Running, answer.Needed
+		s.Online, s.Running, s.Needs, s.Needed = true, answer.Running, answer.Needs, answer.Needed
 	} else {
 		src.fallBack(&s)
 	}
@@ -58,29 +60,29 @@ func (src Source) Begin(ctx context.Context, started time.Time) Session {
 	return s
 }
 
-// Refine asks again for a deferred container whose peers have exited, since
-// their exit codes, and some reasons, show only then.
+// Refine asks again for a deferred container whose peers have exited, since their exit codes,
+// and some reasons, show only then. It also reads how their actions went, which needs no endpoint.
 func (src Source) Refine(ctx context.Context, s Session) Session {
 	wait := plan.NoticeWait
-	if !s.Online {
+	if s.AwaitsConfirmation(s.Deferred(src.Plan)) && !time.Now().Before(s.ConfirmableAt()) {
+		wait = confirmationWait
+	} else if !s.Online {
 		wait = plan.NoticeWaitWithStamp
 	}
-	wait = min(wait, time.Until(s.Notice.Deadline)/4)
-	if answer, ok := src.ask(ctx, plan.Question{Wait: wait}); ok {
-		s.Notice, s.Online = settle(s.Notice, answer.Notice, s.Notice.Deadline), true
-	}
-	for _, name := range src.Plan.Defer.After {
-		peer := src.Files.Of(name)
-		if !s.IsUnknown() || !peer.WrittenSince(podfs.Notice, s.PeersSince()) {
-			continue
+	asked := time.Now()
+	if answer, ok := src.ask(ctx, plan.Question{Wait: min(wait, s.Notice.Deadline.Sub(asked)/4), Deferred: true}); ok {
+		s.settle(answer.Notice)
+		s.Online, s.Running = true, answer.Running
+		if answer.Needs != nil {
+			s.Needs = answer.Needs
 		}
-		n, found := podfs.Load[notice.Notice](peer, podfs.Notice)
-		if found && n.Reason.Valid() && n.Intention.Valid() &&
-			n.Reason != notice.ReasonUnknown && n.Reason != notice.ReasonContainerRestart {
-			s.Notice.Reason, s.Notice.Intention, s.Notice.ID = n.Reason, n.Intention, notice.CleanMessage(n.ID)
-			s.Notice.Message, s.Notice.Actor = notice.CleanMessage(n.Message), notice.CleanMessage(n.Actor)
+		if answer.Notice.Reason == s.Notice.Reason && !s.IsUnknown() {
+			s.ConfirmedAt = asked
 		}
 	}
+	peers := src.peers(s)
+	s.Notice = withPeersReason(s.Notice, peers)
+	s.PeerActions = peerActions(peers, s.Deferred(src.Plan), s.Notice)
 	return s
 }
 

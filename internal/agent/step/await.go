@@ -11,12 +11,9 @@ import (
 
 	"postlude.dev/postlude/internal/agent/podfs"
 	"postlude.dev/postlude/internal/agent/quiet"
+	"postlude.dev/postlude/internal/agent/session"
 	"postlude.dev/postlude/internal/plan"
 )
-
-// peerPatience is how long after this container's hook began a peer's may
-// still show up. The kubelet starts them together, but a busy node spreads them.
-const peerPatience = 5 * time.Second
 
 func (r Runner) awaitQuiet(ctx context.Context, spec plan.AwaitQuiet, result *plan.Result) error {
 	if spec.Port == 0 {
@@ -47,7 +44,7 @@ func (r Runner) awaitExit(ctx context.Context, spec plan.AwaitExit, result *plan
 		result.Outcome, result.Message = plan.Skipped, spec.Unfit
 		return nil
 	}
-	peer, patience := r.Files.Of(spec.Container), peerPatience
+	peer, patience := r.Files.Of(spec.Container), session.PeerPatience
 	if r.Session.Online && !slices.Contains(r.Session.Running, spec.Container) {
 		patience = 0
 	}

@@ -19,6 +19,12 @@ import (
 	"postlude.dev/postlude/notice"
 )
 
+// The pause between two attempts doubles from the first to the longest.
+const (
+	firstBackoff = 250 * time.Millisecond
+	maxBackoff   = 2 * time.Second
+)
+
 // Runner runs the actions of one stop.
 type Runner struct {
 	Session   session.Session
@@ -53,9 +59,7 @@ func (r Runner) Run(ctx context.Context, step plan.Step, running plan.Result, en
 	n := r.Session.Notice
 	n.Deadline = end
 
-	result := running
-	result.Outcome = plan.Succeeded
-	err := r.act(ctx, step, n, &result)
+	result, err := r.actWithRetries(ctx, step, n, running)
 	switch {
 	case err != nil && ctx.Err() != nil:
 		result.Outcome = plan.TimedOut
@@ -66,6 +70,26 @@ func (r Runner) Run(ctx context.Context, step plan.Step, running plan.Result, en
 	result.Message = notice.CleanMessage(result.Message)
 	result.FinishedAt = time.Now()
 	return result
+}
+
+// actWithRetries returns the result of the last attempt.
+func (r Runner) actWithRetries(ctx context.Context, step plan.Step, n notice.Notice, running plan.Result) (plan.Result, error) {
+	for attempt, backoff := int32(1), firstBackoff; ; attempt, backoff = attempt+1, min(2*backoff, maxBackoff) {
+		result := running
+		result.Outcome = plan.Succeeded
+		if attempt > 1 {
+			result.Attempts = attempt
+		}
+		err := r.act(ctx, step, n, &result)
+		if err == nil || ctx.Err() != nil || attempt > step.Retries {
+			return result, err
+		}
+		// Waiting the timeout out would hide the failure, and cost later steps their time.
+		if end, bounded := ctx.Deadline(); bounded && time.Until(end) < backoff+firstBackoff {
+			return result, fmt.Errorf("%w; no time was left for another attempt", err)
+		}
+		time.Sleep(backoff)
+	}
 }
 
 // act returns an error for a failure. It sets any other outcome but success in result.
