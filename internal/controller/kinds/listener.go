@@ -74,7 +74,7 @@ func trim(kind schema.GroupVersionKind) toolscache.TransformFunc {
 		all := object.Annotations
 		object.SetGroupVersionKind(kind)
 		object.ManagedFields, object.OwnerReferences, object.Annotations = nil, nil, nil
-		for _, key := range []string{v1alpha1.AnnotationSkip, v1alpha1.AnnotationRetry} {
+		for _, key := range []string{v1alpha1.AnnotationSkip, v1alpha1.AnnotationRetry, v1alpha1.AnnotationReleased} {
 			if value, set := all[key]; set {
 				metav1.SetMetaDataAnnotation(&object.ObjectMeta, key, value)
 			}

@@ -51,9 +51,14 @@ func Kept(namespace string, keep v1alpha1.Keep) Selection {
 	return Selection{kube.GroupKind(keep.APIVersion, keep.Kind), namespace, keep.Name, keep.Selector}
 }
 
-// Matches reports whether the object is selected. A selector that is not valid selects nothing.
+// Empty reports whether the selector has no requirement. The policy webhook refuses such a one, but it may be stored.
+func (s Selection) Empty() bool {
+	return s.Selector != nil && len(s.Selector.MatchLabels)+len(s.Selector.MatchExpressions) == 0
+}
+
+// Matches reports whether the object is selected. A selector that is empty or not valid selects nothing.
 func (s Selection) Matches(object *metav1.PartialObjectMetadata) bool {
-	if ref := RefOf(object); ref.Kind != s.Kind || ref.Namespace != s.Namespace {
+	if ref := RefOf(object); ref.Kind != s.Kind || ref.Namespace != s.Namespace || s.Empty() {
 		return false
 	}
 	if s.Name != "" {

@@ -2,5 +2,6 @@
 extraKinds:
 - {group: postlude.test, kind: Widget, resource: widgets}
 - {group: postlude.test, kind: Gadget, resource: gadgets}
+- {group: postlude.test, kind: Gizmo, resource: gizmos}
 - {group: rbac.authorization.k8s.io, kind: Role, resource: roles}
 - {group: rbac.authorization.k8s.io, kind: RoleBinding, resource: rolebindings}
