@@ -95,7 +95,7 @@ type Keep struct {
 	// +optional
 	Name string `json:"name,omitempty"`
 
-	// selector selects objects by their labels.
+	// selector selects objects by their labels. It must not be empty.
 	// +optional
 	Selector *metav1.LabelSelector `json:"selector,omitempty"`
 

@@ -40,7 +40,7 @@ type TeardownPolicySpec struct {
 	// target selects the objects that a finalizer holds until their teardown has run.
 	Target Target `json:"target"`
 
-	// before runs while the target's pods still run. It is skipped where they go
+	// before runs while the target's pods still run. It is missed where they go
 	// first: under foreground or namespace deletion.
 	// +kubebuilder:validation:MaxItems=16
 	// +kubebuilder:validation:XValidation:rule="self.all(h, !has(h.job) || (h.job.placement != 'SameNode' && !has(h.job.podVolumes)))",message="job.placement SameNode and job.podVolumes are for a TerminationPolicy; use EachNode and the template's own volumes"
@@ -100,10 +100,13 @@ type Target struct {
 	// +optional
 	Name string `json:"name,omitempty"`
 
-	// selector selects objects by their labels.
+	// selector selects objects by their labels. It must not be empty.
 	// +optional
 	Selector *metav1.LabelSelector `json:"selector,omitempty"`
 }
+
+// ReasonEmptySelector is a reason of [ConditionReady]: a stored policy has an empty selector, which selects nothing.
+const ReasonEmptySelector = "EmptySelector"
 
 // TeardownPolicyStatus says whether the policy is in force.
 type TeardownPolicyStatus struct {

@@ -110,6 +110,27 @@ const (
 // Finished reports whether nothing is left to do.
 func (p Phase) Finished() bool { return p == PhaseSucceeded || p == PhaseFailed }
 
+// TeardownStage says how far a teardown has come.
+// +kubebuilder:validation:Enum=Before;BeforeEnded;Pods;After;Closing
+type TeardownStage string
+
+// The stages of a teardown, in order.
+const (
+	// TeardownBefore means that the before hooks are running.
+	TeardownBefore TeardownStage = "Before"
+	// TeardownBeforeEnded means that those of another policy still are.
+	TeardownBeforeEnded TeardownStage = "BeforeEnded"
+	// TeardownPods means that the pods are being removed. An EachNode hook starts where they have gone.
+	TeardownPods TeardownStage = "Pods"
+	// TeardownAfter means that the wait for the pods has ended, and the after hooks are running.
+	TeardownAfter TeardownStage = "After"
+	// TeardownClosing means that the hooks were given up, and their pods have yet to stop.
+	TeardownClosing TeardownStage = "Closing"
+)
+
+// CascadeUnknown is the cascade of a delete that Postlude did not see, and that left nothing to tell it by.
+const CascadeUnknown metav1.DeletionPropagation = "Unknown"
+
 // TerminationStatus says why the subject ended and what ran.
 type TerminationStatus struct {
 	// phase is Stopping, CleaningUp, Held, Succeeded or Failed.
@@ -180,7 +201,11 @@ type TerminationStatus struct {
 	// +optional
 	Nodes []NodeProgress `json:"nodes,omitempty"`
 
-	// cascade is what a workload's delete asked for: Background, Foreground or Orphan.
+	// stage is how far an unfinished teardown has come: Before, BeforeEnded, Pods, After or Closing.
+	// +optional
+	Stage TeardownStage `json:"stage,omitempty"`
+
+	// cascade is what a workload's delete asked for: Background, Foreground, Orphan, or Unknown if that could not be established.
 	// +optional
 	Cascade metav1.DeletionPropagation `json:"cascade,omitempty"`
 

@@ -282,7 +282,7 @@ spec:
                     && !has(h.job.podVolumes)))
               before:
                 description: |-
-                  before runs while the target's pods still run. It is skipped where they go
+                  before runs while the target's pods still run. It is missed where they go
                   first: under foreground or namespace deletion.
                 items:
                   description: Hook is an action that the controller runs at least
@@ -524,7 +524,8 @@ spec:
                       minLength: 1
                       type: string
                     selector:
-                      description: selector selects objects by their labels.
+                      description: selector selects objects by their labels. It must
+                        not be empty.
                       properties:
                         matchExpressions:
                           description: matchExpressions is a list of label selector
@@ -634,7 +635,8 @@ spec:
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                     type: string
                   selector:
-                    description: selector selects objects by their labels.
+                    description: selector selects objects by their labels. It must
+                      not be empty.
                     properties:
                       matchExpressions:
                         description: matchExpressions is a list of label selector

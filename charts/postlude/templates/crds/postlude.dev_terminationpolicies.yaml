@@ -937,7 +937,8 @@ spec:
                       minLength: 1
                       type: string
                     selector:
-                      description: selector selects objects by their labels.
+                      description: selector selects objects by their labels. It must
+                        not be empty.
                       properties:
                         matchExpressions:
                           description: matchExpressions is a list of label selector

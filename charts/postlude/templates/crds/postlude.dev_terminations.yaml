@@ -268,7 +268,7 @@ spec:
                 x-kubernetes-list-type: atomic
               cascade:
                 description: 'cascade is what a workload''s delete asked for: Background,
-                  Foreground or Orphan.'
+                  Foreground, Orphan, or Unknown if that could not be established.'
                 type: string
               cascadedAt:
                 description: cascadedAt is when a workload's before hooks had ended
@@ -549,6 +549,16 @@ spec:
                 - Held
                 - Succeeded
                 - Failed
+                type: string
+              stage:
+                description: 'stage is how far an unfinished teardown has come: Before,
+                  BeforeEnded, Pods, After or Closing.'
+                enum:
+                - Before
+                - BeforeEnded
+                - Pods
+                - After
+                - Closing
                 type: string
               startedAt:
                 description: startedAt is when the termination began.
