@@ -26,7 +26,7 @@ func (p *parts) addControllers(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	keeper, err := keep.Setup(mgr, keep.Deps{Kinds: watcher, Gatherer: p.teller.Evidence})
+	keeper, err := keep.Setup(ctx, mgr, keep.Deps{Kinds: watcher, Revisions: revisions, Gatherer: p.teller.Evidence})
 	if err != nil {
 		return err
 	}

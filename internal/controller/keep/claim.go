@@ -24,70 +24,69 @@ type claim struct {
 	timeout time.Duration
 }
 
-func keepsOf(policy client.Object) []v1alpha1.Keep {
-	switch policy := policy.(type) {
-	case *v1alpha1.TerminationPolicy:
-		return policy.Spec.Keep
-	case *v1alpha1.TeardownPolicy:
-		return policy.Spec.Keep
-	}
-	return nil
-}
-
 func (k *Keeper) claims(ctx context.Context, object *metav1.PartialObjectMetadata) ([]claim, error) {
 	if k.kinds.CanKeep(kinds.RefOf(object).Kind) != nil {
 		return nil, nil
 	}
-	var terminations v1alpha1.TerminationPolicyList
-	var teardowns v1alpha1.TeardownPolicyList
-	for _, list := range []client.ObjectList{&terminations, &teardowns} {
-		if err := k.client.List(ctx, list, client.InNamespace(object.Namespace), client.UnsafeDisableDeepCopy); err != nil {
-			return nil, fmt.Errorf("listing policies: %w", err)
-		}
+	policies, err := k.policiesIn(ctx, object.Namespace)
+	if err != nil {
+		return nil, err
 	}
 	var claims []claim
-	consider := func(policy client.Object) {
-		for _, keep := range keepsOf(policy) {
+	for _, policy := range policies {
+		entries, err := k.entriesInForce(ctx, policy)
+		if err != nil {
+			return nil, err
+		}
+		for _, keep := range entries {
 			if kinds.Kept(object.Namespace, keep).Matches(object) {
 				claims = append(claims, claim{policy, keep.Timeout.Or(v1alpha1.DefaultKeepTimeout)})
 			}
 		}
-	}
-	for i := range terminations.Items {
-		consider(&terminations.Items[i])
-	}
-	for i := range teardowns.Items {
-		consider(&teardowns.Items[i])
 	}
 	return claims, nil
 }
 
 // need finds what the claim's policy has that needs the deleted object.
 func (k *Keeper) need(ctx context.Context, c claim, deleted time.Time, service *corev1.Service) (need, error) {
+	records, err := OpenRecords(ctx, k.client, c.policy)
+	if err != nil {
+		return unused, err
+	}
 	if policy, ok := c.policy.(*v1alpha1.TeardownPolicy); ok {
+		if len(records) > 0 {
+			return ending, nil
+		}
 		return k.needOfTargets(ctx, policy)
 	}
 	var pods corev1.PodList
-	err := k.client.List(ctx, &pods, client.InNamespace(c.policy.GetNamespace()),
+	err = k.client.List(ctx, &pods, client.InNamespace(c.policy.GetNamespace()),
 		client.MatchingLabels{v1alpha1.LabelPolicy: c.policy.GetName()}, client.UnsafeDisableDeepCopy)
 	if err != nil {
 		return unused, fmt.Errorf("listing the pods of policy %s: %w", c.policy.GetName(), err)
 	}
+	now := time.Now()
 	var users []*corev1.Pod
 	for i := range pods.Items {
-		if uses(&pods.Items[i], deleted, service) {
-			users = append(users, &pods.Items[i])
+		if pod := &pods.Items[i]; uses(pod, deleted, service) && !isOver(pod, k.outOfReach(ctx, pod), now) {
+			users = append(users, pod)
 		}
 	}
 	switch {
+	case slices.ContainsFunc(users, kube.Ending) || goneButEnding(records, pods.Items, service):
+		return ending, nil
 	case len(users) == 0:
 		return unused, nil
-	case slices.ContainsFunc(users, kube.Ending):
-		return ending, nil
-	case time.Since(deleted) < min(c.timeout, v1alpha1.Linger)-recheck:
+	case now.Sub(deleted) < min(c.timeout, v1alpha1.Linger)-recheck:
 		return idle, nil // It is kept for now either way, so the owners need not be read.
 	}
 	return k.needByOwners(ctx, users)
+}
+
+// outOfReach is false where the pod's node cannot be read.
+func (k *Keeper) outOfReach(ctx context.Context, pod *corev1.Pod) bool {
+	node, err := kube.Find[corev1.Node](ctx, k.client, "", pod.Spec.NodeName)
+	return err == nil && kube.OutOfReach(node)
 }
 
 // needByOwners looks for a pod that is due for removal, or under a teardown.
@@ -112,7 +111,9 @@ func underTeardown(owner cause.Owner) bool {
 
 func (k *Keeper) needOfTargets(ctx context.Context, policy *v1alpha1.TeardownPolicy) (need, error) {
 	targets, err := k.kinds.Select(ctx, kinds.Targeted(policy.Namespace, policy.Spec.Target))
-	if err != nil && !kinds.IsUnavailable(err) {
+	if kinds.IsUnavailable(err) {
+		return idle, nil // There may be targets, and none has a teardown under way.
+	} else if err != nil {
 		return unused, err
 	}
 	found := unused

@@ -1,10 +1,13 @@
 package keep
 
 import (
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/finalizer"
@@ -44,16 +47,32 @@ func decide(n need, sinceDeletion, timeout time.Duration) verdict {
 	return verdict{recheckIn: min(limit-sinceDeletion, recheck)}
 }
 
-// uses reports whether one of the policy's pods used the object when that was
-// deleted, and has yet to finish. service is nil for other kinds.
+// uses reports whether one of the policy's pods used the object when that was deleted. service is nil for other kinds.
 func uses(pod *corev1.Pod, deleted time.Time, service *corev1.Service) bool {
-	switch {
-	case pod.CreationTimestamp.After(deleted):
+	return !pod.CreationTimestamp.After(deleted) && waitsFor(service, pod.Labels)
+}
+
+// waitsFor reports whether an object waits for a pod with these labels. Only a Service's selector narrows that down.
+func waitsFor(service *corev1.Service, podLabels labels.Set) bool {
+	return service == nil || labels.SelectorFromSet(service.Spec.Selector).Matches(podLabels)
+}
+
+// isOver reports whether a pod has had its cleanup and has stopped. On a node that
+// is out of reach no exit will be seen, so there the end of its grace period counts.
+func isOver(pod *corev1.Pod, outOfReach bool, now time.Time) bool {
+	if !kube.Ending(pod) || finalizer.Has(pod, v1alpha1.FinalizerCleanup) {
 		return false
-	case kube.Finished(pod) && !finalizer.Has(pod, v1alpha1.FinalizerCleanup):
-		return false
-	case service == nil:
-		return true
 	}
-	return len(service.Spec.Selector) > 0 && labels.SelectorFromSet(service.Spec.Selector).Matches(labels.Set(pod.Labels))
+	return kube.Exited(pod) || (outOfReach && (pod.DeletionTimestamp == nil || now.After(pod.DeletionTimestamp.Time)))
+}
+
+// goneButEnding reports whether one of the open records is of a pod that has left the API, as a force-deleted one does while it runs.
+func goneButEnding(records []v1alpha1.Termination, pods []corev1.Pod, service *corev1.Service) bool {
+	present := sets.New[types.UID]()
+	for i := range pods {
+		present.Insert(pods[i].UID)
+	}
+	return slices.ContainsFunc(records, func(rec v1alpha1.Termination) bool {
+		return !present.Has(rec.Spec.Subject.UID) && waitsFor(service, rec.Status.Labels)
+	})
 }

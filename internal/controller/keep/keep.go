@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,6 +24,7 @@ import (
 	"postlude.dev/postlude/internal/evidence"
 	"postlude.dev/postlude/internal/finalizer"
 	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/revision"
 )
 
 // EventKeepTimedOut is the reason of the warning that an object went while it was still needed.
@@ -32,12 +34,13 @@ var serviceKind = schema.GroupKind{Kind: "Service"}
 
 // Keeper reconciles one kept object for all the policies that keep it.
 type Keeper struct {
-	client   client.Client
-	live     client.Reader
-	kinds    *kinds.Watcher
-	gatherer evidence.Gatherer
-	events   events.EventRecorder
-	standIns standIns
+	client    client.Client
+	live      client.Reader
+	kinds     *kinds.Watcher
+	gatherer  evidence.Gatherer
+	revisions revision.Store
+	events    events.EventRecorder
+	standIns  standIns
 	// published knows the stand-ins that exist, so that a Service without one costs no request.
 	published *standInIndex
 	held      heldSet
@@ -151,7 +154,11 @@ type Standing struct {
 // Standing looks at what a policy of either kind keeps.
 func (k *Keeper) Standing(ctx context.Context, policy client.Object) (Standing, error) {
 	var s Standing
-	for _, keep := range keepsOf(policy) {
+	entries, err := k.entriesInForce(ctx, policy)
+	if err != nil {
+		return s, err
+	}
+	for _, keep := range entries {
 		objects, err := k.selectKept(ctx, policy, keep)
 		if unavailable := new(kinds.UnavailableError); errors.As(err, &unavailable) {
 			s.Reason, s.Message, s.RecheckIn = v1alpha1.ReasonKindUnavailable, unavailable.Error(), kinds.UnavailableRecheck
@@ -167,6 +174,9 @@ func (k *Keeper) Standing(ctx context.Context, policy client.Object) (Standing, 
 				s.Message = fmt.Sprintf("%s does not have its finalizer yet", kinds.RefOf(object))
 			}
 		}
+	}
+	if i := slices.IndexFunc(entriesOf(policy), func(keep v1alpha1.Keep) bool { return kinds.Kept("", keep).Empty() }); i >= 0 {
+		s.Reason, s.Message = v1alpha1.ReasonEmptySelector, fmt.Sprintf("spec.keep[%d].selector is empty, so it selects nothing; give it a label, or use name", i)
 	}
 	return s, nil
 }

@@ -62,15 +62,55 @@ func TestWhichPodsUseAService(t *testing.T) {
 		"one that it selects":  {func(*corev1.Pod) {}, true},
 		"one that it does not": {func(p *corev1.Pod) { p.Labels = nil }, false},
 		"a successor":          {func(p *corev1.Pod) { p.CreationTimestamp.Time = deleted.Add(time.Second) }, false},
-		"one that has ended":   {func(p *corev1.Pod) { p.Status.Phase = corev1.PodFailed }, false},
-		"one that owes its cleanup": {func(p *corev1.Pod) {
-			p.Status.Phase, p.Finalizers = corev1.PodFailed, []string{v1alpha1.FinalizerCleanup}
-		}, true},
 	} {
 		pod := webPod(80)
 		if c.change(&pod); uses(&pod, deleted, webService()) != c.want {
 			t.Errorf("%s: want %t", name, c.want)
 		}
+	}
+	if !uses(&corev1.Pod{}, deleted, &corev1.Service{}) {
+		t.Error("a Service without a selector does not wait for the policy's pods")
+	}
+}
+
+func TestWhenAPodIsOver(t *testing.T) {
+	now := time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
+	deadline := func(in time.Duration) metav1.ObjectMeta {
+		return metav1.ObjectMeta{DeletionTimestamp: &metav1.Time{Time: now.Add(in)}}
+	}
+	failed := corev1.PodStatus{Phase: corev1.PodFailed}
+	failedUnseen := corev1.PodStatus{Phase: corev1.PodFailed, ContainerStatuses: []corev1.ContainerStatus{{State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}}}
+	for name, c := range map[string]struct {
+		pod              corev1.Pod
+		outOfReach, want bool
+	}{
+		"one that runs on a node that is cut off":     {corev1.Pod{}, true, false},
+		"one that has exited":                         {corev1.Pod{Status: failed}, false, true},
+		"one that is owed its cleanup":                {corev1.Pod{ObjectMeta: metav1.ObjectMeta{Finalizers: []string{v1alpha1.FinalizerCleanup}}, Status: failed}, false, false},
+		"one that has failed, and still runs":         {corev1.Pod{Status: failedUnseen}, false, false},
+		"one that is late on a working node":          {corev1.Pod{ObjectMeta: deadline(-time.Second)}, false, false},
+		"one that is cut off within its grace period": {corev1.Pod{ObjectMeta: deadline(time.Second)}, true, false},
+		"one that is cut off past its grace period":   {corev1.Pod{ObjectMeta: deadline(-time.Second)}, true, true},
+	} {
+		if c.pod.Spec.NodeName = "node"; isOver(&c.pod, c.outOfReach, now) != c.want {
+			t.Errorf("%s: want %t", name, c.want)
+		}
+	}
+}
+
+func TestAForceDeletedPodCountsUntilItsRecordHasFinished(t *testing.T) {
+	open := []v1alpha1.Termination{{
+		Spec:   v1alpha1.TerminationSpec{Subject: v1alpha1.Subject{UID: "forced"}},
+		Status: v1alpha1.TerminationStatus{Labels: map[string]string{"app": "db"}},
+	}}
+	if !goneButEnding(open, nil, nil) {
+		t.Error("a ConfigMap does not wait for it")
+	}
+	if goneButEnding(open, nil, webService()) {
+		t.Error("a Service that does not select it waits for it")
+	}
+	if goneButEnding(open, []corev1.Pod{{ObjectMeta: metav1.ObjectMeta{UID: "forced"}}}, nil) {
+		t.Error("a pod that is still there counts as gone")
 	}
 }
 

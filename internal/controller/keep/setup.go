@@ -2,6 +2,7 @@ package keep
 
 import (
 	"context"
+	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,22 +19,27 @@ import (
 	"postlude.dev/postlude/internal/controller/pace"
 	"postlude.dev/postlude/internal/evidence"
 	"postlude.dev/postlude/internal/finalizer"
+	"postlude.dev/postlude/internal/revision"
 )
 
 // Deps is what the controller shares with others.
 type Deps struct {
-	Kinds    *kinds.Watcher
-	Gatherer evidence.Gatherer
+	Kinds     *kinds.Watcher
+	Gatherer  evidence.Gatherer
+	Revisions revision.Store
 }
 
 // Setup adds the controller to the manager.
-func Setup(mgr manager.Manager, deps Deps) (*Keeper, error) {
+func Setup(ctx context.Context, mgr manager.Manager, deps Deps) (*Keeper, error) {
+	if err := mgr.GetFieldIndexer().IndexField(ctx, &v1alpha1.Termination{}, openByPolicy, policyOfOpenRecord); err != nil {
+		return nil, fmt.Errorf("indexing records: %w", err)
+	}
 	published, err := newStandInIndex(mgr)
 	if err != nil {
 		return nil, err
 	}
 	k := &Keeper{
-		client: mgr.GetClient(), live: mgr.GetAPIReader(), kinds: deps.Kinds, gatherer: deps.Gatherer,
+		client: mgr.GetClient(), live: mgr.GetAPIReader(), kinds: deps.Kinds, gatherer: deps.Gatherer, revisions: deps.Revisions,
 		events:   mgr.GetEventRecorder("postlude"),
 		standIns: standIns{mgr.GetClient(), mgr.GetAPIReader()}, published: published,
 		held: heldSet{refs: map[kinds.Ref]struct{}{}},
@@ -46,6 +52,7 @@ func Setup(mgr manager.Manager, deps Deps) (*Keeper, error) {
 		WatchesRawSource(source.TypedFunc[kinds.Ref](published.start)).
 		Watches(&v1alpha1.TerminationPolicy{}, policies, specChanged).
 		Watches(&v1alpha1.TeardownPolicy{}, policies, specChanged).
+		Watches(&v1alpha1.Termination{}, handler.TypedEnqueueRequestsFromMapFunc(k.keptFor)).
 		Watches(&corev1.Pod{}, handler.TypedEnqueueRequestsFromMapFunc(func(_ context.Context, pod client.Object) []kinds.Ref {
 			return k.held.in(pod.GetNamespace())
 		})).
@@ -55,8 +62,31 @@ func Setup(mgr manager.Manager, deps Deps) (*Keeper, error) {
 // keptBy lists a policy's objects. A kind that cannot be watched now is started
 // by the policy's own controller, and its objects then arrive as new.
 func (k *Keeper) keptBy(ctx context.Context, policy client.Object) []kinds.Ref {
+	entries, _ := k.entriesInForce(ctx, policy) // The present entries come back in any case.
+	return k.refsOf(ctx, policy, entries)
+}
+
+// keptFor lists the objects for which a change of this record matters: the deleted
+// ones, and those of the version of its policy that it may be the last to use.
+func (k *Keeper) keptFor(ctx context.Context, object client.Object) []kinds.Ref {
+	ref := object.(*v1alpha1.Termination).Spec.PolicyRef
+	if len(policyOfOpenRecord(object)) == 0 {
+		return nil // The event that ends a record also shows it as it was before.
+	}
+	refs := k.held.in(ref.Namespace)
+	policies, _ := k.policiesIn(ctx, ref.Namespace) // The cache fails only as we stop.
+	for _, policy := range policies {
+		if policy.GetUID() == ref.UID && policy.GetGeneration() != ref.Generation {
+			entries, _ := k.entriesAsOf(ctx, policy, ref) // A reconcile reports a revision that cannot be read.
+			refs = append(refs, k.refsOf(ctx, policy, entries)...)
+		}
+	}
+	return refs
+}
+
+func (k *Keeper) refsOf(ctx context.Context, policy client.Object, entries []v1alpha1.Keep) []kinds.Ref {
 	var refs []kinds.Ref
-	for _, keep := range keepsOf(policy) {
+	for _, keep := range entries {
 		objects, _ := k.selectKept(ctx, policy, keep)
 		for _, object := range objects {
 			refs = append(refs, kinds.RefOf(object))
