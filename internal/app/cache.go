@@ -28,7 +28,7 @@ func newScheme() (*runtime.Scheme, error) {
 }
 
 // cacheOptions keeps memory in proportion to the pods that opted in, not to the cluster.
-func cacheOptions(home string) (cache.Options, error) {
+func cacheOptions() (cache.Options, error) {
 	selectors := map[string]labels.Selector{}
 	for _, key := range []string{v1alpha1.LabelPolicy, v1alpha1.LabelSubjectUID, v1alpha1.LabelState} {
 		exists, err := labels.NewRequirement(key, selection.Exists, nil)
@@ -44,7 +44,7 @@ func cacheOptions(home string) (cache.Options, error) {
 		ByObject: map[client.Object]cache.ByObject{
 			&corev1.Pod{}:                {Label: selectors[v1alpha1.LabelPolicy]},
 			&batchv1.Job{}:               {Label: selectors[v1alpha1.LabelSubjectUID]},
-			&appsv1.ControllerRevision{}: {Namespaces: map[string]cache.Config{home: {LabelSelector: selectors[v1alpha1.LabelState]}}},
+			&appsv1.ControllerRevision{}: {Label: selectors[v1alpha1.LabelState]},
 		},
 	}, nil
 }

@@ -86,7 +86,7 @@ func newParts(o *options) (*parts, error) {
 	if err != nil {
 		return nil, err
 	}
-	caching, err := cacheOptions(o.namespace)
+	caching, err := cacheOptions()
 	if err != nil {
 		return nil, err
 	}

@@ -51,7 +51,7 @@ func (u Uninstaller) Run(ctx context.Context) error {
 		u.deleteAll(ctx, batchv1.SchemeGroupVersion.WithKind("Job"), "", v1alpha1.LabelSubjectUID),
 		u.deleteAll(ctx, discoveryv1.SchemeGroupVersion.WithKind("EndpointSlice"), "", v1alpha1.LabelStandIn),
 		u.deleteAll(ctx, corev1.SchemeGroupVersion.WithKind("ConfigMap"), u.Home, v1alpha1.LabelState),
-		u.deleteAll(ctx, appsv1.SchemeGroupVersion.WithKind("ControllerRevision"), u.Home, v1alpha1.LabelState),
+		u.deleteAll(ctx, appsv1.SchemeGroupVersion.WithKind("ControllerRevision"), "", v1alpha1.LabelState),
 	)
 }
 

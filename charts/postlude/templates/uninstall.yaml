@@ -27,6 +27,7 @@ rules:
 - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets, replicasets], verbs: [get, list, patch]}
 - {apiGroups: [batch], resources: [cronjobs], verbs: [get, list, patch]}
 - {apiGroups: [batch], resources: [jobs], verbs: [get, list, patch, delete]}
+- {apiGroups: [apps], resources: [controllerrevisions], verbs: [list, delete]}
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, delete]}
 {{- range .Values.extraKinds }}
 - {apiGroups: [{{ .group | default "" | quote }}], resources: [{{ .resource }}], verbs: [get, list, patch]}
@@ -39,7 +40,6 @@ metadata:
   {{- include "postlude.uninstallMetadata" (list . 0) | nindent 2 }}
 rules:
 - {apiGroups: [""], resources: [configmaps], verbs: [delete]}
-- {apiGroups: [apps], resources: [controllerrevisions], verbs: [list, delete]}
 {{- range $kind := list "ClusterRole" "Role" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
