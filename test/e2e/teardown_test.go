@@ -51,13 +51,13 @@ func TestTeardownBeforeReachesThePodsAndAfterSeesNone(t *testing.T) {
 	e.AwaitGone(web)
 }
 
-func TestTeardownSkipsBeforeWhereThePodsGoFirst(t *testing.T) {
+func TestTeardownMissesBeforeWhereThePodsGoFirst(t *testing.T) {
 	e := harness.New(t)
 	s := e.Sink()
 	web, _ := startWeb(e, promptServer)
 	teardownInForce(e, "web", targetWeb+fmt.Sprintf("before: [%s]\nafter: [%s]", sinkHook("before"), sinkHook("after")))
 	e.Kubectl("delete", "deployment", "web", "--cascade=foreground")
-	expectSkippedFor(e, e.AwaitRecord(web), "before", "foreground")
+	expectMissedFor(e, e.AwaitRecord(web), "before", "foreground")
 	expectCalls(e, s, "/before", 0)
 	expectCalls(e, s, "/after", 1)
 }
@@ -146,8 +146,8 @@ func TestTeardownOfAKindThatIsNotGrantedSaysWhatToDo(t *testing.T) {
 
 func TestTeardownOfACronJobsFinishedJobs(t *testing.T) {
 	e := harness.New(t)
-	// The selector is empty, so the hook's own Jobs would match it too.
-	teardownInForce(e, "runs", "target: {apiVersion: batch/v1, kind: Job, selector: {}}\nafter: ["+shellHook("forget", "echo $KUBE_DELETE_NAME")+"]")
+	// The hook's own Jobs would match this selector too.
+	teardownInForce(e, "runs", "target: {apiVersion: batch/v1, kind: Job, selector: {matchExpressions: [{key: spared, operator: DoesNotExist}]}}\nafter: ["+shellHook("forget", "echo $KUBE_DELETE_NAME")+"]")
 	e.Kubectl("create", "cronjob", "nightly", "--image", harness.ImageBusybox, "--schedule", "0 0 29 2 *", "--", "true")
 	jobs := map[string]*batchv1.Job{"first": {}, "second": {}}
 	for name, job := range jobs {
@@ -282,7 +282,7 @@ func TestTeardownRunsOnceThoughItsRecordExpiresFirst(t *testing.T) {
 	expectCalls(e, s, "/quick", 1)
 }
 
-func TestTeardownInADyingNamespaceIsSkippedAndRecorded(t *testing.T) {
+func TestTeardownInADyingNamespaceIsMissedAndRecorded(t *testing.T) {
 	e := harness.New(t)
 	// Not startWeb: Kubernetes can leave a deleted namespace alone for half the grace period of its pods.
 	e.Kubectl("create", "deployment", "web", "--image", harness.ImageProbe)
@@ -291,7 +291,7 @@ func TestTeardownInADyingNamespaceIsSkippedAndRecorded(t *testing.T) {
 	teardownInForce(e, "web", targetWeb+"keep: [{kind: ConfigMap, name: scripts}]\nafter: ["+shellHook("after", "true")+"]")
 	e.Kubectl("delete", "namespace", e.Namespace)
 	record := e.AwaitRecord(web)
-	expectSkippedFor(e, record, "after", "is terminating")
+	expectMissedFor(e, record, "after", "is terminating")
 	if record.Namespace != harness.SystemNamespace || record.Status.Notice.Reason != "NamespaceDeletion" {
 		t.Errorf("the record is in %s with the reason %s", record.Namespace, record.Status.Notice.Reason)
 	}

@@ -96,17 +96,17 @@ func TestTenantGainsNoPowerThroughAPolicy(t *testing.T) {
 	expectRefusal(e, "keeping", pods("keep: [{kind: ConfigMap, name: c}]"), "spec.keep[0]", `may not patch configmaps "c"`)
 	grant(e, "patch", "configmaps", "c")
 	e.Must(pods("keep: [{kind: ConfigMap, name: c}]"))
-	expectRefusal(e, "keeping by selector", pods("keep: [{kind: ConfigMap, selector: {}}]"), "may not patch configmaps in")
+	expectRefusal(e, "keeping by selector", pods("keep: [{kind: ConfigMap, selector: {matchLabels: {app: web}}}]"), "may not patch configmaps in")
 
 	grant(e, "patch", "deployments.apps", "")
 	expectRefusal(e, "a target without delete", teardown("name: web"), "spec.target", "may not delete")
 	grant(e, "delete", "deployments.apps", "")
-	e.Must(teardown("selector: {}"))
+	e.Must(teardown("selector: {matchLabels: {app: web}}"))
 	expectRefusal(e, "another namespace", teardown(elsewhere+"name: web"), "may not patch", other.Namespace)
 	grant(other, "patch", "deployments.apps", "web")
 	grant(other, "delete", "deployments.apps", "web")
 	e.Must(teardown(elsewhere + "name: web"))
-	expectRefusal(e, "all of another namespace", teardown(elsewhere+"selector: {}"), "may not patch", other.Namespace)
+	expectRefusal(e, "all of another namespace", teardown(elsewhere+"selector: {matchLabels: {app: web}}"), "may not patch", other.Namespace)
 }
 
 func TestRolesAggregateIntoViewAndEdit(t *testing.T) {

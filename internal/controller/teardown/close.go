@@ -13,35 +13,42 @@ import (
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/controller/kinds"
+	"postlude.dev/postlude/internal/controller/pace"
 	"postlude.dev/postlude/internal/hook"
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/record"
 )
 
+const wasReleased = "the target was released before this had run"
+
 // closeReleased ends the records of a target that someone has freed in the middle
-// of its teardown. Where that is in doubt it leaves them, and says when to look again.
+// of its teardown. While one is left open, it says when to look again.
 func (r *targetReconciler) closeReleased(ctx context.Context, ref kinds.Ref) (recheckIn time.Duration, err error) {
-	records, err := openRecords(ctx, r.client, openByTarget, ref.String())
+	records, err := openRecords(ctx, r.client, ref)
 	if err != nil {
 		return 0, err
 	}
 	for i := range records {
-		if held, err := r.mayBeHeld(ctx, records[i].Spec); err != nil || held {
+		subject := records[i].Spec.Subject
+		kind, err := r.Kinds.Served(ctx, ref.Kind)
+		if err != nil {
+			kind = schema.FromAPIVersionAndKind(subject.APIVersion, subject.Kind)
+		}
+		if held, err := r.mayBeHeld(ctx, kind, records[i].Spec); err != nil || held {
 			return kinds.UnavailableRecheck, err
 		}
 	}
-	return 0, r.closeRecords(ctx, ref, nil, "the target was released before this had run")
+	return r.closeRecords(ctx, ref, nil, wasReleased)
 }
 
-// mayBeHeld reads live, since what is closed never runs. A target that we may
-// not read counts as held until its policy is deleted.
-func (r *targetReconciler) mayBeHeld(ctx context.Context, spec v1alpha1.TerminationSpec) (bool, error) {
-	s := spec.Subject
-	target := kube.Metadata(schema.FromAPIVersionAndKind(s.APIVersion, s.Kind))
+// mayBeHeld reads live, since what is closed never runs. A target that we may not
+// read, or whose kind is not served, counts as held until its policy is deleted.
+func (r *targetReconciler) mayBeHeld(ctx context.Context, kind schema.GroupVersionKind, spec v1alpha1.TerminationSpec) (bool, error) {
+	s, target := spec.Subject, kube.Metadata(kind)
 	switch err := r.live.Get(ctx, client.ObjectKey{Namespace: s.Namespace, Name: s.Name}, target); {
-	case apierrors.IsNotFound(err) || meta.IsNoMatchError(err):
+	case kube.IsGone(err, s.Name):
 		return false, nil
-	case apierrors.IsForbidden(err):
+	case apierrors.IsForbidden(err) || apierrors.IsNotFound(err) || meta.IsNoMatchError(err):
 		policy, err := kube.Find[v1alpha1.TeardownPolicy](ctx, r.client, spec.PolicyRef.Namespace, spec.PolicyRef.Name)
 		return policy != nil && policy.UID == spec.PolicyRef.UID && policy.DeletionTimestamp == nil, err
 	case err != nil:
@@ -50,11 +57,12 @@ func (r *targetReconciler) mayBeHeld(ctx context.Context, spec v1alpha1.Terminat
 	return target.UID == s.UID && target.DeletionTimestamp != nil && isHeld(target), nil
 }
 
-// closeRecords ends the target's open records, except for those of these teardowns.
-func (r *targetReconciler) closeRecords(ctx context.Context, ref kinds.Ref, except []*teardown, why string) error {
-	records, err := openRecords(ctx, r.client, openByTarget, ref.String())
+// closeRecords gives up the hooks of the target's open records, except for those of
+// these teardowns. While the pod of one has yet to stop, it says when to look again.
+func (r *targetReconciler) closeRecords(ctx context.Context, ref kinds.Ref, except []*teardown, why string) (recheckIn time.Duration, err error) {
+	records, err := openRecords(ctx, r.client, ref)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	for i := range records {
 		draft := r.Records.Edit(records[i].DeepCopy())
@@ -65,13 +73,33 @@ func (r *targetReconciler) closeRecords(ctx context.Context, ref kinds.Ref, exce
 		}
 		now := time.Now()
 		hook.Abandon(rec, why, now)
-		record.Finish(rec, now)
+		stopsIn, err := r.finishOnceStopped(ctx, rec, now)
+		if err != nil {
+			return 0, err
+		}
 		if err := draft.Save(ctx); err != nil {
-			return err
+			return 0, err
 		}
 		if err := r.Hooks.Sweep(ctx, rec); err != nil {
-			return fmt.Errorf("stopping the hooks of %s: %w", ref, err)
+			return 0, fmt.Errorf("stopping the hooks of %s: %w", ref, err)
 		}
+		recheckIn = pace.Sooner(recheckIn, stopsIn)
 	}
-	return nil
+	return recheckIn, nil
+}
+
+// finishOnceStopped finishes a record whose hooks have all ended or, while the pod of one may still run, says when to look again.
+func (r *targetReconciler) finishOnceStopped(ctx context.Context, rec *v1alpha1.Termination, now time.Time) (recheckIn time.Duration, err error) {
+	progress, err := r.Hooks.AwaitStopped(ctx, rec)
+	if err != nil {
+		return 0, err
+	}
+	if !progress.Done {
+		rec.Status.Stage = v1alpha1.TeardownClosing
+		showWait(rec, progress)
+		return progress.RecheckIn, nil
+	}
+	rec.Status.Stage = ""
+	record.Finish(rec, now)
+	return 0, nil
 }

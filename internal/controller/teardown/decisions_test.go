@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/controller/keep"
 	"postlude.dev/postlude/internal/farewell"
 	"postlude.dev/postlude/internal/kube"
 )
@@ -38,16 +39,21 @@ func TestHowATargetWasDeleted(t *testing.T) {
 		clues     clues
 		want      string
 	}{
-		"by a person":                       {"", clues{note: by("admin", "Background"), pods: 1}, "Deletion Background"},
-		"by a person, after its owner":      {"", clues{note: by("admin", "Background"), ownersGone: true}, "Deletion Background"},
-		"as garbage":                        {"", clues{note: by(kube.GarbageCollector, "Background")}, "OwnerDeletion Background"},
-		"as garbage, unseen":                {"", clues{ownersGone: true, pods: 1}, "OwnerDeletion Background"},
-		"with its namespace":                {"", clues{namespaceDeleted: true}, "NamespaceDeletion Background"},
-		"orphaning, by the finalizer":       {"orphan", clues{pods: 1}, "Deletion Orphan"},
-		"orphaning, by the note":            {"", clues{note: by("admin", "Orphan")}, "Deletion Orphan"},
-		"orphaning, whatever the note says": {"", clues{note: by("admin", "Background"), orphan: "Pod db-0"}, "Deletion Orphan"},
-		"in the foreground":                 {"foregroundDeletion", clues{pods: 1}, "Deletion Foreground"},
-		"in the foreground, unseen":         {"", clues{}, "Deletion Foreground"},
+		"by a person":                        {"", clues{note: by("admin", "Background")}, "Deletion Background"},
+		"by a person, after its owner":       {"", clues{note: by("admin", "Background"), ownersGone: true}, "Deletion Background"},
+		"as garbage":                         {"", clues{note: by(kube.GarbageCollector, "Background")}, "OwnerDeletion Background"},
+		"as garbage, unseen":                 {"", clues{ownersGone: true, marker: markerOwned}, "OwnerDeletion Background"},
+		"with its namespace":                 {"", clues{namespaceDeleted: true}, "NamespaceDeletion Background"},
+		"unseen, and it has its pods":        {"", clues{ownsDependents: true}, "Deletion Background"},
+		"orphaning, by the finalizer":        {"orphan", clues{ownsDependents: true, marker: markerOwned}, "Deletion Orphan"},
+		"orphaning, by the note":             {"", clues{note: by("admin", "Orphan")}, "Deletion Orphan"},
+		"orphaning, by the marker alone":     {"", clues{marker: markerOrphaned}, "Deletion Orphan"},
+		"orphaning in a second delete":       {"", clues{note: by("admin", "Background"), marker: markerOrphaned}, "Deletion Orphan"},
+		"orphaning, whatever the note says":  {"", clues{note: by("admin", "Background"), orphan: "Pod db-0"}, "Deletion Orphan"},
+		"in the foreground":                  {"foregroundDeletion", clues{}, "Deletion Foreground"},
+		"in the foreground, unseen":          {"", clues{marker: markerCollected}, "Deletion Foreground"},
+		"its marker alone was removed":       {"", clues{marker: markerCollected, ownsDependents: true}, "Deletion Background"},
+		"unseen, with no pods and no marker": {"", clues{}, "Deletion Unknown"},
 	} {
 		if d := decideDeletion(deletedStatefulSet(t, c.finalizer), c.clues); fmt.Sprint(d.reason, " ", d.cascade) != c.want {
 			t.Errorf("%s: got %+v, want %s", name, d, c.want)
@@ -88,6 +94,13 @@ func TestWhichPoliciesOweATeardown(t *testing.T) {
 	}
 }
 
+func TestAPolicyWithAnEmptySelectorSaysSo(t *testing.T) {
+	policy := &v1alpha1.TeardownPolicy{Spec: v1alpha1.TeardownPolicySpec{Target: v1alpha1.Target{Selector: &metav1.LabelSelector{}}}}
+	if ready := readiness(policy, nil, keep.Standing{}); ready.Status != metav1.ConditionFalse || ready.Reason != v1alpha1.ReasonEmptySelector {
+		t.Errorf("got %+v", ready)
+	}
+}
+
 func TestGate(t *testing.T) {
 	on := func(node string) sight { return sight{pods: []pod{{name: "p", node: node}}} }
 	const early, settled, late = time.Second, 10 * time.Second, time.Minute
@@ -107,28 +120,28 @@ func TestGate(t *testing.T) {
 		"a dead node stops no other hook":                 {on("dead"), late, "", ""},
 		"a stopped pod that something holds stops no one": {sight{pods: []pod{{node: "up", stopped: true}}}, late, "up", ""},
 	} {
-		left := awaitPods(c.seen, true, noon, noon.Add(late), noon.Add(c.at))
-		left.unreachable = func(node string) bool { return node == "dead" }
+		left := awaitPods(c.seen, nil, true, noon, noon.Add(late), noon.Add(c.at))
+		left.node = testNode
 		if got := left.gate(c.node).Why; !strings.Contains(got, c.why) || (got == "") != (c.why == "") {
 			t.Errorf("%s: the gate says %q, want %q", name, got, c.why)
 		}
 	}
 }
 
-func TestTheNodeListFitsAtFiveThousandNodes(t *testing.T) {
-	list := nodeList{Version: nodeListVersion}
+func TestAHistoryFitsAtFiveThousandNodes(t *testing.T) {
+	list := history{Version: historyVersion}
 	for i := range 5000 {
 		var name string
 		for len(name) < 253 {
 			name += fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, i, name)))
 		}
-		list.Nodes = append(list.Nodes, name[:253])
+		list.Nodes, list.Occupied = append(list.Nodes, name[:253]), append(list.Occupied, i)
 	}
 	data, err := list.encode()
 	if err != nil || len(data) > 1<<20 {
 		t.Fatalf("got %d bytes, %v", len(data), err)
 	}
-	if back, err := decodeNodeList(data); err != nil || !slices.Equal(back.Nodes, list.Nodes) {
+	if back, err := decodeHistory(data); err != nil || !slices.Equal(back.Nodes, list.Nodes) {
 		t.Errorf("it does not read back: %v", err)
 	}
 }

@@ -33,7 +33,9 @@ type clues struct {
 	ownersGone bool
 	// orphan names a dependent that it has let go.
 	orphan string
-	pods   int
+	// ownsDependents is set if it still owns what an orphan delete would have let go.
+	ownsDependents bool
+	marker         markerState
 }
 
 // deletion says how and why a target was deleted.
@@ -61,22 +63,29 @@ func decideDeletion(target *workload, c clues) deletion {
 	}
 	if c.orphan != "" {
 		d.evidence += fmt.Sprintf("; %s has outlived it", c.orphan)
+	} else if d.cascade == v1alpha1.CascadeUnknown {
+		d.evidence += "; Postlude did not see the delete, and nothing shows its cascade"
 	}
 	return d
 }
 
 // cascadeOf goes by more than the finalizers, which the garbage collector removes within a second.
+// It never guesses: a target without pods may have lost them to another owner.
 func cascadeOf(target *workload, c clues) metav1.DeletionPropagation {
 	noted := func(cascade metav1.DeletionPropagation) bool { return c.note != nil && c.note.Cascade == cascade }
 	switch {
-	case finalizer.Has(target, metav1.FinalizerOrphanDependents) || noted(metav1.DeletePropagationOrphan) || c.orphan != "":
+	case finalizer.Has(target, metav1.FinalizerOrphanDependents) || noted(metav1.DeletePropagationOrphan) || c.orphan != "" || c.marker == markerOrphaned:
 		return metav1.DeletePropagationOrphan
 	case finalizer.Has(target, metav1.FinalizerDeleteDependents) || noted(metav1.DeletePropagationForeground):
 		return metav1.DeletePropagationForeground
-	case c.note == nil && c.pods == 0 && target.wantsPods && !c.namespaceDeleted:
-		return metav1.DeletePropagationForeground // Nothing else would have taken its pods.
+	case c.namespaceDeleted || c.ownsDependents || c.marker == markerOwned:
+		return metav1.DeletePropagationBackground
+	case c.marker == markerCollected:
+		return metav1.DeletePropagationForeground
+	case c.note != nil:
+		return metav1.DeletePropagationBackground
 	}
-	return metav1.DeletePropagationBackground
+	return v1alpha1.CascadeUnknown
 }
 
 // describe fills in a new record.
@@ -92,13 +101,14 @@ func (d deletion) describe(rec *v1alpha1.Termination, target *workload) {
 		},
 		Evidence:  kube.Head(d.evidence, record.MaxMessageBytes),
 		Labels:    record.Labels(target),
+		Stage:     v1alpha1.TeardownBefore,
 		Cascade:   d.cascade,
 		StartedAt: record.Instant(target.DeletionTimestamp.Time),
 	}
 }
 
 func (p *pass) explain(ctx context.Context) (deletion, error) {
-	c := clues{pods: len(p.seen.pods)}
+	var c clues
 	note, err := p.Notes.Find(ctx, p.target.UID)
 	if err != nil {
 		return deletion{}, err
@@ -115,9 +125,20 @@ func (p *pass) explain(ctx context.Context) (deletion, error) {
 	if c.ownersGone, err = p.ownersGone(ctx); err != nil {
 		return deletion{}, err
 	}
-	if c.orphan, err = p.target.findOrphan(ctx, p.live, c.note == nil); err != nil {
+	marker, err := findMarker(ctx, p.live, p.target.ref())
+	if err != nil {
 		return deletion{}, err
 	}
+	// The deletion of the namespace removes the marker too.
+	c.marker = stateOfMarker(marker, p.target.UID, p.history.Marked && namespace.DeletionTimestamp == nil)
+	dependents, err := p.target.listDependents(ctx, p.live)
+	if err != nil {
+		return deletion{}, err
+	}
+	if i := slices.IndexFunc(dependents, p.target.letGo); i >= 0 {
+		c.orphan = p.target.dependents.Kind + " " + dependents[i].Name
+	}
+	c.ownsDependents = slices.ContainsFunc(dependents, p.target.stillOwns) || (p.target.dependents.Empty() && len(p.seen.pods) > 0)
 	return decideDeletion(p.target, c), nil
 }
 
@@ -131,13 +152,13 @@ func (p *pass) ownersGone(ctx context.Context) (bool, error) {
 	return len(p.target.OwnerReferences) > 0, nil
 }
 
-// readRef returns nil for an object that is gone, and for one whose kind we may not read.
+// readRef returns nil for an object that is gone, and for one whose kind we may not read or whose version is not served.
 func readRef(ctx context.Context, live client.Reader, namespace string, ref metav1.OwnerReference) (owner *metav1.PartialObjectMetadata, readable bool, err error) {
 	owner = kube.Metadata(schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind))
 	switch err := live.Get(ctx, client.ObjectKey{Namespace: namespace, Name: ref.Name}, owner); {
-	case apierrors.IsNotFound(err) || (err == nil && owner.UID != ref.UID):
+	case kube.IsGone(err, ref.Name) || (err == nil && owner.UID != ref.UID):
 		return nil, true, nil
-	case apierrors.IsForbidden(err) || meta.IsNoMatchError(err):
+	case apierrors.IsNotFound(err) || apierrors.IsForbidden(err) || meta.IsNoMatchError(err):
 		return nil, false, nil
 	case err != nil && !slices.Contains(kube.WorkloadKinds(), owner.GroupVersionKind().GroupKind()):
 		return nil, false, nil // Someone else's API that is down must not stop a teardown.

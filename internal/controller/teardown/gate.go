@@ -2,10 +2,14 @@ package teardown
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"postlude.dev/postlude/internal/hook"
+	"postlude.dev/postlude/internal/kube"
 )
 
 // settleTime is how long the garbage collector gets to finish with a target
@@ -18,28 +22,35 @@ type remainder struct {
 	byNode map[string][]pod
 	// collecting is set while pods that we cannot see may be left, or may yet be made.
 	collecting bool
-	// hidden is the first of those two.
+	// hidden is set while pods that we cannot see may be left.
 	hidden   bool
 	deadline time.Time
 	timedOut bool
 	// over is set once there is no more to wait for.
 	over      bool
 	recheckAt time.Time
-	// unreachable reports whether nothing is known of what runs on a node.
-	unreachable func(node string) bool
+	// vanished is set if a pod has left the API without its exit being seen.
+	vanished bool
+	// node returns nil for one that was deleted.
+	node func(name string) *corev1.Node
 }
 
 // awaitPods says how the wait for the pods stands. foreground is whether the garbage collector is still at work.
-func awaitPods(seen sight, foreground bool, cascaded, deadline, now time.Time) remainder {
-	r := remainder{pods: seen.pods, byNode: map[string][]pod{}, deadline: deadline, timedOut: !now.Before(deadline), recheckAt: deadline}
+func awaitPods(seen sight, vanished map[string]vanishedPod, foreground bool, cascaded, deadline, now time.Time) remainder {
+	r := remainder{pods: slices.Clone(seen.pods), vanished: len(vanished) > 0, byNode: map[string][]pod{}, deadline: deadline, timedOut: !now.Before(deadline), recheckAt: deadline}
 	sooner := func(at time.Time) {
 		if at.After(now) && at.Before(r.recheckAt) {
 			r.recheckAt = at
 		}
 	}
-	for _, p := range seen.pods {
+	for _, node := range slices.Sorted(maps.Keys(vanished)) {
+		if p := vanished[node]; now.Before(p.Until.Time) {
+			r.pods = append(r.pods, pod{name: p.Name, node: node, forced: true})
+			sooner(p.Until.Time)
+		}
+	}
+	for _, p := range r.pods {
 		r.byNode[p.node] = append(r.byNode[p.node], p)
-		sooner(p.forcedUntil)
 	}
 	if settled := cascaded.Add(settleTime); foreground {
 		r.hidden, r.collecting = seen.opaque, seen.opaque || now.Before(settled)
@@ -49,7 +60,9 @@ func awaitPods(seen sight, foreground bool, cascaded, deadline, now time.Time) r
 	return r
 }
 
-func (r remainder) confirmed() bool { return !r.hidden && !slices.ContainsFunc(r.pods, pod.mayRun) }
+func (r remainder) confirmed() bool {
+	return !r.hidden && !r.vanished && !slices.ContainsFunc(r.pods, pod.mayRun)
+}
 
 // gate keeps a hook from running beside the pods of one node, or of all for "".
 // At the deadline it opens, unless a pod is known to be running or the hook
@@ -61,10 +74,12 @@ func (r remainder) gate(node string) hook.Gate {
 	}
 	if !r.timedOut {
 		switch {
+		case len(pods) > 0 && pods[0].forced:
+			return hook.Gate{Why: fmt.Sprintf("%s was force deleted, and counts as running until its grace period has passed", pods[0]), Until: r.deadline}
 		case len(pods) == 1:
-			return hook.Gate{Why: fmt.Sprintf("pod %s is still there", pods[0].name), Until: r.deadline}
+			return hook.Gate{Why: fmt.Sprintf("%s is still there", pods[0]), Until: r.deadline}
 		case len(pods) > 1:
-			return hook.Gate{Why: fmt.Sprintf("pod %s and %d more are still there", pods[0].name, len(pods)-1), Until: r.deadline}
+			return hook.Gate{Why: fmt.Sprintf("%s and %d more are still there", pods[0], len(pods)-1), Until: r.deadline}
 		case r.collecting && (node == "" || len(r.pods) == 0):
 			return hook.Gate{Why: "the garbage collector is still removing the target's dependents", Until: r.deadline}
 		}
@@ -73,10 +88,10 @@ func (r remainder) gate(node string) hook.Gate {
 	for _, p := range pods {
 		switch {
 		case !p.mayRun():
-		case !r.unreachable(p.node):
-			return hook.Gate{Why: fmt.Sprintf("pod %s was still running when podsTimeout ran out", p.name)}
+		case !kube.OutOfReach(r.node(p.node)):
+			return hook.Gate{Why: fmt.Sprintf("%s was still running when podsTimeout ran out", p)}
 		case node != "":
-			return hook.Gate{Why: fmt.Sprintf("node %s cannot be reached, and pod %s was never seen to stop", node, p.name)}
+			return hook.Gate{Why: fmt.Sprintf("node %s cannot be reached, and %s was never seen to stop", node, p)}
 		}
 	}
 	return hook.Gate{}

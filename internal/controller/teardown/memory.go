@@ -4,8 +4,6 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/sets"
-
 	"postlude.dev/postlude/internal/controller/kinds"
 )
 
@@ -14,11 +12,7 @@ type memory struct {
 	// cascaded is when we last deleted the target in the foreground, and refusal is why that failed.
 	cascaded time.Time
 	refusal  error
-	// finished names records, which may expire while another policy still holds the target.
-	finished sets.Set[string]
 }
-
-func (m *memory) hasFinished(t *teardown) bool { return t.finished() || m.finished.Has(t.Record.Name) }
 
 // memories holds one for each target that is being torn down.
 type memories struct {
@@ -33,7 +27,7 @@ func (m *memories) of(target kinds.Ref) *memory {
 		m.byTarget = map[kinds.Ref]*memory{}
 	}
 	if m.byTarget[target] == nil {
-		m.byTarget[target] = &memory{finished: sets.New[string]()}
+		m.byTarget[target] = &memory{}
 	}
 	return m.byTarget[target]
 }

@@ -2,6 +2,7 @@ package teardown
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -10,7 +11,6 @@ import (
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/controller/kinds"
-	"postlude.dev/postlude/internal/hook"
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/record"
 	"postlude.dev/postlude/internal/record/store"
@@ -33,9 +33,13 @@ func owes(policy *v1alpha1.TeardownPolicy, target *metav1.PartialObjectMetadata)
 	return !policy.CreationTimestamp.After(deleted) && inForce(policy, deleted)
 }
 
+func subjectOf(target *metav1.PartialObjectMetadata) v1alpha1.Subject {
+	return v1alpha1.Subject{APIVersion: target.APIVersion, Kind: target.Kind, Namespace: target.Namespace, Name: target.Name, UID: target.UID}
+}
+
 func blankRecord(policy *v1alpha1.TeardownPolicy, target *metav1.PartialObjectMetadata) *v1alpha1.Termination {
 	return record.New(v1alpha1.TerminationSpec{
-		Subject: v1alpha1.Subject{APIVersion: target.APIVersion, Kind: target.Kind, Namespace: target.Namespace, Name: target.Name, UID: target.UID},
+		Subject: subjectOf(target),
 		PolicyRef: v1alpha1.PolicyReference{
 			Kind: v1alpha1.KindTeardownPolicy, Namespace: policy.Namespace, Name: policy.Name, UID: policy.UID, Generation: policy.Generation,
 		},
@@ -58,6 +62,15 @@ func (r *targetReconciler) teardownsOf(ctx context.Context, target *metav1.Parti
 		if t.Draft, err = r.Records.Open(ctx, blankRecord(policy, target)); err != nil {
 			return nil, err
 		}
+		if ref := t.Record.Spec.PolicyRef; ref.Generation > policy.Generation {
+			// A retry has pinned a version that the cache has yet to show.
+			live, err := kube.Find[v1alpha1.TeardownPolicy](ctx, r.live, policy.Namespace, policy.Name)
+			if err != nil {
+				return nil, fmt.Errorf("reading policy %s: %w", policy.Name, err)
+			} else if live != nil && live.UID == policy.UID {
+				policy, t.policy = live, live
+			}
+		}
 		if err := revision.Save(ctx, r.Revisions, policy, policy.Spec); err != nil {
 			return nil, err
 		}
@@ -78,7 +91,7 @@ func (r *targetReconciler) candidates(ctx context.Context, target *metav1.Partia
 	if err != nil {
 		return nil, err
 	}
-	records, err := openRecords(ctx, r.client, openByTarget, kinds.RefOf(target).String())
+	records, err := openRecords(ctx, r.client, kinds.RefOf(target))
 	if err != nil {
 		return nil, err
 	}
@@ -98,6 +111,29 @@ func (r *targetReconciler) candidates(ctx context.Context, target *metav1.Partia
 
 func (t *teardown) finished() bool { return t.Record.Status.Phase.Finished() }
 
+// stage is empty once the teardown has finished.
+func (t *teardown) stage() v1alpha1.TeardownStage { return t.Record.Status.Stage }
+
+func inStage(stages ...v1alpha1.TeardownStage) func(*teardown) bool {
+	return func(t *teardown) bool { return slices.Contains(stages, t.stage()) }
+}
+
+// holding reports whether a before hook with onFailure: Hold has begun or holds the target, and has not succeeded.
+func (t *teardown) holding() bool {
+	return t.Record.Status.Phase == v1alpha1.PhaseHeld || slices.ContainsFunc(t.Record.Status.Actions, func(a v1alpha1.Action) bool {
+		holds := func(h v1alpha1.Hook) bool { return h.Name == a.Name && h.OnFailure == v1alpha1.HookHold }
+		return a.Stage == v1alpha1.StageBefore && a.Attempts > 0 && a.Result.Open() && slices.ContainsFunc(t.spec.Before, holds)
+	})
+}
+
+// doubt says why it is not safe to run the hooks, or returns "".
+func (t *teardown) doubt() string {
+	if t.Record.Status.Cascade != v1alpha1.CascadeUnknown {
+		return ""
+	}
+	return "the cascade of the target's delete could not be established, so its pods may live on under another owner"
+}
+
 // podsWentFirst says why the pods do not wait for the before hooks, or returns "".
 func (t *teardown) podsWentFirst() string {
 	switch status := t.Record.Status; {
@@ -115,10 +151,4 @@ func (t *teardown) cascadedByUs() bool {
 
 func (t *teardown) podsDeadline() time.Time {
 	return t.Record.Status.CascadedAt.Add(t.spec.PodsTimeout.Or(v1alpha1.DefaultPodsTimeout))
-}
-
-func (t *teardown) skipAll(why string, now time.Time) {
-	hook.Skip(t.Record, v1alpha1.StageBefore, t.spec.Before, why, now)
-	hook.Skip(t.Record, v1alpha1.StageAfter, t.spec.After, why, now)
-	record.Finish(t.Record, now)
 }

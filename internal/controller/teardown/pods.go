@@ -19,16 +19,26 @@ import (
 type pod struct {
 	name, node           string
 	terminating, stopped bool
-	// forcedUntil is set for a pod that left the API before it had stopped: when its grace period ends.
-	forcedUntil time.Time
+	// forced is set for one that has left the API, and whose grace period has yet to pass.
+	forced bool
+	grace  time.Duration
 }
 
 func (p pod) mayRun() bool { return p.node != "" && !p.stopped }
+
+func (p pod) String() string {
+	if p.name == "" {
+		return "a pod on node " + p.node
+	}
+	return "pod " + p.name
+}
 
 // sight is a target's pods at one moment.
 type sight struct {
 	// pods are in the order of their names.
 	pods []pod
+	// forced holds those that have left the API before they had stopped, since the last sight was stored.
+	forced []pod
 	// nodes are theirs, and those of the pods that have gone since the last were stored.
 	nodes []string
 	// opaque is set if a pod's owners cannot be read far enough to tell whose it is.
@@ -64,16 +74,12 @@ func (w *podWatch) look(ctx context.Context) (sight, error) {
 		if err != nil {
 			return seen, err
 		}
-		present := !p.gone || time.Now().Before(p.forcedUntil)
-		if !present {
+		if p.gone {
 			seen.gone = append(seen.gone, uid)
 		}
-		seen.opaque = seen.opaque || (present && related == unknowable)
-		if related == kin && p.node != "" {
-			seen.nodes = append(seen.nodes, p.node)
-		}
-		if related == kin && present {
-			seen.pods = append(seen.pods, p.pod)
+		seen.opaque = seen.opaque || (!p.gone && related == unknowable)
+		if related == kin {
+			seen.add(*p)
 		}
 	}
 	// An owner that could not be read, or that the target may yet adopt, is asked again.
@@ -83,7 +89,19 @@ func (w *podWatch) look(ctx context.Context) (sight, error) {
 	return seen, nil
 }
 
-// stored forgets the pods that have gone, now that their nodes are safe.
+func (s *sight) add(p watchedPod) {
+	if p.node != "" && !p.unseen {
+		s.nodes = append(s.nodes, p.node)
+	}
+	switch {
+	case !p.gone:
+		s.pods = append(s.pods, p.pod)
+	case p.mayRun() && !p.unseen:
+		s.forced = append(s.forced, p.pod)
+	}
+}
+
+// stored forgets the pods that have gone, now that the target's history has them.
 func (w *podWatch) stored(seen sight) {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -22,7 +22,7 @@ func TestAPodThatLeftUnstoppedIsStillWaitedFor(t *testing.T) {
 	}
 	w.note(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "stranger"}, Spec: corev1.PodSpec{NodeName: "elsewhere"}}, false)
 	seen, err := w.look(t.Context())
-	if slices.Sort(seen.nodes); err != nil || len(seen.pods) != 1 || seen.pods[0].name != "forced" || !slices.Equal(seen.nodes, []string{"forced", "stopped"}) {
+	if slices.Sort(seen.nodes); err != nil || len(seen.pods) != 0 || len(seen.forced) != 1 || seen.forced[0].name != "forced" || !slices.Equal(seen.nodes, []string{"forced", "stopped"}) {
 		t.Errorf("got %+v, %v", seen, err)
 	}
 }
@@ -46,34 +46,39 @@ func TestPodsAreFoundThroughAReplicaSetThatIsGoneOrAdoptedLater(t *testing.T) {
 	for _, set := range []string{"web-gone", "web-late", "web-admin-gone"} {
 		w.note(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: set, UID: types.UID("pod-" + set), OwnerReferences: []metav1.OwnerReference{*controlledBy("ReplicaSet", set)}}}, false)
 	}
-	expect := func(want ...pod) {
+	expect := func(want ...string) {
 		t.Helper()
-		if seen, err := w.look(t.Context()); err != nil || !slices.Equal(seen.pods, want) {
+		named := func(p pod, name string) bool { return p.name == name }
+		if seen, err := w.look(t.Context()); err != nil || !slices.EqualFunc(seen.pods, want, named) {
 			t.Errorf("got %+v, %v", seen.pods, err)
 		}
 	}
-	expect(pod{name: "web-gone"})
+	expect("web-gone")
 	late.OwnerReferences = []metav1.OwnerReference{*controlledBy("Deployment", "web")}
 	if err := cluster.Update(t.Context(), late); err != nil {
 		t.Fatal(err)
 	}
-	expect(pod{name: "web-gone"}, pod{name: "web-late"})
+	expect("web-gone", "web-late")
 }
 
-func TestAnUnseenOrphanDeleteShowsInWhatASuccessorHasAdopted(t *testing.T) {
-	kind := appsv1.SchemeGroupVersion.WithKind("Deployment")
-	target, err := newWorkload(kind, &appsv1.Deployment{
-		ObjectMeta: metav1.ObjectMeta{Name: "web", UID: "web", DeletionTimestamp: after(0)},
-		Spec:       appsv1.DeploymentSpec{Selector: &metav1.LabelSelector{}},
+func TestAPodThatTheControlPlaneFailedHasNotStopped(t *testing.T) {
+	trimmed, _ := trimPod(&corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{OwnerReferences: []metav1.OwnerReference{{UID: "db"}}},
+		Spec:       corev1.PodSpec{NodeName: "dead"},
+		Status:     corev1.PodStatus{Phase: corev1.PodFailed, Conditions: []corev1.PodCondition{{Type: corev1.DisruptionTarget, Reason: "DeletionByPodGC"}}},
 	})
-	if err != nil {
-		t.Fatal(err)
+	w := &podWatch{target: "db", known: map[types.UID]*watchedPod{}}
+	w.note(trimmed, false)
+	if seen, err := w.look(t.Context()); err != nil || len(seen.pods) != 1 || !seen.pods[0].mayRun() {
+		t.Errorf("got %+v, %v", seen, err)
 	}
-	successor := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Name: "next", UID: "next", CreationTimestamp: *after(time.Minute)}}
-	for created, want := range map[time.Duration]string{-time.Hour: "ReplicaSet set", 2 * time.Minute: ""} {
-		cluster := fake.NewClientBuilder().WithObjects(successor.DeepCopy(), replicaSet("set", created, controlledBy("Deployment", "next"))).Build()
-		if got, err := target.findOrphan(t.Context(), cluster, true); err != nil || got != want {
-			t.Errorf("a ReplicaSet made %s after the delete: got %q, %v", created, got, err)
+}
+
+func TestAnOwnerWhoseVersionIsNotServedIsNotGone(t *testing.T) {
+	for answer, want := range map[error]bool{errNotServed: false, errGone: true} {
+		owner, gone, err := readRef(t.Context(), answering(answer), "shop", metav1.OwnerReference{APIVersion: "example.com/v1", Kind: "Database", Name: "db"})
+		if owner != nil || gone != want || err != nil {
+			t.Errorf("for the answer %q got %v, %t, %v", answer, owner, gone, err)
 		}
 	}
 }

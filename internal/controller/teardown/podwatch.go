@@ -3,8 +3,8 @@ package teardown
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -19,40 +19,49 @@ import (
 	"postlude.dev/postlude/internal/kube"
 )
 
-// podWatches watches the pods of the targets that need it: those being torn
-// down, and those whose nodes are tracked.
+// podWatches watches the pods of every target. It begins before the delete, since a pod may be forced away at any time.
 type podWatches struct {
 	core corev1client.CoreV1Interface
 	live client.Reader
 	// lifetime ends every watch.
 	lifetime context.Context
 
-	mu       sync.Mutex
-	byTarget map[kinds.Ref]*podWatch
+	mu        sync.Mutex
+	byTarget  map[kinds.Ref]*podWatch
+	informers map[podQuery]*podInformer
+}
+
+// podQuery is where a target's pods can be. CronJobs share one, and so do the kinds whose selector we do not know.
+type podQuery struct{ namespace, selector string }
+
+type podInformer struct {
+	toolscache.SharedInformer
+	cancel context.CancelFunc
+	users  int
 }
 
 // podWatch follows one target's pods. Only that target's reconciles call it.
 type podWatch struct {
-	live      client.Reader
-	target    types.UID
-	namespace string
+	live   client.Reader
+	target types.UID
+	podQuery
 	// name is the target's, and dependents the kind that it owns directly.
 	name, dependents string
 	// synced is nil for a target that owns no pods.
 	synced toolscache.ResourceEventHandlerRegistration
-	cancel context.CancelFunc
 	// kinship remembers what each owner is to the target.
 	kinship map[types.UID]kinship
 
 	mu sync.Mutex
-	// known holds the pods that exist, and those that have gone until their nodes are stored.
+	// known holds the pods that exist, and those that have gone until the target's history has them.
 	known map[types.UID]*watchedPod
 }
 
 type watchedPod struct {
 	pod
 	owners []metav1.OwnerReference
-	gone   bool
+	// unseen is set with gone if the watch missed the pod's last state.
+	gone, unseen bool
 }
 
 func (ws *podWatches) find(target *metav1.PartialObjectMetadata) *podWatch {
@@ -70,17 +79,22 @@ func (ws *podWatches) watch(target *workload, wake func()) (*podWatch, error) {
 		return w, nil
 	}
 	ws.stop(target.ref())
-	ctx, cancel := context.WithCancel(ws.lifetime)
-	w := &podWatch{live: ws.live, target: target.UID, namespace: target.Namespace, name: target.Name, dependents: target.dependents.Kind,
-		cancel: cancel, known: map[types.UID]*watchedPod{}}
-	if target.ownsPods() {
-		if err := w.start(ctx, ws.core.Pods(target.Namespace), target.selector.String(), wake); err != nil {
-			cancel()
-			return nil, fmt.Errorf("watching the pods of %s: %w", target.ref(), err)
-		}
+	w := &podWatch{
+		live: ws.live, target: target.UID, podQuery: podQuery{target.Namespace, target.selector.String()},
+		name: target.Name, dependents: target.dependents.Kind, known: map[types.UID]*watchedPod{},
 	}
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
+	if target.ownsPods() {
+		informer, err := ws.informer(w.podQuery)
+		if err == nil {
+			w.synced, err = informer.AddEventHandler(w.handler(wake))
+		}
+		if err != nil {
+			return nil, fmt.Errorf("watching the pods of %s: %w", target.ref(), err)
+		}
+		informer.users++
+	}
 	ws.byTarget[target.ref()] = w
 	return w, nil
 }
@@ -88,13 +102,24 @@ func (ws *podWatches) watch(target *workload, wake func()) (*podWatch, error) {
 func (ws *podWatches) stop(ref kinds.Ref) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	if w := ws.byTarget[ref]; w != nil {
-		w.cancel()
-		delete(ws.byTarget, ref)
+	w := ws.byTarget[ref]
+	if delete(ws.byTarget, ref); w == nil || w.synced == nil {
+		return
+	}
+	informer := ws.informers[w.podQuery]
+	_ = informer.RemoveEventHandler(w.synced) // It fails only for another informer's handler.
+	if informer.users--; informer.users == 0 {
+		informer.cancel()
+		delete(ws.informers, w.podQuery)
 	}
 }
 
-func (w *podWatch) start(ctx context.Context, pods corev1client.PodInterface, selector string, wake func()) (err error) {
+// informer starts one if need be. The caller holds the lock.
+func (ws *podWatches) informer(query podQuery) (*podInformer, error) {
+	if started := ws.informers[query]; started != nil {
+		return started, nil
+	}
+	pods, selector := ws.core.Pods(query.namespace), query.selector
 	informer := toolscache.NewSharedInformer(&toolscache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 			// The latest, since a pod that a stale listing lacks would count as gone.
@@ -107,14 +132,21 @@ func (w *podWatch) start(ctx context.Context, pods corev1client.PodInterface, se
 		},
 	}, &corev1.Pod{}, 0)
 	if err := informer.SetTransform(trimPod); err != nil {
-		return err
+		return nil, err
 	}
+	ctx, cancel := context.WithCancel(ws.lifetime)
+	go informer.RunWithContext(ctx)
+	ws.informers[query] = &podInformer{SharedInformer: informer, cancel: cancel}
+	return ws.informers[query], nil
+}
+
+func (w *podWatch) handler(wake func()) toolscache.ResourceEventHandler {
 	note := func(item any, gone bool) {
 		if w.note(item, gone) {
 			wake()
 		}
 	}
-	w.synced, err = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
+	return toolscache.ResourceEventHandlerFuncs{
 		AddFunc:    func(item any) { note(item, false) },
 		DeleteFunc: func(item any) { note(item, true) },
 		UpdateFunc: func(before, after any) {
@@ -123,9 +155,7 @@ func (w *podWatch) start(ctx context.Context, pods corev1client.PodInterface, se
 			}
 			note(after, false)
 		},
-	})
-	go informer.RunWithContext(ctx)
-	return err
+	}
 }
 
 // trimPod keeps a few hundred bytes. Its phase is terminal only if the pod has really stopped.
@@ -141,7 +171,7 @@ func trimPod(item any) (any, error) {
 		},
 		Spec: corev1.PodSpec{NodeName: p.Spec.NodeName, TerminationGracePeriodSeconds: p.Spec.TerminationGracePeriodSeconds},
 	}
-	if len(kube.Running(p)) == 0 {
+	if kube.Exited(p) {
 		trimmed.Status.Phase = p.Status.Phase
 	}
 	return trimmed, nil
@@ -157,15 +187,16 @@ func (w *podWatch) note(item any, gone bool) (changed bool) {
 	if !ok {
 		return false
 	}
-	now := &watchedPod{owners: p.OwnerReferences, gone: gone, pod: pod{
-		name: p.Name, node: p.Spec.NodeName, terminating: gone || p.DeletionTimestamp != nil, stopped: kube.Finished(p),
+	now := &watchedPod{owners: p.OwnerReferences, gone: gone, unseen: wasMissed, pod: pod{
+		name: p.Name, node: p.Spec.NodeName, terminating: p.DeletionTimestamp != nil, stopped: kube.Exited(p), grace: kube.Grace(&p.Spec),
 	}}
-	if gone && !wasMissed && now.mayRun() {
-		now.forcedUntil = time.Now().Add(kube.Grace(&p.Spec))
-	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	before := w.known[p.UID]
+	if before != nil && now.terminating && len(now.owners) == 0 {
+		now.owners = before.owners // An orphan delete that overtakes ours does not stop it any sooner.
+	}
 	w.known[p.UID] = now
-	return before == nil || before.pod != now.pod || gone || len(before.owners) != len(now.owners)
+	sameOwner := func(a, b metav1.OwnerReference) bool { return a.UID == b.UID }
+	return before == nil || before.pod != now.pod || gone || !slices.EqualFunc(before.owners, now.owners, sameOwner)
 }

@@ -25,6 +25,9 @@ import (
 // lingerRecheck is how often a deleted policy looks at what it still waits for.
 const lingerRecheck = 500 * time.Millisecond
 
+// pendingRecheck is how often a policy looks whether its targets' histories have been stored.
+const pendingRecheck = 200 * time.Millisecond
+
 // inForce reports whether the policy applies to a delete at this time.
 func inForce(policy *v1alpha1.TeardownPolicy, at time.Time) bool {
 	return policy.DeletionTimestamp == nil || at.Before(lingerEnd(policy))
@@ -37,7 +40,8 @@ func lingerEnd(policy *v1alpha1.TeardownPolicy) time.Time {
 // policyReconciler keeps a policy's status, revision and finalizer.
 type policyReconciler struct {
 	Deps
-	client client.Client
+	client    client.Client
+	histories *historyStore
 }
 
 func (p *policyReconciler) selecting(ctx context.Context, object *metav1.PartialObjectMetadata) []reconcile.Request {
@@ -76,7 +80,12 @@ func (p *policyReconciler) reconcile(ctx context.Context, policy *v1alpha1.Teard
 		return 0, err
 	}
 	if policy.DeletionTimestamp == nil {
-		return kept.RecheckIn, p.report(ctx, policy, targets, readiness(targets, kept))
+		if kept.Reason == "" {
+			if kept, err = p.standingOf(ctx, targets); err != nil {
+				return 0, err
+			}
+		}
+		return kept.RecheckIn, p.report(ctx, policy, targets, readiness(policy, targets, kept))
 	}
 	awaited, err := p.awaited(ctx, policy, targets, kept)
 	if err != nil {
@@ -89,15 +98,27 @@ func (p *policyReconciler) reconcile(ctx context.Context, policy *v1alpha1.Teard
 	return max(time.Until(lingerEnd(policy)), lingerRecheck), p.report(ctx, policy, targets, deleting)
 }
 
-func readiness(targets []*metav1.PartialObjectMetadata, kept keep.Standing) metav1.Condition {
+// standingOf says which living target, if any, is not yet prepared for its delete.
+func (p *policyReconciler) standingOf(ctx context.Context, targets []*metav1.PartialObjectMetadata) (keep.Standing, error) {
+	for _, target := range targets {
+		_, stored, err := p.histories.of(ctx, target)
+		if err != nil {
+			return keep.Standing{}, err
+		}
+		if target.DeletionTimestamp == nil && (!isHeld(target) || !stored) {
+			message := fmt.Sprintf("%s does not have its finalizer yet, or its pods have yet to be read", kinds.RefOf(target))
+			return keep.Standing{Reason: v1alpha1.ReasonPending, Message: message, RecheckIn: pendingRecheck}, nil
+		}
+	}
+	return keep.Standing{}, nil
+}
+
+func readiness(policy *v1alpha1.TeardownPolicy, targets []*metav1.PartialObjectMetadata, kept keep.Standing) metav1.Condition {
+	if selectionOf(policy).Empty() {
+		kept.Reason, kept.Message = v1alpha1.ReasonEmptySelector, "spec.target.selector is empty, so it selects nothing; give it a label, or use name"
+	}
 	if kept.Reason != "" {
 		return metav1.Condition{Status: metav1.ConditionFalse, Reason: kept.Reason, Message: kept.Message}
-	}
-	for _, target := range targets {
-		if target.DeletionTimestamp == nil && !isHeld(target) {
-			message := fmt.Sprintf("%s does not have its finalizer yet", kinds.RefOf(target))
-			return metav1.Condition{Status: metav1.ConditionFalse, Reason: v1alpha1.ReasonPending, Message: message}
-		}
 	}
 	ready := metav1.Condition{Status: metav1.ConditionTrue, Reason: v1alpha1.ReasonInForce, Message: "Every target has its finalizer"}
 	if len(targets) == 0 {
@@ -121,7 +142,7 @@ func (p *policyReconciler) awaited(ctx context.Context, policy *v1alpha1.Teardow
 			return fmt.Sprintf("until %s is released", kinds.RefOf(target)), err
 		}
 	}
-	records, err := openRecords(ctx, p.client, openByPolicy, string(policy.UID))
+	records, err := keep.OpenRecords(ctx, p.client, policy)
 	switch {
 	case err != nil:
 		return "", err
@@ -149,7 +170,8 @@ func (p *policyReconciler) stillHolds(ctx context.Context, policy *v1alpha1.Tear
 	if err != nil {
 		return false, err
 	}
-	return !draft.Record.Status.Phase.Finished(), nil
+	h, _, err := p.histories.of(ctx, target)
+	return !h.hasFinished(&teardown{Draft: draft, policy: policy}), err
 }
 
 func (p *policyReconciler) report(ctx context.Context, policy *v1alpha1.TeardownPolicy, targets []*metav1.PartialObjectMetadata, ready metav1.Condition) error {

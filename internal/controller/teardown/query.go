@@ -3,6 +3,7 @@ package teardown
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -15,9 +16,8 @@ import (
 const (
 	// byTargetNamespace finds policies.
 	byTargetNamespace = "teardown.targetNamespace"
-	// openByTarget and openByPolicy find the records of teardowns under way.
+	// openByTarget finds the records of teardowns under way.
 	openByTarget = "teardown.openByTarget"
-	openByPolicy = "teardown.openByPolicy"
 )
 
 func addIndexes(ctx context.Context, indexer client.FieldIndexer) error {
@@ -27,55 +27,56 @@ func addIndexes(ctx context.Context, indexer client.FieldIndexer) error {
 	if err != nil {
 		return err
 	}
-	for name, keyOf := range map[string]func(v1alpha1.TerminationSpec) string{
-		openByTarget: func(spec v1alpha1.TerminationSpec) string { return kinds.RefOfSubject(spec.Subject).String() },
-		openByPolicy: func(spec v1alpha1.TerminationSpec) string { return string(spec.PolicyRef.UID) },
-	} {
-		err := indexer.IndexField(ctx, &v1alpha1.Termination{}, name, func(o client.Object) []string {
-			if rec := o.(*v1alpha1.Termination); isOpenTeardown(rec) {
-				return []string{keyOf(rec.Spec)}
-			}
-			return nil
-		})
-		if err != nil {
-			return err
+	return indexer.IndexField(ctx, &v1alpha1.Termination{}, openByTarget, func(o client.Object) []string {
+		if rec := o.(*v1alpha1.Termination); isOpenTeardown(rec) {
+			return []string{kinds.RefOfSubject(rec.Spec.Subject).String()}
 		}
-	}
-	return nil
+		return nil
+	})
 }
 
 func isOpenTeardown(rec *v1alpha1.Termination) bool {
 	return rec.Spec.PolicyRef.Kind == v1alpha1.KindTeardownPolicy && !rec.Status.Phase.Finished()
 }
 
-func openRecords(ctx context.Context, c client.Reader, index, key string) ([]v1alpha1.Termination, error) {
+func openRecords(ctx context.Context, c client.Reader, target kinds.Ref) ([]v1alpha1.Termination, error) {
 	var records v1alpha1.TerminationList
-	if err := c.List(ctx, &records, client.MatchingFields{index: key}, client.UnsafeDisableDeepCopy); err != nil {
+	if err := c.List(ctx, &records, client.MatchingFields{openByTarget: target.String()}, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, fmt.Errorf("listing records: %w", err)
 	}
 	return records.Items, nil
 }
 
-// policiesOf lists the policies that select the object. They must not be changed.
-func (d Deps) policiesOf(ctx context.Context, c client.Reader, object *metav1.PartialObjectMetadata) ([]*v1alpha1.TeardownPolicy, error) {
-	if d.Kinds.CanTarget(kinds.RefOf(object).Kind) != nil {
+// policiesFor lists the policies that look for targets of this one's kind in its namespace. They must not be changed.
+func (d Deps) policiesFor(ctx context.Context, c client.Reader, target kinds.Ref) ([]*v1alpha1.TeardownPolicy, error) {
+	if d.Kinds.CanTarget(target.Kind) != nil {
 		return nil, nil
 	}
 	var all v1alpha1.TeardownPolicyList
-	if err := c.List(ctx, &all, client.MatchingFields{byTargetNamespace: object.Namespace}, client.UnsafeDisableDeepCopy); err != nil {
+	if err := c.List(ctx, &all, client.MatchingFields{byTargetNamespace: target.Namespace}, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, fmt.Errorf("listing policies: %w", err)
 	}
-	var selecting []*v1alpha1.TeardownPolicy
+	var policies []*v1alpha1.TeardownPolicy
 	for i := range all.Items {
-		if policy := &all.Items[i]; kinds.Targeted(policy.Namespace, policy.Spec.Target).Matches(object) {
-			selecting = append(selecting, policy)
+		if policy := &all.Items[i]; selectionOf(policy).Kind == target.Kind {
+			policies = append(policies, policy)
 		}
 	}
-	return selecting, nil
+	return policies, nil
+}
+
+// policiesOf lists the policies that select the object. They must not be changed.
+func (d Deps) policiesOf(ctx context.Context, c client.Reader, object *metav1.PartialObjectMetadata) ([]*v1alpha1.TeardownPolicy, error) {
+	policies, err := d.policiesFor(ctx, c, kinds.RefOf(object))
+	return slices.DeleteFunc(policies, func(policy *v1alpha1.TeardownPolicy) bool { return !selectionOf(policy).Matches(object) }), err
+}
+
+func selectionOf(policy *v1alpha1.TeardownPolicy) kinds.Selection {
+	return kinds.Targeted(policy.Namespace, policy.Spec.Target)
 }
 
 func (d Deps) selectTargets(ctx context.Context, policy *v1alpha1.TeardownPolicy) ([]*metav1.PartialObjectMetadata, error) {
-	selection := kinds.Targeted(policy.Namespace, policy.Spec.Target)
+	selection := selectionOf(policy)
 	if err := d.Kinds.CanTarget(selection.Kind); err != nil {
 		return nil, err
 	}

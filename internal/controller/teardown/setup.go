@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -51,10 +52,11 @@ func Setup(ctx context.Context, mgr manager.Manager, deps Deps) error {
 	if err := addIndexes(ctx, mgr.GetFieldIndexer()); err != nil {
 		return fmt.Errorf("indexing teardowns: %w", err)
 	}
-	if err := setupTargets(mgr, deps); err != nil {
+	histories := &historyStore{client: mgr.GetClient(), live: mgr.GetAPIReader(), home: deps.Home}
+	if err := setupTargets(mgr, deps, histories); err != nil {
 		return err
 	}
-	p := &policyReconciler{Deps: deps, client: mgr.GetClient()}
+	p := &policyReconciler{Deps: deps, client: mgr.GetClient(), histories: histories}
 	return builder.ControllerManagedBy(mgr).
 		For(&v1alpha1.TeardownPolicy{}).
 		WithOptions(controller.Options{MaxConcurrentReconciles: 2, RateLimiter: pace.Backoff[reconcile.Request]()}).
@@ -62,15 +64,15 @@ func Setup(ctx context.Context, mgr manager.Manager, deps Deps) error {
 		Complete(p)
 }
 
-func setupTargets(mgr manager.Manager, deps Deps) error {
+func setupTargets(mgr manager.Manager, deps Deps, histories *historyStore) error {
 	core, err := corev1client.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
 	if err != nil {
 		return fmt.Errorf("making a client for targets' pods: %w", err)
 	}
 	r := &targetReconciler{
 		Deps: deps, client: mgr.GetClient(), live: mgr.GetAPIReader(),
-		pods:  &podWatches{core: core, live: mgr.GetAPIReader(), byTarget: map[kinds.Ref]*podWatch{}},
-		lists: &nodeLists{client: mgr.GetClient(), live: mgr.GetAPIReader(), home: deps.Home},
+		pods:      &podWatches{core: core, live: mgr.GetAPIReader(), byTarget: map[kinds.Ref]*podWatch{}, informers: map[podQuery]*podInformer{}},
+		histories: histories,
 	}
 	return builder.TypedControllerManagedBy[kinds.Ref](mgr).
 		Named("teardown").
@@ -81,13 +83,14 @@ func setupTargets(mgr manager.Manager, deps Deps) error {
 			builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Watches(&v1alpha1.Termination{}, handler.TypedEnqueueRequestsFromMapFunc(targetOfRecord)).
 		Watches(&batchv1.Job{}, handler.TypedEnqueueRequestsFromMapFunc(targetOfJob)).
+		Watches(&appsv1.ControllerRevision{}, handler.TypedEnqueueRequestsFromMapFunc(targetOfMarker)).
 		Complete(r)
 }
 
 // start runs once this replica leads, before any reconcile.
 func (r *targetReconciler) start(ctx context.Context, queue workqueue.TypedRateLimitingInterface[kinds.Ref]) error {
-	r.queue, r.leadingSince, r.pods.lifetime = queue, time.Now(), ctx
-	go r.lists.announce(ctx, queue.Add)
+	r.queue, r.leadingSince, r.pods.lifetime = queue, time.Now().Truncate(time.Microsecond), ctx
+	go r.histories.announce(ctx, queue.Add)
 	return nil
 }
 
@@ -106,7 +109,7 @@ func (r *targetReconciler) targetsOf(ctx context.Context, policy client.Object) 
 	for _, target := range targets {
 		refs = append(refs, kinds.RefOf(target))
 	}
-	records, _ := openRecords(ctx, r.client, openByPolicy, string(policy.GetUID()))
+	records, _ := keep.OpenRecords(ctx, r.client, policy)
 	for i := range records {
 		refs = append(refs, kinds.RefOfSubject(records[i].Spec.Subject))
 	}
@@ -116,6 +119,13 @@ func (r *targetReconciler) targetsOf(ctx context.Context, policy client.Object) 
 func targetOfRecord(_ context.Context, object client.Object) []kinds.Ref {
 	if rec := object.(*v1alpha1.Termination); isOpenTeardown(rec) {
 		return []kinds.Ref{kinds.RefOfSubject(rec.Spec.Subject)}
+	}
+	return nil
+}
+
+func targetOfMarker(_ context.Context, marker client.Object) []kinds.Ref {
+	if subject := subjectOfMarker(marker.(*appsv1.ControllerRevision)); subject.Namespace == marker.GetNamespace() {
+		return []kinds.Ref{kinds.RefOfSubject(subject)}
 	}
 	return nil
 }

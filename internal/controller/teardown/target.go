@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -15,16 +16,16 @@ import (
 	"postlude.dev/postlude/internal/controller/kinds"
 	"postlude.dev/postlude/internal/controller/pace"
 	"postlude.dev/postlude/internal/finalizer"
-	"postlude.dev/postlude/internal/hook"
+	"postlude.dev/postlude/internal/kube"
 )
 
 // targetReconciler holds one target for all of its policies.
 type targetReconciler struct {
 	Deps
-	client client.Client
-	live   client.Reader
-	pods   *podWatches
-	lists  *nodeLists
+	client    client.Client
+	live      client.Reader
+	pods      *podWatches
+	histories *historyStore
 
 	memories memories
 
@@ -39,7 +40,8 @@ func (r *targetReconciler) Reconcile(ctx context.Context, ref kinds.Ref) (reconc
 
 func (r *targetReconciler) reconcile(ctx context.Context, ref kinds.Ref) (recheckIn time.Duration, err error) {
 	object, err := r.Kinds.Find(ctx, ref)
-	if err != nil && !kinds.IsUnavailable(err) {
+	unavailable := kinds.IsUnavailable(err)
+	if err != nil && !unavailable {
 		return 0, err
 	}
 	if object != nil && object.DeletionTimestamp != nil && isHeld(object) {
@@ -47,6 +49,12 @@ func (r *targetReconciler) reconcile(ctx context.Context, ref kinds.Ref) (rechec
 	}
 	if recheckIn, err := r.closeReleased(ctx, ref); err != nil || recheckIn > 0 {
 		return recheckIn, err
+	}
+	if unavailable {
+		// The target may well exist, so its history stays for as long as a policy may want it.
+		if policies, err := r.policiesFor(ctx, r.client, ref); err != nil || len(policies) > 0 {
+			return kinds.UnavailableRecheck, err
+		}
 	}
 	if object == nil || object.DeletionTimestamp != nil {
 		return 0, r.forget(ctx, ref)
@@ -62,31 +70,22 @@ func (r *targetReconciler) protect(ctx context.Context, object *metav1.PartialOb
 	}
 	now, ref := time.Now(), kinds.RefOf(object)
 	policies = slices.DeleteFunc(policies, func(p *v1alpha1.TeardownPolicy) bool { return !inForce(p, now) })
-	needsNodes := false
+	if len(policies) == 0 {
+		return 0, errors.Join(r.forget(ctx, ref), finalizer.Remove(ctx, r.client, object, v1alpha1.FinalizerTeardown))
+	}
 	for _, policy := range policies {
-		needsNodes = needsNodes || usesEachNode(policy.Spec)
 		if policy.DeletionTimestamp != nil {
 			recheckIn = pace.Sooner(recheckIn, lingerEnd(policy).Sub(now))
 		}
 	}
-	// The nodes come first, so that a policy which is Ready has them stored.
-	var nodesErr error
-	if needsNodes {
-		nodesErr = r.trackNodes(ctx, object)
-	} else {
-		nodesErr = r.forget(ctx, ref)
+	if err := finalizer.Add(ctx, r.client, object, v1alpha1.FinalizerTeardown); err != nil {
+		return 0, err
 	}
-	if len(policies) == 0 {
-		return 0, errors.Join(nodesErr, finalizer.Remove(ctx, r.client, object, v1alpha1.FinalizerTeardown))
-	}
-	return recheckIn, errors.Join(nodesErr, finalizer.Add(ctx, r.client, object, v1alpha1.FinalizerTeardown))
+	return recheckIn, r.track(ctx, object, now)
 }
 
-func usesEachNode(spec v1alpha1.TeardownPolicySpec) bool {
-	return hook.UsesEachNode(spec.Before) || hook.UsesEachNode(spec.After)
-}
-
-func (r *targetReconciler) trackNodes(ctx context.Context, object *metav1.PartialObjectMetadata) error {
+// track keeps up a living target's marker and history.
+func (r *targetReconciler) track(ctx context.Context, object *metav1.PartialObjectMetadata, now time.Time) error {
 	watch := r.pods.find(object)
 	if watch == nil {
 		w, err := readWorkload(ctx, r.live, object)
@@ -101,11 +100,29 @@ func (r *targetReconciler) trackNodes(ctx context.Context, object *metav1.Partia
 	if err != nil {
 		return err
 	}
-	if _, err := r.lists.extend(ctx, object, seen.nodes, dropDeletedOnWrite); err != nil {
+	h, _, err := r.histories.of(ctx, object)
+	if err != nil {
+		return err
+	}
+	h = h.with(observation{sight: seen, node: r.nodeFinder(ctx), now: now})
+	var markErr error // A quota may refuse the marker, and the rest must go on without it.
+	h.Marked, markErr = r.mark(ctx, object, h.Marked)
+	if err := r.histories.save(ctx, h); err != nil {
 		return err
 	}
 	watch.stored(seen)
-	return nil
+	return markErr
+}
+
+// nodeFinder returns a function that finds a node, or nil if that was deleted. One that cannot be read counts as working.
+func (r *targetReconciler) nodeFinder(ctx context.Context) func(name string) *corev1.Node {
+	return func(name string) *corev1.Node {
+		node, err := kube.Find[corev1.Node](ctx, r.client, "", name)
+		if err != nil {
+			return &corev1.Node{}
+		}
+		return node
+	}
 }
 
 // podDebounce lets one pass see many pods come or go.
@@ -119,5 +136,9 @@ func (r *targetReconciler) waker(ref kinds.Ref, after time.Duration) func() {
 func (r *targetReconciler) forget(ctx context.Context, ref kinds.Ref) error {
 	r.pods.stop(ref)
 	r.memories.drop(ref)
-	return r.lists.remove(ctx, ref)
+	// In this order, since a history that says "marked" makes a missing marker a foreground delete.
+	if err := r.histories.remove(ctx, ref); err != nil {
+		return err
+	}
+	return r.unmark(ctx, r.client, ref)
 }

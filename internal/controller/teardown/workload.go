@@ -16,7 +16,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/internal/controller/kinds"
@@ -28,8 +27,6 @@ type workload struct {
 	*metav1.PartialObjectMetadata
 	// selector narrows down where its pods can be. Their owners decide.
 	selector labels.Selector
-	// wantsPods is set if it is known that it should have some.
-	wantsPods bool
 	// dependents is the kind that it owns directly. It is empty for a kind that we do not know.
 	dependents schema.GroupVersionKind
 }
@@ -39,7 +36,7 @@ var podKind = corev1.SchemeGroupVersion.WithKind("Pod")
 // readWorkload returns nil if the object is gone.
 func readWorkload(ctx context.Context, live client.Reader, cached *metav1.PartialObjectMetadata) (*workload, error) {
 	object := emptyWorkload(cached.GroupVersionKind())
-	if err := live.Get(ctx, client.ObjectKeyFromObject(cached), object); client.IgnoreNotFound(err) != nil {
+	if err := live.Get(ctx, client.ObjectKeyFromObject(cached), object); err != nil && !kube.IsGone(err, cached.Name) {
 		return nil, fmt.Errorf("reading %s: %w", kinds.RefOf(cached), err)
 	}
 	if object.GetUID() != cached.UID {
@@ -72,14 +69,14 @@ func newWorkload(kind schema.GroupVersionKind, object client.Object) (w *workloa
 	selector := &metav1.LabelSelector{}
 	switch o := object.(type) {
 	case *appsv1.Deployment:
-		selector, w.wantsPods = o.Spec.Selector, ptr.Deref(o.Spec.Replicas, 1) > 0
+		selector = o.Spec.Selector
 		w.dependents = appsv1.SchemeGroupVersion.WithKind("ReplicaSet")
 	case *appsv1.StatefulSet:
-		selector, w.wantsPods = o.Spec.Selector, ptr.Deref(o.Spec.Replicas, 1) > 0
+		selector = o.Spec.Selector
 	case *appsv1.ReplicaSet:
-		selector, w.wantsPods = o.Spec.Selector, ptr.Deref(o.Spec.Replicas, 1) > 0
+		selector = o.Spec.Selector
 	case *appsv1.DaemonSet:
-		selector, w.wantsPods = o.Spec.Selector, o.Status.CurrentNumberScheduled > 0
+		selector = o.Spec.Selector
 	case *batchv1.Job:
 		selector = o.Spec.Selector
 	case *batchv1.CronJob:
@@ -99,13 +96,11 @@ func (w *workload) ref() kinds.Ref { return kinds.RefOf(w.PartialObjectMetadata)
 // ownsPods is false for a Service, whose cascade would only take its endpoints away.
 func (w *workload) ownsPods() bool { return w.ref().Kind != schema.GroupKind{Kind: "Service"} }
 
-// findOrphan names a dependent that the deleted workload has let go, or returns
-// "". It must read after the workload was: by the time that the orphan
-// finalizer is gone, so is every owner reference. unseen says that no note of the delete exists.
-func (w *workload) findOrphan(ctx context.Context, live client.Reader, unseen bool) (string, error) {
-	// A CronJob adopts nothing, so a Job without an owner may be a leftover. It counts only where nothing else is known.
-	if w.dependents.Empty() || (w.Kind == "CronJob" && !unseen) {
-		return "", nil
+// listDependents lists the objects that the workload owns directly, and others that it could own. It must
+// read after the workload was: by the time that the orphan finalizer is gone, so is every owner reference.
+func (w *workload) listDependents(ctx context.Context, live client.Reader) ([]metav1.PartialObjectMetadata, error) {
+	if w.dependents.Empty() {
+		return nil, nil
 	}
 	options := []client.ListOption{client.InNamespace(w.Namespace)}
 	if w.Kind != "CronJob" {
@@ -117,39 +112,9 @@ func (w *workload) findOrphan(ctx context.Context, live client.Reader, unseen bo
 	var list metav1.PartialObjectMetadataList
 	list.SetGroupVersionKind(w.dependents.GroupVersion().WithKind(w.dependents.Kind + "List"))
 	if err := live.List(ctx, &list, options...); err != nil {
-		return "", fmt.Errorf("listing the dependents of %s: %w", w.ref(), err)
+		return nil, fmt.Errorf("listing the dependents of %s: %w", w.ref(), err)
 	}
-	if i := slices.IndexFunc(list.Items, w.letGo); i >= 0 {
-		return w.dependents.Kind + " " + list.Items[i].Name, nil
-	}
-	if !unseen {
-		return "", nil
-	}
-	return w.findAdopted(ctx, live, list.Items)
-}
-
-// findAdopted names a dependent that is older than the other controller which
-// has it now. A successor of the workload can have adopted its orphans already.
-func (w *workload) findAdopted(ctx context.Context, live client.Reader, selected []metav1.PartialObjectMetadata) (string, error) {
-	adopters := map[types.UID]*metav1.PartialObjectMetadata{}
-	for _, dependent := range selected {
-		ref := metav1.GetControllerOfNoCopy(&dependent)
-		if ref == nil || ref.UID == w.UID || ref.Kind != w.Kind {
-			continue
-		}
-		adopter, read := adopters[ref.UID]
-		if !read {
-			var err error
-			if adopter, _, err = readRef(ctx, live, w.Namespace, *ref); err != nil {
-				return "", err
-			}
-			adopters[ref.UID] = adopter
-		}
-		if adopter != nil && dependent.CreationTimestamp.Before(&adopter.CreationTimestamp) {
-			return w.dependents.Kind + " " + dependent.Name, nil
-		}
-	}
-	return "", nil
+	return list.Items, nil
 }
 
 var unfinished = fields.AndSelectors(
@@ -158,13 +123,24 @@ var unfinished = fields.AndSelectors(
 
 // letGo reports whether a selected object has no controller although the living workload would have been its own.
 func (w *workload) letGo(dependent metav1.PartialObjectMetadata) bool {
-	if metav1.GetControllerOfNoCopy(&dependent) != nil || dependent.CreationTimestamp.After(w.DeletionTimestamp.Time) {
+	switch {
+	case metav1.GetControllerOfNoCopy(&dependent) != nil || dependent.CreationTimestamp.After(w.DeletionTimestamp.Time):
 		return false
-	}
-	if w.Kind != "StatefulSet" && w.Kind != "CronJob" {
+	case w.Kind == "CronJob":
+		return false // It adopts nothing, so a Job without an owner may be anybody's.
+	case w.Kind != "StatefulSet":
 		return true
 	}
 	number, named := strings.CutPrefix(dependent.Name, w.Name+"-")
 	_, err := strconv.ParseUint(number, 10, 64)
 	return named && err == nil
+}
+
+// stillOwns reports whether the deleted workload owns an object that an orphan delete would have taken from it.
+func (w *workload) stillOwns(dependent metav1.PartialObjectMetadata) bool {
+	return isOwnedBy(&dependent, w.UID) && dependent.CreationTimestamp.Before(w.DeletionTimestamp)
+}
+
+func isOwnedBy(object metav1.Object, owner types.UID) bool {
+	return slices.ContainsFunc(object.GetOwnerReferences(), func(ref metav1.OwnerReference) bool { return ref.UID == owner })
 }
