@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -57,7 +58,7 @@ func (a *app) follower(c *cluster.Cluster, object client.Object, pods []*corev1.
 }
 
 // errHeld ends a wait that only a person can end.
-var errHeld = errors.New("is held, since a hook failed")
+var errHeld = errors.New("is held, since a hook failed or was missed")
 
 // run returns nil once all is gone. A timeout of 0 is none.
 func (f *follower) run(ctx context.Context, timeout time.Duration) error {
@@ -124,11 +125,19 @@ func (f *follower) poll(ctx context.Context) (string, error) {
 		f.progress.Tell(rec, f.now())
 	}
 	for _, rec := range records {
-		if subject := rec.Spec.Subject; rec.Status.Phase == v1alpha1.PhaseHeld && !slices.Contains(f.heldAt, rec.ResourceVersion) {
-			return left, fmt.Errorf("%s %w. Run it again, or let it go:\n  %s\n  %s", view.SubjectName(rec), errHeld, view.Command("retry", subject), view.Command("release", subject))
+		if rec.Status.Phase == v1alpha1.PhaseHeld && !slices.Contains(f.heldAt, rec.ResourceVersion) {
+			return left, heldError(rec)
 		}
 	}
 	return left, nil
+}
+
+func heldError(rec *v1alpha1.Termination) error {
+	var lines []string
+	for _, tip := range view.WaysOut(rec) {
+		lines = append(lines, strings.Join(append([]string{tip.Text}, tip.Commands...), "\n  "))
+	}
+	return fmt.Errorf("%s %w.\n%s", view.SubjectName(rec), errHeld, strings.Join(lines, "\n"))
 }
 
 // subjects says of the object and each pod whether a record is to be expected.
@@ -181,7 +190,10 @@ func withFinalizers(name string, object metav1.Object) string {
 // conclude says that it is over, and where to look if it went badly.
 func (f *follower) conclude() {
 	f.out.Say("%s is gone after %s.", cluster.RefOf(f.object), view.Span(f.now().Sub(f.progress.Start)))
-	failed := slices.DeleteFunc(slices.Clone(f.records), func(rec *v1alpha1.Termination) bool { return rec.Status.Phase != v1alpha1.PhaseFailed })
+	failed := slices.DeleteFunc(slices.Clone(f.records), func(rec *v1alpha1.Termination) bool {
+		cancelled := slices.ContainsFunc(rec.Status.Actions, func(a v1alpha1.Action) bool { return a.Result == v1alpha1.ResultCancelled })
+		return rec.Status.Phase != v1alpha1.PhaseFailed && !cancelled
+	})
 	if len(failed) > 0 {
 		f.warn(fmt.Sprintf("%s did not go well. See:\n  %s", view.Count(len(failed), "termination"), view.Command("why", failed[0].Spec.Subject)))
 	}

@@ -57,7 +57,7 @@ func (a *app) listCommand() *cobra.Command {
 	}
 	o.addFlags(cmd, "pods and workloads")
 	cmd.Flags().StringSliceVar(&o.reasons, "reason", nil, "Only these reasons, such as ScaleDown,Eviction")
-	cmd.Flags().BoolVar(&o.failed, "failed", false, "Only those that failed or are held")
+	cmd.Flags().BoolVar(&o.failed, "failed", false, "Only those that failed, are held or have missed work")
 	cmd.Flags().BoolVar(&o.killed, "killed", false, "Only those with a container that was killed")
 	cmd.Flags().DurationVar(&o.since, "since", 0, "Only those that began within this time, such as 1h")
 	cmd.Flags().BoolVarP(&o.watch, "watch", "w", false, "Go on to print changes")
@@ -72,7 +72,7 @@ func (o listOptions) wants(rec *v1alpha1.Termination, now time.Time) bool {
 	if o.allNamespaces {
 		ref.Namespace = rec.Spec.Subject.Namespace
 	}
-	failed := phase == v1alpha1.PhaseFailed || phase == v1alpha1.PhaseHeld
+	failed := phase == v1alpha1.PhaseFailed || phase == v1alpha1.PhaseHeld || len(view.MissedNames(rec)) > 0
 	return (ref.Name == "" || concerns(rec, ref)) && o.subjects.Matches(labels.Set(rec.Status.Labels)) &&
 		(len(o.reasons) == 0 || slices.Contains(o.reasons, rec.Status.Notice.Reason)) &&
 		(!o.failed && !o.killed || o.failed && failed || o.killed && view.Killed(rec)) &&
@@ -151,10 +151,13 @@ type lister struct {
 }
 
 func (l *lister) show(records ...*v1alpha1.Termination) error {
-	columns := view.Columns{Namespace: l.allNamespaces, Wide: l.output == formatWide}
+	columns := view.Columns{Namespace: l.allNamespaces, Missed: l.failed || l.output == formatWide, Wide: l.output == formatWide}
 	var rows [][]screen.Span
 	for _, rec := range records {
 		state := fmt.Sprint(rec.Status.Notice.Reason, rec.Status.Phase, record.Began(rec).UnixMicro())
+		if columns.Missed {
+			state += fmt.Sprint(view.MissedNames(rec))
+		}
 		if l.output.structured() {
 			state = rec.ResourceVersion
 		}

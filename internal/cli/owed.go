@@ -57,7 +57,7 @@ func stillOwed(names []string, records []*v1alpha1.Termination) []string {
 	var open []string
 	for _, rec := range records {
 		for _, a := range rec.Status.Actions {
-			if !slices.Contains([]v1alpha1.Stage{v1alpha1.StageCleanup, v1alpha1.StageBefore, v1alpha1.StageAfter}, a.Stage) {
+			if a.Stage.InPod() {
 				continue
 			}
 			names = slices.DeleteFunc(names, func(name string) bool { return name == a.Name })

@@ -24,16 +24,17 @@ import (
 type planOptions struct {
 	reason    notice.Reason
 	intention notice.Intention
+	cascade   string
 	output    format
 }
 
 func (a *app) planCommand() *cobra.Command {
-	var o planOptions
+	o := planOptions{cascade: "background"}
 	cmd := &cobra.Command{
 		Use:   "plan KIND/NAME",
 		Short: "Show what would run if a pod or workload ended, changing nothing",
-		Long: `Show what would run, in which order and for how long at most. Nothing is
-changed.
+		Long: `Show what would run, in which order and for how long at most, what each action
+needs, and what would be missed. Nothing is changed.
 
 Without --reason it answers for deleting the object now. With --reason it
 answers for a pod, or one pod of a workload, that ends for that reason.`,
@@ -45,6 +46,7 @@ answers for a pod, or one pod of a workload, that ends for that reason.`,
 	}
 	addChoice(cmd, &o.reason, "reason", "", "Suppose this reason, such as Update, ScaleDown or Eviction", notice.Reasons())
 	addChoice(cmd, &o.intention, "intention", "", "Suppose this intention in place of the one that follows", notice.Intentions())
+	addChoice(cmd, &o.cascade, "cascade", "", "Suppose a delete in the background or the foreground", []string{"background", "foreground"})
 	addOutput(cmd, &o.output, formatJSON, formatYAML)
 	return cmd
 }
@@ -126,7 +128,7 @@ func (o planOptions) forecastTeardowns(ctx context.Context, c *cluster.Cluster, 
 	deleted := o.reason == "" || o.reason == notice.ReasonOwnerDeletion || o.reason == notice.ReasonNamespaceDeletion || o.reason == notice.ReasonDeletion && f.Pod == nil
 	for i := range policies {
 		if deleted {
-			f.Teardowns = append(f.Teardowns, forecast.ForTeardown(&policies[i], object.GetAnnotations(), reason))
+			f.Teardowns = append(f.Teardowns, forecast.ForTeardown(&policies[i], object.GetAnnotations(), reason, o.cascade == "foreground"))
 		} else if o.reason == notice.ReasonDeletion {
 			f.Warnings = append(f.Warnings, fmt.Sprintf("this is for deleting one pod; leave out --reason to see TeardownPolicy %s", policies[i].Name))
 		}

@@ -114,7 +114,9 @@ func giveUp(rec *v1alpha1.Termination, now time.Time) {
 	const why = "Postlude was uninstalled"
 	hook.Abandon(rec, why, now)
 	for i := range rec.Status.Actions {
-		if action := &rec.Status.Actions[i]; action.Result.Open() {
+		action := &rec.Status.Actions[i]
+		action.Job = "" // Every hook's Job is deleted.
+		if action.Result.Open() {
 			action.Result, action.Message = v1alpha1.ResultUnknown, why
 		}
 	}

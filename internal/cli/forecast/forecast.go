@@ -5,10 +5,13 @@ package forecast
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/needs"
+	"postlude.dev/postlude/internal/plan"
 	"postlude.dev/postlude/internal/record"
 	"postlude.dev/postlude/notice"
 )
@@ -29,7 +32,7 @@ type Told struct {
 	Evidence  string           `json:"evidence,omitempty"`
 }
 
-// Action is one thing that would run, or be skipped.
+// Action is one thing that would run, or be skipped or missed.
 type Action struct {
 	Name      string         `json:"name"`
 	Stage     v1alpha1.Stage `json:"stage"`
@@ -37,8 +40,12 @@ type Action struct {
 	Does      string         `json:"does"`
 	// Limit is the longest that it can take.
 	Limit v1alpha1.Duration `json:"limit,omitempty"`
-	// Skipped says why it would not run.
+	// Needs lists the earlier actions that must succeed for it to run.
+	Needs []plan.Need `json:"needs,omitempty"`
+	// Skipped says why it would rightly not run.
 	Skipped string `json:"skipped,omitempty"`
+	// Missed says why it could not run, though it matches the notice.
+	Missed string `json:"missed,omitempty"`
 }
 
 // Teardown is what one TeardownPolicy would do.
@@ -51,22 +58,30 @@ type Teardown struct {
 	Keep        []string          `json:"keep,omitempty"`
 }
 
-// ForTeardown says what the policy would do for a target with these annotations.
-func ForTeardown(policy *v1alpha1.TeardownPolicy, annotations map[string]string, reason notice.Reason) Teardown {
+// ForTeardown says what the policy would do for a target with these annotations, deleted in the foreground or not.
+func ForTeardown(policy *v1alpha1.TeardownPolicy, annotations map[string]string, reason notice.Reason, foreground bool) Teardown {
 	spec, told := policy.Spec, Told{Reason: reason, Intention: notice.IntentionNoRestart}
-	var skipBefore, skipAfter string
+	var skipped, tooLate string
 	if annotations[v1alpha1.AnnotationSkip] == "true" {
-		skipAfter = "the target is annotated " + v1alpha1.AnnotationSkip
+		skipped = "the target is annotated " + v1alpha1.AnnotationSkip
 	}
-	if skipBefore = skipAfter; reason == notice.ReasonNamespaceDeletion {
-		skipBefore = cmp.Or(skipBefore, "the pods go first when their namespace is deleted")
+	if reason == notice.ReasonNamespaceDeletion {
+		tooLate = "the pods go first when their namespace is deleted"
+	} else if foreground {
+		tooLate = "the pods go at once in a foreground delete"
 	}
 	gone := reason == notice.ReasonNamespaceDeletion && policy.TargetNamespace() == policy.Namespace
+	before := hooks(spec.Before, v1alpha1.StageBefore, told, skipped, gone)
+	for i := range before {
+		before[i].miss(tooLate)
+	}
+	all := slices.Concat(before, hooks(spec.After, v1alpha1.StageAfter, told, skipped, gone))
+	applyNeeds(all, needs.OfTeardown(spec), told)
 	return Teardown{
 		Policy: policy.Namespace + "/" + policy.Name, Told: told,
-		Before:      hooks(spec.Before, v1alpha1.StageBefore, told, skipBefore, gone),
+		Before:      all[:len(before)],
 		PodsTimeout: span(spec.PodsTimeout.Or(v1alpha1.DefaultPodsTimeout)),
-		After:       hooks(spec.After, v1alpha1.StageAfter, told, skipAfter, gone),
+		After:       all[len(before):],
 		Keep:        kept(spec.Keep),
 	}
 }
@@ -78,7 +93,7 @@ func hooks(all []v1alpha1.Hook, stage v1alpha1.Stage, told Told, skipped string,
 		a := Action{Name: h.Name, Stage: stage, Does: hookDoes(h), Limit: span(h.Timeout.Or(v1alpha1.DefaultHookTimeout)),
 			Skipped: cmp.Or(skipped, record.When(h.When).Excludes(told.Reason, told.Intention))}
 		if namespaceGone && h.Job != nil {
-			a.Skipped = cmp.Or(a.Skipped, "no Job can be created in a namespace that is being deleted")
+			a.miss("no Job can be created in a namespace that is being deleted")
 		}
 		actions = append(actions, a)
 	}
@@ -97,7 +112,7 @@ func hookDoes(h v1alpha1.Hook) string {
 		}
 	}
 	if h.OnFailure == v1alpha1.HookHold {
-		does += "; a failure holds the object"
+		does += "; if it fails or is missed, it holds the object"
 	}
 	return does
 }

@@ -28,6 +28,11 @@ func brief(actions []Action) []string {
 	for _, a := range actions {
 		if a.Skipped != "" {
 			a.Limit = "skipped"
+		} else if a.Missed != "" {
+			a.Limit = "missed"
+		}
+		for _, need := range a.Needs {
+			a.Name += "<" + need.Name
 		}
 		lines = append(lines, strings.TrimSpace(fmt.Sprint(a.Name, " ", a.Limit)))
 	}
@@ -50,7 +55,7 @@ metadata: {labels: {postlude.dev/policy: p}}
 spec: {terminationGracePeriodSeconds: 60, containers: [{name: app, lifecycle: {preStop: {sleep: {seconds: 2}}}}]}`)
 	for reason, want := range map[notice.Reason][]string{
 		notice.ReasonScaleDown:         {"pause 5s", "quiet 10s", "leave 40s", "preStop 2s", "stop", "upload 10s", "wipe 5m"},
-		notice.ReasonNamespaceDeletion: {"pause 5s", "quiet 10s", "leave skipped", "preStop 2s", "stop", "upload 10s", "wipe skipped"},
+		notice.ReasonNamespaceDeletion: {"pause 5s", "quiet 10s", "leave skipped", "preStop 2s", "stop", "upload 10s", "wipe missed"},
 		notice.ReasonContainerRestart:  {"pause 5s", "quiet skipped", "leave skipped", "preStop 2s", "stop", "upload skipped", "wipe skipped"},
 	} {
 		got, warnings := ForPod(pod, policy, Told{Reason: reason})
@@ -61,8 +66,54 @@ spec: {terminationGracePeriodSeconds: 60, containers: [{name: app, lifecycle: {p
 
 	pod.UID = "created-while-postlude-was-down"
 	got, warnings := ForPod(pod, policy, Told{Reason: notice.ReasonScaleDown})
-	if diff := cmp.Diff([]string{"preStop 2s", "stop", "wipe 5m"}, brief(got.Actions)); diff != "" || len(warnings) != 1 {
+	if diff := cmp.Diff([]string{"leave missed", "preStop 2s", "stop", "wipe 5m"}, brief(got.Actions)); diff != "" || len(warnings) != 1 {
 		t.Errorf("a pod with nothing inside it: %s%q", diff, warnings)
+	}
+}
+
+func TestForPodForeseesMissedWork(t *testing.T) {
+	policy := parse[v1alpha1.TerminationPolicy](t, `
+spec:
+  containers: [{name: app, steps: [{name: leave, when: {reasons: [ScaleDown]}, timeout: 5s, exec: {command: [leave]}}]}]
+  cleanup:
+  - {name: wipe, when: {reasons: [ScaleDown, OwnerDeletion]}, job: {}}
+  - {name: report, needs: [leave], job: {}}
+  - {name: regardless, when: {reasons: [ScaleDown]}, needs: [], job: {}}`)
+	healthy := []string{"leave 5s", "stop", "wipe<leave 5m", "report<leave 5m", "regardless 5m"}
+	missed := func(stop string) []string {
+		return []string{"leave missed", stop, "wipe<leave missed", "report<leave missed", "regardless 5m"}
+	}
+	for name, tc := range map[string]struct {
+		pod    string
+		reason notice.Reason
+		want   []string
+	}{
+		"all is well":           {"metadata: {}", notice.ReasonScaleDown, healthy},
+		"the pod lacks it":      {"metadata: {uid: unprotected}", notice.ReasonScaleDown, missed("stop")},
+		"its container is down": {"status: {phase: Running, containerStatuses: [{name: app, state: {waiting: {}}}]}", notice.ReasonScaleDown, missed("stop skipped")},
+		"only a named need outlasts its filter": {"metadata: {}", notice.ReasonOwnerDeletion,
+			[]string{"leave skipped", "stop", "wipe 5m", "report<leave missed", "regardless skipped"}},
+	} {
+		got, _ := ForPod(parse[corev1.Pod](t, tc.pod+"\nspec: {containers: [{name: app}]}"), policy, Told{Reason: tc.reason})
+		if diff := cmp.Diff(tc.want, brief(got.Actions)); diff != "" {
+			t.Errorf("%s: %s", name, diff)
+		}
+	}
+}
+
+func TestForTeardownMissesBeforeInAForegroundDelete(t *testing.T) {
+	policy := parse[v1alpha1.TeardownPolicy](t, `
+spec:
+  before: [{name: drain, when: {reasons: [Deletion]}, job: {}}]
+  after: [{name: wipe, when: {reasons: [Deletion]}, job: {}}, {name: tell, job: {}}]`)
+	for foreground, want := range map[bool][]string{
+		false: {"drain 5m", "wipe<drain 5m", "tell 5m"},
+		true:  {"drain missed", "wipe<drain missed", "tell 5m"},
+	} {
+		got := ForTeardown(policy, nil, notice.ReasonDeletion, foreground)
+		if diff := cmp.Diff(want, append(brief(got.Before), brief(got.After)...)); diff != "" {
+			t.Errorf("foreground %t: %s", foreground, diff)
+		}
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"postlude.dev/postlude/internal/finalizer"
 	"postlude.dev/postlude/internal/inject"
 	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/needs"
 	"postlude.dev/postlude/internal/plan"
 	"postlude.dev/postlude/notice"
 )
@@ -50,7 +51,11 @@ func ForPod(pod *corev1.Pod, policy *v1alpha1.TerminationPolicy, told Told) (Pod
 			p = layout.Plans[i]
 		}
 		if p.Defer == nil {
-			f.Actions = append(f.Actions, inContainer(p, told, grace, kube.IsSidecar(container))...)
+			actions := inContainer(p, told, grace, kube.IsSidecar(container))
+			for i := range actions {
+				actions[i].Skipped = cmp.Or(actions[i].Skipped, notRunning(pod, container.Name))
+			}
+			f.Actions = append(f.Actions, actions...)
 		}
 	}
 	var skipped string
@@ -60,12 +65,25 @@ func ForPod(pod *corev1.Pod, policy *v1alpha1.TerminationPolicy, told Told) (Pod
 	for i, p := range slices.DeleteFunc(layout.Plans, func(p plan.Plan) bool { return p.Defer == nil }) {
 		container := layout.Deferred[i]
 		command := slices.Concat(container.Command, container.Args)
-		f.Actions = append(f.Actions, Action{Name: p.Defer.Name, Stage: v1alpha1.StageDefer, Limit: span(p.Defer.Timeout),
+		f.Actions = append(f.Actions, Action{Name: p.Defer.Name, Stage: v1alpha1.StageDefer, Container: p.Defer.Name, Limit: span(p.Defer.Timeout),
 			Does:    fmt.Sprintf("run %s in %s", commandLine(command[slices.Index(command, "--")+1:]), container.Image),
-			Skipped: cmp.Or(skipped, p.Defer.When.Excludes(told.Reason, told.Intention))})
+			Skipped: cmp.Or(skipped, p.Defer.When.Excludes(told.Reason, told.Intention), notRunning(pod, container.Name))})
+	}
+	sequence := needs.OfPod(spec, &pod.Spec)
+	if told.Reason != notice.ReasonContainerRestart {
+		f.Actions = missOwed(f.Actions, sequence, told)
 	}
 	f.Actions = append(f.Actions, hooks(spec.Cleanup, v1alpha1.StageCleanup, told, skipped, told.Reason == notice.ReasonNamespaceDeletion)...)
+	applyNeeds(f.Actions, sequence, told)
 	return f, append(layout.Warnings, podWarnings(pod, policy)...)
+}
+
+// notRunning says that a container of a living pod does not run, so that the kubelet would not stop it, or returns "".
+func notRunning(pod *corev1.Pod, container string) string {
+	if pod.Status.Phase == "" || kube.Ending(pod) || slices.Contains(kube.Running(pod), container) {
+		return ""
+	}
+	return fmt.Sprintf("container %s is not running", container)
 }
 
 // inside returns the plans that a pod was created with, and its deferred containers in the order that they run.

@@ -23,9 +23,8 @@ func advise(rec *v1alpha1.Termination, now time.Time) []Tip {
 		}
 	}
 	status, subject := rec.Status, rec.Spec.Subject
-	if status.Phase == v1alpha1.PhaseHeld {
-		add("Mend the cause, then run the failed hook again:", Command("retry", subject))
-		add("Or give the hook up and let the object go:", Command("release", subject))
+	for _, tip := range slices.Concat(missedAdvice(rec), WaysOut(rec)) {
+		add(tip.Text, tip.Commands...)
 	}
 	if until := status.WaitingUntil; until != nil && !status.Phase.Finished() && now.Sub(until.Time) > overdueAfter {
 		add("This wait is overdue. Check that Postlude's controller is running, or let the object go without it:", Command("release", subject))
@@ -71,7 +70,9 @@ func actionAdvice(a v1alpha1.Action) string {
 	case a.Result == v1alpha1.ResultFailed && a.ExitCode != nil && *a.ExitCode == 127:
 		return fmt.Sprintf("%s runs a program that its image does not have.", a.Name)
 	case a.Result == v1alpha1.ResultFailed && inside:
-		return fmt.Sprintf("%s failed, and is not tried again: the pod stops either way. Work that must be done belongs in cleanup, which retries.", a.Name)
+		return fmt.Sprintf("%s failed, and the pod stops either way. A step can have retries; work that must be done belongs in cleanup.", a.Name)
+	case a.Result == v1alpha1.ResultCancelled:
+		return fmt.Sprintf("Hook %s was stopped after it had begun, so part of its work may be done. Check what it works on.", a.Name)
 	case a.Result == v1alpha1.ResultUnknown:
 		return "The pod never reported how some actions ended. It was killed, or it cannot reach Postlude; check its NetworkPolicy."
 	}

@@ -13,11 +13,11 @@ import (
 )
 
 // Columns chooses what a list of records shows.
-type Columns struct{ Namespace, Wide bool }
+type Columns struct{ Namespace, Missed, Wide bool }
 
 // Header is the first row.
 func (c Columns) Header() []screen.Span {
-	return c.choose(screen.Plain.Of("RESULT"), "NAMESPACE", "NAME", "REASON", "INTENTION", "TOOK", "AGE", "NODE", "ACTOR", "RECORD", "MESSAGE")
+	return c.choose(screen.Plain.Of("RESULT"), "NAMESPACE", "NAME", "REASON", "INTENTION", "TOOK", "AGE", "MISSED", "NODE", "ACTOR", "RECORD", "MESSAGE")
 }
 
 // Row is one record's row.
@@ -26,14 +26,17 @@ func (c Columns) Row(rec *v1alpha1.Termination, now time.Time) []screen.Span {
 	if rec.Status.FinishedAt != nil {
 		took = Span(rec.Status.FinishedAt.Sub(record.Began(rec)))
 	}
-	return c.choose(phase(rec), rec.Spec.Subject.Namespace, SubjectName(rec), told.Reason, string(told.Intention), took, age(rec, now),
+	return c.choose(phase(rec), rec.Spec.Subject.Namespace, SubjectName(rec), told.Reason, string(told.Intention), took, age(rec, now), cmp.Or(Some(MissedNames(rec)), "-"),
 		cmp.Or(rec.Spec.NodeName, "-"), cmp.Or(told.Actor, "-"), rec.Name, screen.Fit(told.Message, 60))
 }
 
-func (c Columns) choose(result screen.Span, namespace, name, reason, intention, took, age string, wide ...string) []screen.Span {
+func (c Columns) choose(result screen.Span, namespace, name, reason, intention, took, age, missed string, wide ...string) []screen.Span {
 	row := []screen.Span{{Text: name}, {Text: reason}, {Text: intention}, result, {Text: took}, {Text: age}}
 	if c.Namespace {
 		row = append([]screen.Span{{Text: namespace}}, row...)
+	}
+	if c.Missed {
+		row = append(row, screen.Plain.Of(missed))
 	}
 	if c.Wide {
 		for _, text := range wide {

@@ -77,10 +77,25 @@ func section(s *screen.Screen, title string, actions []forecast.Action) {
 			s.Hang(screen.Dim.Of(fmt.Sprintf("   - %s  %-9s  ", screen.Fit(a.Name, names), "skipped")), screen.Dim.Of(a.Skipped))
 			continue
 		}
+		if a.Missed != "" {
+			s.Hang(screen.Red.Of(fmt.Sprintf("   ! %s  %-9s  ", screen.Fit(a.Name, names), "missed")), screen.Red.Of(a.Missed))
+			continue
+		}
 		limit := ""
 		if number++; a.Limit != "" {
 			limit = "max " + string(a.Limit)
 		}
-		s.Hang(screen.Plain.Of(fmt.Sprintf("  %2d %s  %-9s  ", number, screen.Fit(a.Name, names), limit)), screen.Plain.Of(a.Does))
+		s.Hang(screen.Plain.Of(fmt.Sprintf("  %2d %s  %-9s  ", number, screen.Fit(a.Name, names), limit)), screen.Plain.Of(a.Does+needsLine(a)))
 	}
+}
+
+func needsLine(a forecast.Action) string {
+	if len(a.Needs) == 0 {
+		return ""
+	}
+	var names []string
+	for _, need := range a.Needs {
+		names = append(names, need.String())
+	}
+	return "\nneeds " + strings.Join(names, ", ")
 }

@@ -40,7 +40,7 @@ func (p *Progress) Tell(rec *v1alpha1.Termination, now time.Time) {
 		if a.Message != "" {
 			text += ": " + a.Message
 		}
-		say(styleOf(a.Result), text)
+		say(styleOf(a), text)
 		if a.Output != "" {
 			p.Screen.Quote("          │ ", a.Output)
 		}

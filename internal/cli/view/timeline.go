@@ -44,8 +44,10 @@ func barsOf(rec *v1alpha1.Termination, now time.Time) []bar {
 	}
 	var bars []bar
 	for _, a := range rec.Status.Actions {
-		b := bar{label: actionName(a), from: since(a.StartedAt), to: since(a.FinishedAt), result: styleOf(a.Result).Of(string(a.Result))}
-		b.ran = a.StartedAt != nil && a.Result != v1alpha1.ResultSkipped && (a.FinishedAt != nil || a.Result.Open())
+		b := bar{label: actionName(a), from: since(a.StartedAt), to: since(a.FinishedAt), result: styleOf(a).Of(string(a.Result))}
+		// A hook can be missed after an attempt that failed.
+		neverBegan := a.Result == v1alpha1.ResultSkipped || a.Result == v1alpha1.ResultMissed && a.Failures == 0
+		b.ran = a.StartedAt != nil && !neverBegan && (a.FinishedAt != nil || a.Result.Open())
 		if slices.Contains([]v1alpha1.Stage{v1alpha1.StageDefer, v1alpha1.StageCleanup, v1alpha1.StageAfter}, a.Stage) {
 			b.rank = rankAfter
 		}

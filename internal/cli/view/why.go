@@ -74,14 +74,14 @@ func until(rec *v1alpha1.Termination, now time.Time) string {
 func details(s *screen.Screen, rec *v1alpha1.Termination) {
 	first := true
 	for _, a := range rec.Status.Actions {
-		if a.Message == "" && a.Output == "" && !a.Result.Bad() {
+		if a.Message == "" && a.Output == "" && !a.FailsRecord() {
 			continue
 		}
 		if first {
 			heading(s, "Output")
 			first = false
 		}
-		s.Hang(screen.Plain.Of("  "), styleOf(a.Result).Of(actionName(a)+": "+outcome(a)))
+		s.Hang(screen.Plain.Of("  "), styleOf(a).Of(actionName(a)+": "+outcome(a)))
 		if a.Message != "" {
 			s.Hang(screen.Plain.Of("    "), screen.Plain.Of(a.Message))
 		}

@@ -104,13 +104,13 @@ func phase(rec *v1alpha1.Termination) screen.Span {
 	return screen.Yellow.Of(string(rec.Status.Phase))
 }
 
-func styleOf(result v1alpha1.Result) screen.Style {
+func styleOf(a v1alpha1.Action) screen.Style {
 	switch {
-	case result.Bad():
+	case a.FailsRecord():
 		return screen.Red
-	case result == v1alpha1.ResultSucceeded:
+	case a.Result == v1alpha1.ResultSucceeded:
 		return screen.Green
-	case result == v1alpha1.ResultSkipped:
+	case a.Result == v1alpha1.ResultSkipped:
 		return screen.Dim
 	}
 	return screen.Yellow

@@ -1,0 +1,68 @@
+package forecast
+
+import (
+	"cmp"
+	"slices"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/needs"
+	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/notice"
+)
+
+func (t Told) notice() notice.Notice { return notice.Notice{Reason: t.Reason, Intention: t.Intention} }
+
+// miss gives the first cause for which an action that is not skipped cannot run. "" is no cause.
+func (a *Action) miss(why string) {
+	if a.Skipped == "" {
+		a.Missed = cmp.Or(a.Missed, why)
+	}
+}
+
+// result is how the action would end if nothing failed.
+func (a *Action) result() v1alpha1.Result {
+	switch {
+	case a.Skipped != "":
+		return v1alpha1.ResultSkipped
+	case a.Missed != "":
+		return v1alpha1.ResultMissed
+	}
+	return v1alpha1.ResultSucceeded
+}
+
+// missOwed takes the actions inside a pod, and marks or adds the policy's guarded work that the pod would not do.
+func missOwed(actions []Action, policy needs.Sequence, told Told) []Action {
+	for _, owed := range policy {
+		if !owed.Stage.InPod() || !owed.Guarded() || !owed.Matches(told.notice()) {
+			continue
+		}
+		if i := slices.IndexFunc(actions, func(a Action) bool {
+			return a.Stage == owed.Stage && a.Container == owed.Container && a.Name == owed.Name
+		}); i >= 0 {
+			actions[i].Skipped, actions[i].Missed = "", actions[i].Skipped
+			continue
+		}
+		// A step goes before the others of its container, and anything else at the end of its stage.
+		at := slices.IndexFunc(actions, func(a Action) bool {
+			return owed.Stage == v1alpha1.StageStep && (a.Stage == v1alpha1.StageDefer || a.Container == owed.Container && a.Missed == "")
+		})
+		if at < 0 {
+			at = len(actions)
+		}
+		actions = slices.Insert(actions, at, Action{Name: owed.Name, Stage: owed.Stage, Container: owed.Container, Missed: "the policy has it, and the pod lacks it"})
+	}
+	return actions
+}
+
+// applyNeeds gives each action its needs, and misses those whose needs would not succeed even if nothing failed.
+func applyNeeds(actions []Action, policy needs.Sequence, told Told) {
+	sofar := told.notice()
+	for i := range actions {
+		a := &actions[i]
+		if inPolicy, found := policy.Find(a.Stage, a.Container, a.Name); found && a.Skipped == "" {
+			a.Needs = plan.Applicable(policy.Needs(inPolicy), sofar)
+			a.miss(plan.Unmet(a.Needs, sofar))
+		}
+		sofar.Actions = append(sofar.Actions, notice.Action{Name: a.Name, Stage: string(a.Stage), Container: a.Container, Result: string(a.result())})
+	}
+}
