@@ -1,10 +1,12 @@
 // Package chaos ends hundreds of pods while the controller, the API server and nodes fail, and holds what came of it
-// against a log of what was asked. The log is the test's own and owes nothing to Postlude. `make chaos` runs it.
+// against a log of what was asked. The log is the test's own and owes nothing to Postlude, and nor do the journals that
+// members and hooks write on their disks. `make chaos` runs it.
 package chaos
 
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"postlude.dev/postlude/notice"
 )
@@ -18,6 +20,16 @@ type Subject struct {
 	Reason notice.Reason
 	// Final means that no successor is wanted.
 	Final bool
+	// Undone means that its place was wanted again, so that Update is true as well.
+	Undone bool
+	// Silent means that it has no hook that calls the sink.
+	Silent bool
+}
+
+// Log is all that the test did in one round.
+type Log struct {
+	Asks   []Ask
+	Faults []Fault
 }
 
 // Ask is one entry of the log: something that was done to one workload.
@@ -25,17 +37,19 @@ type Ask struct {
 	What     string
 	Subjects []Subject
 	// Ends is how many of the subjects must end. Which ones is sometimes Kubernetes' choice.
-	Ends int
+	Ends  int
+	Disks []Disk
 }
 
 // Source is the way by which a notice came to light.
 type Source string
 
-// The sources. All but a record are requests that reached the sink.
+// The sources. The first three are requests that reached the sink.
 const (
 	FromStep   Source = "step"
 	FromCall   Source = "call"
 	FromJob    Source = "job"
+	FromDisk   Source = "journal"
 	FromRecord Source = "record"
 )
 
@@ -52,31 +66,32 @@ type Outcome struct {
 	Present map[string]bool
 	// Unfinished names the objects that are still terminating, the open records and the hooks' Jobs.
 	Unfinished []string
+	// Freed has the time by which each pod or DaemonSet was seen to have gone.
+	Freed map[string]time.Time
+	// Journals go by the disk's name.
+	Journals map[string]Journal
+	// Explained has the ID of each subject whose record says why its wipe failed or was missed.
+	Explained map[string]bool
 }
 
 // Judge returns every way in which the outcome breaks a promise.
-func Judge(log []Ask, seen Outcome) []string {
-	var broken []string
-	for _, name := range seen.Unfinished {
-		broken = append(broken, "stuck: "+name)
-	}
+func Judge(log Log, seen Outcome) []string {
+	broken := Stuck(log, seen)
 	subjects, heard := map[string]Subject{}, map[string][]Source{}
 	for _, telling := range seen.Tellings {
 		heard[telling.Notice.ID] = append(heard[telling.Notice.ID], telling.Source)
 	}
-	for _, ask := range log {
-		ended := 0
+	for _, ask := range log.Asks {
 		for _, subject := range ask.Subjects {
 			subjects[subject.ID] = subject
-			if !seen.Present[subject.ID] {
-				ended++
-			}
-			if fault := judgeCleanup(heard[subject.ID], seen.Present[subject.ID]); fault != "" {
+			if fault := judgeCleanup(subject, heard[subject.ID], seen.Present[subject.ID]); fault != "" {
 				broken = append(broken, fmt.Sprintf("%s: %s, after %s", fault, subject.Name, ask.What))
 			}
 		}
-		if ended < ask.Ends {
-			broken = append(broken, fmt.Sprintf("stuck: %d of %d have ended, after %s", ended, ask.Ends, ask.What))
+		for _, disk := range ask.Disks {
+			for _, fault := range judgeDisk(disk, log.Faults, seen) {
+				broken = append(broken, fmt.Sprintf("%s: %s, after %s", fault, disk.Name, ask.What))
+			}
 		}
 	}
 	for _, telling := range seen.Tellings {
@@ -89,8 +104,28 @@ func Judge(log []Ask, seen Outcome) []string {
 	return broken
 }
 
+// Stuck returns the part of the verdict that waiting may still mend.
+func Stuck(log Log, seen Outcome) []string {
+	var stuck []string
+	for _, name := range seen.Unfinished {
+		stuck = append(stuck, "stuck: "+name)
+	}
+	for _, ask := range log.Asks {
+		ended := 0
+		for _, subject := range ask.Subjects {
+			if !seen.Present[subject.ID] {
+				ended++
+			}
+		}
+		if ended < ask.Ends {
+			stuck = append(stuck, fmt.Sprintf("stuck: %d of %d have ended, after %s", ended, ask.Ends, ask.What))
+		}
+	}
+	return stuck
+}
+
 // judgeCleanup lets a call come twice, as it may. A Job must not.
-func judgeCleanup(heard []Source, present bool) string {
+func judgeCleanup(subject Subject, heard []Source, present bool) string {
 	jobs := len(slices.DeleteFunc(slices.Clone(heard), func(s Source) bool { return s != FromJob }))
 	cleaned := jobs > 0 || slices.Contains(heard, FromCall)
 	switch {
@@ -98,7 +133,7 @@ func judgeCleanup(heard []Source, present bool) string {
 		return "a Job ran twice"
 	case present && cleaned:
 		return "cleanup of what is still there"
-	case !present && !cleaned:
+	case !present && !cleaned && !subject.Silent:
 		return "cleanup lost"
 	case !present && !slices.Contains(heard, FromRecord):
 		return "record lost"
@@ -108,6 +143,9 @@ func judgeCleanup(heard []Source, present bool) string {
 
 // isFalse lets any notice be Unknown.
 func isFalse(told notice.Notice, truth Subject) bool {
+	if truth.Undone && told.Reason == notice.ReasonUpdate {
+		return told.Intention == notice.IntentionNoRestart
+	}
 	return (told.Reason != notice.ReasonUnknown && told.Reason != truth.Reason) ||
 		(told.Intention == notice.IntentionNoRestart && !truth.Final)
 }

@@ -8,7 +8,7 @@ import (
 )
 
 func TestJudgeFindsEachBrokenPromise(t *testing.T) {
-	log := []Ask{{What: "a rollout", Ends: 1, Subjects: []Subject{{Name: "old", ID: "old", Reason: notice.ReasonUpdate}}}}
+	log := Log{Asks: []Ask{{What: "a rollout", Ends: 1, Subjects: []Subject{{Name: "old", ID: "old", Reason: notice.ReasonUpdate}}}}}
 	told := func(source Source, id string, reason notice.Reason, intention notice.Intention) Telling {
 		return Telling{source, notice.Notice{ID: id, Reason: reason, Intention: intention}}
 	}
@@ -33,9 +33,36 @@ func TestJudgeFindsEachBrokenPromise(t *testing.T) {
 		"something is left":      {Outcome{Tellings: recorded(truly(FromCall)), Unfinished: []string{"Job j"}}, "stuck: Job j"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			if got := strings.Join(Judge(log, tc.seen), "\n"); !strings.Contains(got, tc.want) || (got == "") != (tc.want == "") {
-				t.Errorf("the verdict is %q, want %q", got, tc.want)
-			}
+			expectVerdict(t, Judge(log, tc.seen), tc.want)
 		})
+	}
+}
+
+func TestJudgeGoesByTheLog(t *testing.T) {
+	undone := Subject{Reason: notice.ReasonScaleDown, Final: true, Undone: true, Silent: true}
+	final := Subject{Reason: notice.ReasonScaleDown, Final: true, Silent: true}
+	for name, tc := range map[string]struct {
+		subject  Subject
+		disks    []Disk
+		recorded notice.Notice
+		want     string
+	}{
+		"an undone move keeps its reason": {undone, nil, notice.Notice{Reason: "ScaleDown", Intention: "NoRestart"}, ""},
+		"an undone move is an Update":     {undone, nil, notice.Notice{Reason: "Update", Intention: "RestartInPlace"}, ""},
+		"an Update has a successor":       {undone, nil, notice.Notice{Reason: "Update", Intention: "NoRestart"}, "false notice"},
+		"a final move is no Update":       {final, nil, notice.Notice{Reason: "Update", Intention: "RestartInPlace"}, "false notice"},
+		"a disk that nobody wrote on":     {final, []Disk{{Name: "d"}}, notice.Notice{Reason: "ScaleDown"}, "no journal: d"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			log := Log{Asks: []Ask{{Subjects: []Subject{tc.subject}, Disks: tc.disks}}}
+			expectVerdict(t, Judge(log, Outcome{Tellings: []Telling{{FromRecord, tc.recorded}}}), tc.want)
+		})
+	}
+}
+
+func expectVerdict(t *testing.T, broken []string, want string) {
+	t.Helper()
+	if got := strings.Join(broken, "\n"); !strings.Contains(got, want) || (got == "") != (want == "") {
+		t.Errorf("the verdict is %q, want %q", got, want)
 	}
 }

@@ -3,106 +3,125 @@
 package chaos
 
 import (
-	"errors"
-	"fmt"
-	"slices"
-
-	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/notice"
-	"postlude.dev/postlude/test/harness"
 )
 
 // A move is one thing that a user does to a workload, with the truth about it.
 type move struct {
 	name, kind string
-	// do must be safe to repeat, since the API server may die before it answers.
-	do     func(e *harness.Env, w *workload) error
-	reason notice.Reason
-	final  bool
+	steps      []step
+	reason     notice.Reason
+	final      bool
 	// spared is how many pods are not ended.
 	spared int
-	// firstDeleted means that the first pod is deleted by hand, and so has a truth of its own.
-	firstDeleted bool
+	// first is the truth about the first pod, if it has one of its own. It then has a successor.
+	first notice.Reason
+	// undone is how many places, counted from the first, are wanted again after the last step.
+	undone int
 	// teardown means that the workload is itself owed a hook.
 	teardown bool
+
+	// members is how many pods there are with a disk each. It is 0 for a workload without disks.
+	members int
+	// leave is how the members' leave step ends. They have none if it is empty.
+	leave string
+	// wipeHangs means that the hook writes until it is killed.
+	wipeHangs bool
 }
+
+var (
+	uninstall = deleteOwner(metav1.DeletePropagationBackground)
+	orphan    = deleteOwner(metav1.DeletePropagationOrphan)
+)
 
 var moves = []move{
-	{name: "scale down", kind: "Deployment", do: scaleTo(1), reason: notice.ReasonScaleDown, final: true, spared: 1},
-	{name: "scale to zero", kind: "Deployment", do: scaleTo(0), reason: notice.ReasonScaleToZero, final: true},
-	{name: "roll out", kind: "Deployment", do: rollOut, reason: notice.ReasonUpdate},
-	{name: "delete the pods", kind: "Deployment", do: deletePods(), reason: notice.ReasonDeletion},
-	{name: "evict the pods", kind: "Deployment", do: evictPods, reason: notice.ReasonEviction},
-	{name: "delete", kind: "Deployment", do: deleteOwner(metav1.DeletePropagationBackground), reason: notice.ReasonOwnerDeletion, final: true},
-	{name: "tear down", kind: "Deployment", do: deleteOwner(metav1.DeletePropagationBackground), reason: notice.ReasonOwnerDeletion, final: true, teardown: true},
-	{name: "delete the first pod and scale down", kind: "StatefulSet", do: deleteFirstAndScaleDown, reason: notice.ReasonScaleDown, final: true, firstDeleted: true},
-	{name: "evict the pods", kind: "StatefulSet", do: evictPods, reason: notice.ReasonEviction},
-	{name: "force delete the pods", kind: "StatefulSet", do: deletePods(client.GracePeriodSeconds(0)), reason: notice.ReasonDeletion},
-	{name: "delete in the foreground", kind: "StatefulSet", do: deleteOwner(metav1.DeletePropagationForeground), reason: notice.ReasonOwnerDeletion, final: true},
-	{name: "delete", kind: "Pod", do: deletePods(), reason: notice.ReasonDeletion, final: true},
+	{name: "scale down", kind: "Deployment", steps: []step{scaleTo(1)}, reason: notice.ReasonScaleDown, final: true, spared: 1},
+	{name: "scale to zero", kind: "Deployment", steps: []step{scaleTo(0)}, reason: notice.ReasonScaleToZero, final: true},
+	{name: "roll out", kind: "Deployment", steps: []step{rollOut}, reason: notice.ReasonUpdate},
+	{name: "delete the pods", kind: "Deployment", steps: []step{deletePods()}, reason: notice.ReasonDeletion},
+	{name: "evict the pods", kind: "Deployment", steps: []step{evictPods}, reason: notice.ReasonEviction},
+	{name: "delete", kind: "Deployment", steps: []step{uninstall}, reason: notice.ReasonOwnerDeletion, final: true},
+	{name: "tear down", kind: "Deployment", steps: []step{uninstall}, reason: notice.ReasonOwnerDeletion, final: true, teardown: true},
+	{name: "delete the first pod and scale down", kind: "StatefulSet", steps: []step{deleteFirstPod, scaleTo(1)},
+		reason: notice.ReasonScaleDown, final: true, first: notice.ReasonDeletion},
+	{name: "evict the pods", kind: "StatefulSet", steps: []step{evictPods}, reason: notice.ReasonEviction},
+	{name: "force delete the pods", kind: "StatefulSet", steps: []step{deletePods(client.GracePeriodSeconds(0))}, reason: notice.ReasonDeletion},
+	{name: "delete in the foreground", kind: "StatefulSet", steps: []step{deleteOwner(metav1.DeletePropagationForeground)},
+		reason: notice.ReasonOwnerDeletion, final: true},
+	{name: "delete", kind: "Pod", steps: []step{deletePods()}, reason: notice.ReasonDeletion, final: true},
 }
 
-func (w *workload) owner(e *harness.Env) client.Object {
-	name := metav1.ObjectMeta{Namespace: e.Namespace, Name: w.name}
-	if w.kind == "StatefulSet" {
-		return &appsv1.StatefulSet{ObjectMeta: name}
-	}
-	return &appsv1.Deployment{ObjectMeta: name}
+// diskMoves undo either at once or when the hook runs. In between lies a race that nothing can win: see [jobStart].
+var diskMoves = []move{
+	scaleDown("scale down").leaving(leaves),
+	scaleDown("scale down, and fail to leave").leaving(failsToLeave),
+	scaleDown("scale down, and hang in leaving").leaving(hangsInLeaving),
+	scaleDown("scale down and back").undo(podEnding, scaleTo(2)),
+	scaleDown("scale down, leave, and scale back").leaving(leaves).undo(podEnding, scaleTo(2)),
+	scaleDown("scale down, and back under a hook that hangs").hanging().undo(wipeRunning, scaleTo(2)),
+	scaleDown("scale down, leave, and scale back under a hook that hangs").leaving(leaves).hanging().undo(wipeRunning, scaleTo(2)),
+
+	deletion("uninstall", "StatefulSet").leaving(leaves),
+	deletion("uninstall with a hook that hangs", "DaemonSet").hanging(),
+	deletion("tear down", "DaemonSet").tornDown(),
+	deletion("replace by force", "StatefulSet").leaving(leaves).undo(pause, apply),
+	deletion("replace by force", "DaemonSet").undo(pause, apply),
+	deletion("delete and apply again", "StatefulSet").undo(podEnding, apply),
+	deletion("delete and apply again", "DaemonSet").undo(podEnding, apply),
+	deletion("delete, and apply again under a hook that hangs", "DaemonSet").hanging().undo(wipeRunning, apply),
+
+	move{name: "deselect the node and select it again", kind: "DaemonSet", members: 1, steps: []step{deselectNode},
+		reason: notice.ReasonNodeMismatch, final: true}.undo(podEnding, selectNode),
+	{name: "orphan, adopt and delete the pod", kind: "StatefulSet", members: 1,
+		steps: []step{orphan, ownerGone, apply, podAdopted, deletePods()}, reason: notice.ReasonDeletion},
+	{name: "orphan, adopt and roll out", kind: "DaemonSet", members: 1,
+		steps: []step{orphan, podOrphaned, applyHeir, podAdopted, rollOutHeir}, reason: notice.ReasonUpdate},
 }
 
-func patch(e *harness.Env, w *workload, json string) error {
-	return e.Client.Patch(e.Ctx, w.owner(e), client.RawPatch(types.MergePatchType, []byte(json)))
+// outageMoves are made, from first step to last, while the controller is stopped.
+var outageMoves = []move{
+	{name: "scale to zero and then to one", kind: "StatefulSet", members: 2, steps: []step{scaleTo(0), podEnding, scaleTo(1)},
+		reason: notice.ReasonScaleToZero, final: true, undone: 1},
+	scaleDown("scale down").leaving(leaves),
+	deletion("replace by force", "StatefulSet").undo(pause, apply),
+	move{name: "orphan, adopt and roll out", kind: "DaemonSet", members: 1,
+		steps: []step{orphan, podOrphaned, applyHeir, podAdopted, rollOutHeir, podGone}, reason: notice.ReasonUpdate}.tornDown(),
 }
 
-func scaleTo(replicas int) func(*harness.Env, *workload) error {
-	return func(e *harness.Env, w *workload) error {
-		return patch(e, w, fmt.Sprintf(`{"spec": {"replicas": %d}}`, replicas))
-	}
+// lostNodeMoves are made on the node that is deleted, and that returns with its disks.
+var lostNodeMoves = []move{
+	{name: "scale down on a node that is deleted", kind: "StatefulSet", members: 2, steps: []step{scaleTo(1)},
+		reason: notice.ReasonScaleDown, final: true, first: notice.ReasonNodeLost},
+	{name: "stay on a node that is deleted", kind: "DaemonSet", members: 1, reason: notice.ReasonNodeLost},
 }
 
-func rollOut(e *harness.Env, w *workload) error {
-	return patch(e, w, `{"spec": {"template": {"metadata": {"annotations": {"version": "2"}}}}}`)
+func scaleDown(name string) move {
+	return move{name: name, kind: "StatefulSet", members: 2, steps: []step{scaleTo(1)}, reason: notice.ReasonScaleDown, final: true, spared: 1}
 }
 
-func deleteOwner(cascade metav1.DeletionPropagation) func(*harness.Env, *workload) error {
-	return func(e *harness.Env, w *workload) error {
-		return client.IgnoreNotFound(e.Client.Delete(e.Ctx, w.owner(e), client.PropagationPolicy(cascade)))
-	}
+func deletion(name, kind string) move {
+	return move{name: name, kind: kind, members: 1, steps: []step{uninstall}, reason: notice.ReasonOwnerDeletion, final: true}
 }
 
-// endEach passes over a pod that has gone, or whose name a successor has taken.
-func endEach(pods []*corev1.Pod, end func(*corev1.Pod) error) error {
-	var errs []error
-	for _, pod := range pods {
-		if err := end(pod.DeepCopy()); !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
-			errs = append(errs, err)
-		}
-	}
-	return errors.Join(errs...)
+func (m move) undo(steps ...step) move {
+	m.steps, m.undone = append(m.steps, steps...), m.members
+	return m
 }
 
-func deletePods(options ...client.DeleteOption) func(*harness.Env, *workload) error {
-	return func(e *harness.Env, w *workload) error {
-		return endEach(w.pods, func(pod *corev1.Pod) error {
-			return e.Client.Delete(e.Ctx, pod, append(slices.Clone(options), client.Preconditions{UID: &pod.UID})...)
-		})
-	}
+func (m move) leaving(how string) move {
+	m.leave = how
+	return m
 }
 
-func evictPods(e *harness.Env, w *workload) error {
-	return endEach(w.pods, func(pod *corev1.Pod) error {
-		options := &metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &pod.UID}}
-		return e.Client.SubResource("eviction").Create(e.Ctx, pod, &policyv1.Eviction{DeleteOptions: options})
-	})
+func (m move) hanging() move {
+	m.wipeHangs = true
+	return m
 }
 
-func deleteFirstAndScaleDown(e *harness.Env, w *workload) error {
-	return errors.Join(deletePods()(e, &workload{pods: w.pods[:1]}), scaleTo(1)(e, w))
+func (m move) tornDown() move {
+	m.teardown = true
+	return m
 }
