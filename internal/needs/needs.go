@@ -137,8 +137,7 @@ func (s Sequence) Needed(a Action, told notice.Notice) bool {
 
 // Fulfilled reports whether a has at least one need under the notice, and all have succeeded.
 func (s Sequence) Fulfilled(a Action, told notice.Notice) bool {
-	needs := plan.Applicable(s.Needs(a), told)
-	return len(needs) > 0 && plan.Unmet(needs, told) == ""
+	return plan.Fulfilled(s.Needs(a), told)
 }
 
 // NoticeFor adds to a notice the results of the record's actions that came before a.

@@ -65,6 +65,7 @@ func (d *Desk) Answer(ctx context.Context, ref podrecord.Ref, question plan.Ques
 	} else {
 		told.Reason, told.Intention = notice.ReasonUnknown, notice.IntentionUnknown
 	}
+	answer.Needed = neededIn(sequence, question.Container, answer.Notice)
 	return answer, nil
 }
 
@@ -92,6 +93,17 @@ func needsIn(sequence needs.Sequence, container string) map[string][]plan.Need {
 		}
 	}
 	return byName
+}
+
+// neededIn names the steps of one container that a later action needs under the notice.
+func neededIn(sequence needs.Sequence, container string, told notice.Notice) []string {
+	var names []string
+	for _, action := range sequence {
+		if action.Stage == v1alpha1.StageStep && action.Container == container && sequence.Needed(action, told) {
+			names = append(names, action.Name)
+		}
+	}
+	return names
 }
 
 // recall returns a deleted pod and its record if that has the reason already, and otherwise nil.
