@@ -31,10 +31,14 @@ const (
 // may become Update. A forced replace or a reinstall creates the owner again within that time.
 const LookAgainAfter = 4 * time.Second
 
-// MayBecomeUpdate reports whether a reason says that the pod's place is not wanted, which can be undone.
-func MayBecomeUpdate(reason notice.Reason) bool {
-	return reason == notice.ReasonOwnerDeletion || reason == notice.ReasonNodeMismatch ||
-		reason == notice.ReasonScaleDown || reason == notice.ReasonScaleToZero
+// MayBecomeUpdate reports whether a notice says that the pod's place is not wanted, which can be undone.
+func MayBecomeUpdate(told notice.Notice) bool {
+	switch told.Reason {
+	case notice.ReasonOwnerDeletion, notice.ReasonNodeMismatch, notice.ReasonScaleDown, notice.ReasonScaleToZero:
+		return true
+	}
+	// An Update with no successor becomes one that has a successor.
+	return told.Reason == notice.ReasonUpdate && told.Intention == notice.IntentionNoRestart
 }
 
 // Question asks why a container is being stopped.

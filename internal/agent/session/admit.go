@@ -104,7 +104,7 @@ func (s Session) AwaitsConfirmation(d plan.Deferred) bool {
 	}
 	n := s.Notice
 	_, isMember := n.Labels[labelStatefulSetPod]
-	mayChange := plan.MayBecomeUpdate(n.Reason) && (n.Reason != notice.ReasonScaleDown || isMember)
+	mayChange := plan.MayBecomeUpdate(n) && (n.Reason != notice.ReasonScaleDown || isMember)
 	runsRegardless := runsFor(notice.ReasonUnknown, notice.IntentionUnknown) ||
 		(runsFor(notice.ReasonUpdate, notice.IntentionRestartInPlace) && runsFor(notice.ReasonUpdate, notice.IntentionRestartElsewhere))
 	return d.When.Guards() && runsFor(n.Reason, n.Intention) && mayChange && !runsRegardless && !s.hasLeft(d) &&

@@ -138,8 +138,8 @@ func (s Session) Resume(earlier Session) Session {
 // settle takes in a later notice of the same stop. The reason changes only away from Unknown, or to Update.
 func (s *Session) settle(later notice.Notice) {
 	first := s.Notice
-	undone := plan.MayBecomeUpdate(first.Reason) && later.Reason == notice.ReasonUpdate
-	if undone {
+	undone := plan.MayBecomeUpdate(first) && later.Reason == notice.ReasonUpdate
+	if undone && s.Undone == nil {
 		s.Undone = &Cause{first.Reason, first.Intention}
 	}
 	if undone || s.IsUnknown() {

@@ -49,6 +49,15 @@ func TestANoticeChangesOnlyAwayFromUnknownOrToUpdate(t *testing.T) {
 	}
 }
 
+func TestAnUpdateGainsASuccessorAndNeverLosesIt(t *testing.T) {
+	s := told(ownerDeletion, update)
+	for _, intention := range []notice.Intention{notice.IntentionRestartInPlace, notice.IntentionNoRestart} {
+		if s.settle(notice.Notice{Reason: update, Intention: intention}); s.Notice.Intention != notice.IntentionRestartInPlace {
+			t.Errorf("after an answer of %s, the intention is %s", intention, s.Notice.Intention)
+		}
+	}
+}
+
 func TestWhetherADeferredContainerRuns(t *testing.T) {
 	on := func(reasons ...notice.Reason) plan.Deferred {
 		return plan.Deferred{When: &plan.When{Reasons: reasons}, InitContainers: []string{"restore"}}
@@ -78,6 +87,7 @@ func TestWhetherADeferredContainerRuns(t *testing.T) {
 		"a Deployment's ScaleDown is never undone": {told(scaleDown), func(s *Session) { s.Notice.Labels = nil }, on(scaleDown), runs},
 		"an Eviction is never undone":              {told(notice.ReasonEviction), nil, on(notice.ReasonEviction), runs},
 		"a guard on the intention":                 {told(scaleToZero), nil, plan.Deferred{When: &plan.When{Intentions: []notice.Intention{notice.IntentionNoRestart}}}, unconfirmed},
+		"an Update that has no successor":          {told(update), nil, plan.Deferred{When: &plan.When{Intentions: []notice.Intention{notice.IntentionNoRestart}}}, unconfirmed},
 		"no guard":                                 {told(ownerDeletion), nil, plan.Deferred{When: &plan.When{ExceptReasons: []notice.Reason{update}}}, runs},
 		"a guard that names Update":                {told(ownerDeletion), nil, on(ownerDeletion, update), runs},
 		"a guard that names Unknown":               {told(ownerDeletion), nil, on(ownerDeletion, notice.ReasonUnknown), runs},
