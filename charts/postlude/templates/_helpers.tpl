@@ -63,6 +63,16 @@ namespaceSelector:
   - {key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ .Release.Namespace | quote }}]}
 {{- end }}
 
+{{/* Match conditions for an update of an object that is deleted and held, unless it changes the finalizers. */}}
+{{- define "postlude.staysHeld" -}}
+- name: deleted-and-held
+  expression: >-
+    has(object.metadata.deletionTimestamp) && has(object.metadata.finalizers)
+    && object.metadata.finalizers.exists(f, f.startsWith('postlude.dev/'))
+- name: not-a-release
+  expression: "has(oldObject.metadata.finalizers) && object.metadata.finalizers == oldObject.metadata.finalizers"
+{{- end }}
+
 {{/* Webhook rules for the kinds that can be a teardown's target. Takes (list $ OPERATION). */}}
 {{- define "postlude.targetRules" -}}
 {{- $operation := index . 1 -}}

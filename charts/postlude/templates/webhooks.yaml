@@ -1,3 +1,7 @@
+{{- /*
+These entries are templates: the controller adds a copy of each with a secret in its path, and takes the original out of
+force with a match condition of its own. An entry that is renamed lacks the CA for a moment, in which its calls fail.
+*/ -}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -79,12 +83,24 @@ webhooks:
   - {operations: [UPDATE], scope: Namespaced, apiGroups: [""], apiVersions: [v1], resources: [configmaps, serviceaccounts]}
   - {operations: [UPDATE], scope: Namespaced, apiGroups: [postlude.dev], apiVersions: [v1alpha1], resources: [terminationpolicies, teardownpolicies]}
   matchConditions:
-  - name: deleted-and-held
-    expression: >-
-      has(object.metadata.deletionTimestamp) && has(object.metadata.finalizers)
-      && object.metadata.finalizers.exists(f, f.startsWith('postlude.dev/'))
-  - name: not-a-release
-    expression: "has(oldObject.metadata.finalizers) && object.metadata.finalizers == oldObject.metadata.finalizers"
+  {{- include "postlude.staysHeld" . | nindent 2 }}
+
+- name: warn-held-pod.postlude.dev
+  {{- include "postlude.call" (list . "/warn-held") | nindent 2 }}
+  failurePolicy: Ignore
+  sideEffects: None
+  timeoutSeconds: 2
+  rules:
+  - {operations: [UPDATE], scope: Namespaced, apiGroups: [""], apiVersions: [v1], resources: [pods]}
+  objectSelector:
+    matchExpressions:
+    - {key: postlude.dev/held, operator: Exists}
+  matchConditions:
+  {{- include "postlude.staysHeld" . | nindent 2 }}
+  - name: has-no-owner
+    expression: "!has(object.metadata.ownerReferences)"
+  - name: not-our-own-write
+    expression: "request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:postlude'"
 
 - name: check-policy.postlude.dev
   {{- include "postlude.call" (list . "/check-policy") | nindent 2 }}
