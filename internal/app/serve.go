@@ -113,7 +113,7 @@ func newParts(o *options) (*parts, error) {
 		records: store.New(cached, live, o.namespace, store.Publisher{Events: mgr.GetEventRecorder(name)}),
 		notes:   farewell.Store{Writer: cached, Live: live, Home: o.namespace},
 		certs: &certs.Keeper{
-			Writer: cached, Live: live, Configuration: name,
+			Writer: cached, Live: live,
 			Secret:     client.ObjectKey{Namespace: o.namespace, Name: name + "-certs"},
 			ServerName: name + "." + o.namespace + ".svc",
 		},

@@ -13,6 +13,7 @@ import (
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -23,6 +24,7 @@ import (
 	"postlude.dev/postlude/internal/noticeserver"
 	"postlude.dev/postlude/internal/plan"
 	"postlude.dev/postlude/internal/webhook"
+	"postlude.dev/postlude/internal/webhookconfig"
 )
 
 // noticePort is the Service's port for the notice endpoint. It is written into pods, so it never changes.
@@ -31,7 +33,14 @@ const noticePort = "8443"
 // addServers adds the webhooks and the notice endpoint. They have a port each,
 // so that a NetworkPolicy can let pods reach only the second.
 func (p *parts) addServers(ctx context.Context, stopping <-chan struct{}) error {
-	webhooks, err := p.webhooks(ctx)
+	service := &corev1.Service{}
+	if err := p.mgr.GetAPIReader().Get(ctx, client.ObjectKey{Namespace: p.namespace, Name: name}, service); err != nil {
+		return fmt.Errorf("reading Postlude's own Service: %w", err)
+	}
+	configurations := webhookconfig.NewKeeper(webhookconfig.Options{
+		Writer: p.mgr.GetClient(), Live: p.mgr.GetAPIReader(), Credentials: p.certs, Clock: clock.RealClock{}, Service: service,
+	})
+	webhooks, err := p.webhooks(service)
 	if err != nil {
 		return err
 	}
@@ -46,17 +55,16 @@ func (p *parts) addServers(ctx context.Context, stopping <-chan struct{}) error 
 	)
 	return errors.Join(
 		p.mgr.Add(everyReplica{tokens.KeepFresh}),
-		p.addServer(ctx, "webhooks", webhookAddress, draining(stopping, webhooks)),
+		p.mgr.Add(everyReplica{configurations.Run}),
+		p.mgr.Add(everyReplica{func(ctx context.Context) error { return configurations.Watch(ctx, p.config) }}),
+		p.mgr.AddReadyzCheck("webhooks", func(*http.Request) error { return configurations.Ready() }),
+		p.addServer(ctx, "webhooks", webhookAddress, draining(stopping, configurations.Guard(webhooks))),
 		p.addServer(ctx, "notices", noticeAddress, draining(stopping, notices)),
 	)
 }
 
-func (p *parts) webhooks(ctx context.Context) (http.Handler, error) {
+func (p *parts) webhooks(service *corev1.Service) (http.Handler, error) {
 	cached, live := p.mgr.GetClient(), p.mgr.GetAPIReader()
-	var service corev1.Service
-	if err := live.Get(ctx, client.ObjectKey{Namespace: p.namespace, Name: name}, &service); err != nil {
-		return nil, fmt.Errorf("reading the address of Postlude's own Service: %w", err)
-	}
 	agent := func() inject.Agent {
 		return inject.Agent{
 			Image: p.agentImage, PullPolicy: corev1.PullPolicy(p.agentPullPolicy), PullSecrets: p.agentPullSecrets, CA: p.certs.CA(),

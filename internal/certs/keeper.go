@@ -3,6 +3,8 @@ package certs
 import (
 	"bytes"
 	"context"
+	"crypto/hmac"
+	"crypto/sha256"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -10,7 +12,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -28,8 +29,7 @@ const (
 	keyCAKey  = "ca.key"
 )
 
-// Keeper keeps the certificates in a Secret, and the CA in the webhook
-// configurations. Every replica runs one; optimistic locks settle their races.
+// Keeper keeps the certificates in a Secret. Every replica runs one; optimistic locks settle their races.
 type Keeper struct {
 	Writer client.Writer
 	Live   client.Reader
@@ -37,11 +37,8 @@ type Keeper struct {
 	Secret client.ObjectKey
 	// ServerName is the Service's DNS name.
 	ServerName string
-	// Configuration names both webhook configurations.
-	Configuration string
 
-	loaded    atomic.Pointer[loaded]
-	published atomic.Bool
+	loaded atomic.Pointer[loaded]
 }
 
 type loaded struct {
@@ -67,10 +64,21 @@ func (k *Keeper) CA() string {
 	return ""
 }
 
-// Ready returns an error until the API server has been told to trust us.
+// SigningKey returns a secret that all replicas share for as long as they share the CA.
+func (k *Keeper) SigningKey() []byte {
+	now := k.loaded.Load()
+	if now == nil {
+		return nil
+	}
+	mac := hmac.New(sha256.New, now.bundle.ca.key)
+	mac.Write([]byte("webhook paths"))
+	return mac.Sum(nil)
+}
+
+// Ready returns an error until there is a certificate to serve.
 func (k *Keeper) Ready() error {
-	if !k.published.Load() {
-		return errors.New("the webhook configurations do not have the CA yet")
+	if k.loaded.Load() == nil {
+		return errNotLoaded
 	}
 	return nil
 }
@@ -109,10 +117,6 @@ func (k *Keeper) Sync(ctx context.Context, now time.Time) error {
 	}
 	k.loaded.Store(&loaded{bundle: current, serving: serving})
 	metrics.CertificateExpiry.Set(float64(serving.Leaf.NotAfter.Unix()))
-	if err := k.publish(ctx, current.ca.cert); err != nil {
-		return fmt.Errorf("giving the CA to the webhook configurations %s: %w", k.Configuration, err)
-	}
-	k.published.Store(true)
 	return nil
 }
 
@@ -147,39 +151,4 @@ func (k *Keeper) store(ctx context.Context, now time.Time) (bundle, error) {
 	}
 	secret.Data = data
 	return next, k.Writer.Update(ctx, secret)
-}
-
-func (k *Keeper) publish(ctx context.Context, ca []byte) error {
-	mutating, validating := &admissionv1.MutatingWebhookConfiguration{}, &admissionv1.ValidatingWebhookConfiguration{}
-	return errors.Join(
-		k.publishTo(ctx, mutating, ca, func() (configs []*admissionv1.WebhookClientConfig) {
-			for i := range mutating.Webhooks {
-				configs = append(configs, &mutating.Webhooks[i].ClientConfig)
-			}
-			return configs
-		}),
-		k.publishTo(ctx, validating, ca, func() (configs []*admissionv1.WebhookClientConfig) {
-			for i := range validating.Webhooks {
-				configs = append(configs, &validating.Webhooks[i].ClientConfig)
-			}
-			return configs
-		}),
-	)
-}
-
-// publishTo patches only caBundle, which the chart leaves out so that it shows no drift.
-func (k *Keeper) publishTo(ctx context.Context, configuration client.Object, ca []byte, configs func() []*admissionv1.WebhookClientConfig) error {
-	if err := k.Live.Get(ctx, client.ObjectKey{Name: k.Configuration}, configuration); err != nil {
-		return err
-	}
-	before, _ := configuration.DeepCopyObject().(client.Object)
-	changed := false
-	for _, config := range configs() {
-		changed = changed || !bytes.Equal(config.CABundle, ca)
-		config.CABundle = ca
-	}
-	if !changed {
-		return nil
-	}
-	return k.Writer.Patch(ctx, configuration, client.StrategicMergeFrom(before, client.MergeFromWithOptimisticLock{}))
 }

@@ -1,13 +1,12 @@
 package certs
 
 import (
+	"bytes"
 	"crypto/x509"
 	"testing"
 	"time"
 
-	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 )
@@ -19,11 +18,9 @@ func TestKeeperRotatesUnderOneCA(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	named := metav1.ObjectMeta{Name: "postlude"}
-	mutating := &admissionv1.MutatingWebhookConfiguration{ObjectMeta: named, Webhooks: []admissionv1.MutatingWebhook{{Name: "a"}}}
-	cluster := fake.NewClientBuilder().WithObjects(mutating, &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: named}).Build()
+	cluster := fake.NewClientBuilder().Build()
 	replica := func() *Keeper {
-		return &Keeper{Writer: cluster, Live: cluster, Secret: client.ObjectKey{Namespace: "ns", Name: "certs"}, ServerName: "postlude.ns.svc", Configuration: "postlude"}
+		return &Keeper{Writer: cluster, Live: cluster, Secret: client.ObjectKey{Namespace: "ns", Name: "certs"}, ServerName: "postlude.ns.svc"}
 	}
 	first, second, now, secret := replica(), replica(), time.Now(), &corev1.Secret{}
 	if first.Ready() == nil {
@@ -31,9 +28,9 @@ func TestKeeperRotatesUnderOneCA(t *testing.T) {
 	}
 	check(first.Sync(t.Context(), now))
 	check(first.Ready())
-	check(cluster.Get(t.Context(), client.ObjectKeyFromObject(mutating), mutating))
+	signingKey := first.SigningKey()
 	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM(mutating.Webhooks[0].ClientConfig.CABundle)
+	roots.AppendCertsFromPEM([]byte(first.CA()))
 
 	// serves returns the serial number of a certificate that a pod of the first day accepts.
 	serves := func(k *Keeper, at time.Time) string {
@@ -43,6 +40,9 @@ func TestKeeperRotatesUnderOneCA(t *testing.T) {
 		check(err)
 		_, err = serving.Leaf.Verify(x509.VerifyOptions{Roots: roots, DNSName: k.ServerName, CurrentTime: at})
 		check(err)
+		if len(signingKey) == 0 || !bytes.Equal(k.SigningKey(), signingKey) {
+			t.Error("the signing key is not that of the first day")
+		}
 		return serving.Leaf.SerialNumber.String()
 	}
 	original := serves(first, now)

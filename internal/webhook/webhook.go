@@ -1,5 +1,5 @@
-// Package webhook holds the admission handlers. Only the check of a policy, and
-// the injection of a pod that demands it, ever refuse a request.
+// Package webhook holds the admission handlers. Only three things are ever refused: a bad policy,
+// a pod that demands a policy which it cannot be given, and an install over an object that is being deleted.
 package webhook
 
 import (
@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 )
 
-// The paths that the chart's webhook configurations call.
+// The paths in the chart's webhook configurations. Package webhookconfig adds a secret to each.
 const (
 	PathInject      = "/inject-pod"
 	PathStamp       = "/stamp-pod"

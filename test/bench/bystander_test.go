@@ -4,6 +4,7 @@ package bench
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -37,7 +38,7 @@ var strangers = shared[bystander]{run: func(t *testing.T) (b bystander) {
 	// The controller's slowest periodic work comes round once a minute.
 	time.Sleep(time.Duration(size(65, 1))*time.Second - time.Since(started))
 	b.watched = time.Since(started)
-	b.writes = where(ours(log.next()), func(w write) bool { return !sweepsLeftovers(w) })
+	b.writes = where(ours(log.next()), func(w write) bool { return !sweepsLeftovers(w) && !rotatesPaths(w) })
 
 	e.Policy("p", "") // There is no sink for the cleanup.
 	own.remove(0)
@@ -50,6 +51,9 @@ func sweepsLeftovers(w write) bool {
 	return w.Verb == "delete" && w.Object.Namespace == harness.SystemNamespace &&
 		(w.Object.Resource == "controllerrevisions" || w.Object.Resource == "configmaps")
 }
+
+// rotatesPaths recognises the new webhook paths that follow the restart with which the measurement begins.
+func rotatesPaths(w write) bool { return strings.HasSuffix(w.Object.Resource, "webhookconfigurations") }
 
 func TestWritesWhenIdle(t *testing.T) {
 	b := strangers.get(t)

@@ -45,6 +45,9 @@ func TestChartRendersTheSameAndShowsNoDrift(t *testing.T) {
 	manifest := saveManifest(e, rendered)
 	system.Kubectl("diff", "--filename", manifest, "--server-side", "--force-conflicts")
 	system.Kubectl("diff", "--filename", manifest)
+	// The controller owns none of the fields that the chart sets, so an apply needs no force.
+	webhooks := saveManifest(e, renderChart(system, "--values", values, "--show-only", "templates/webhooks.yaml"))
+	system.Kubectl("diff", "--filename", webhooks, "--server-side")
 }
 
 func TestChartRunsTwoReplicasUnderABudget(t *testing.T) {

@@ -26,8 +26,13 @@ type endpointAnswer struct{ status, serial, body string }
 // askEndpoint has the pod "app" send a question to one replica, some number of times.
 func askEndpoint(e *harness.Env, replica *corev1.Pod, token, question string, times int) []endpointAnswer {
 	e.T.Helper()
-	output := e.Exec("app", "/probe", "ask", net.JoinHostPort(replica.Status.PodIP, "8443"),
-		token, strconv.Itoa(times), strings.TrimLeft(question, " "), strconv.Itoa(len(question)))
+	return postFromPod(e, "https://"+net.JoinHostPort(replica.Status.PodIP, "8443")+plan.PathNotice, token, question, times)
+}
+
+// postFromPod has the pod "app" post a body to one of the controller's URLs, some number of times.
+func postFromPod(e *harness.Env, url, token, body string, times int) []endpointAnswer {
+	e.T.Helper()
+	output := e.Exec("app", "/probe", "ask", url, token, strconv.Itoa(times), strings.TrimLeft(body, " "), strconv.Itoa(len(body)))
 	var answers []endpointAnswer
 	for line := range strings.Lines(output) {
 		fields := strings.SplitN(line, " ", 3)

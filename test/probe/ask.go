@@ -16,12 +16,12 @@ import (
 
 const noticeServer = "postlude.postlude-system.svc"
 
-// ask posts the body to the notice endpoint at address, trusting only the CA that was put into this pod.
+// ask posts the body to one of the controller's URLs, trusting only the CA that was put into this pod.
 // For each answer it prints a line: the status, the serial number of the server's certificate, and the body.
 //
 // Spaces before the body bring it up to size, which may be more than an argument can hold. Standard input would
 // not do: its end does not always arrive through `kubectl exec`.
-func ask(address, token, times, body, size string) error {
+func ask(url, token, times, body, size string) error {
 	count, err := strconv.Atoi(times)
 	if err != nil {
 		return err
@@ -39,7 +39,7 @@ func ask(address, token, times, body, size string) error {
 	roots.AppendCertsFromPEM(ca)
 	client.Transport = &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: noticeServer}}
 	for range count {
-		if err := askOnce("https://"+address+plan.PathNotice, token, body); err != nil {
+		if err := askOnce(url, token, body); err != nil {
 			return err
 		}
 	}

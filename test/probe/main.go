@@ -13,8 +13,8 @@
 //	probe sink [ADDRESS]     record requests; see package sink
 //	probe get URL            print the body, and fail unless the status is 2xx
 //	probe label CONFIGMAP    label a ConfigMap through the API, as the pod's service account
-//	probe ask ADDRESS TOKEN COUNT BODY SIZE
-//	                         POST the body, padded to SIZE, to the notice endpoint, and print each answer
+//	probe ask URL TOKEN COUNT BODY SIZE
+//	                         POST the body, padded to SIZE, to the controller, and print each answer
 //	probe inject             be a mutating webhook on :8443 that adds the container "mesh" to pods
 //	probe load URL           request URL steadily, each time on a new connection; see package load
 //

@@ -12,7 +12,9 @@ spec:
     rollingUpdate: {maxUnavailable: 0, maxSurge: 100%}
   template:
     metadata:
-      labels: {{- mustMerge (include "postlude.selector" . | fromYaml) (include "postlude.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      {{- /* The webhooks' paths are signed only while every replica has this label. */}}
+      {{- $signed := dict "postlude.dev/signed-paths" "true" }}
+      labels: {{- mustMerge $signed (include "postlude.selector" . | fromYaml) (include "postlude.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}

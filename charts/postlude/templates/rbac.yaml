@@ -35,11 +35,11 @@ rules:
 - {nonResourceURLs: [/openid/v1/jwks], verbs: [get]}
 - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
 - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
-# Giving our own webhooks the CA.
+# Giving our own webhooks the CA and their signed paths.
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
   resourceNames: [postlude]
-  verbs: [get, patch]
+  verbs: [get, list, watch, patch]
 {{- range .Values.extraKinds }}
 - {apiGroups: [{{ .group | default "" | quote }}], resources: [{{ .resource }}], verbs: [get, list, watch, patch, delete]}
 {{- end }}
