@@ -12,10 +12,10 @@ spec:
     timeout: 30s
     container:
       image: busybox:1.37
-      # The last step makes sure that half an archive is never pushed.
-      command: [sh, -c, "cd /work && tar -cf layer.new -C out . && mv layer.new layer.tar"]
+      command: [tar, -cf, /work/layer.tar, -C, /work/out, .]
       volumeMounts:
       - {name: work, mountPath: /work}
+  # The push needs the pack, since both name reasons. So half an archive is never pushed.
   - name: push
     when: {reasons: [Completion]}
     timeout: 60s

@@ -1,5 +1,5 @@
 # A shell that is process 1 passes no signal on, so the worker below it never hears SIGTERM.
-# Writing `exec celery` cures that. This policy is for a command that you cannot change.
+# This policy is for a command that you cannot change. If you can, write `exec celery` and use no policy.
 # The end-to-end tests run this policy with a stand-in. They do not run Celery.
 apiVersion: postlude.dev/v1alpha1
 kind: TerminationPolicy

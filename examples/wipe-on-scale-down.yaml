@@ -1,6 +1,7 @@
 # A member that leaves for good has its claim wiped, so that scaling up later
-# does not bring stale data back. A restart, a rollout, a drain, scaling to zero
-# and a reason of Unknown all leave the data alone.
+# does not bring stale data back. A restart, a rollout, a drain, scaling to zero,
+# a reason of Unknown and a scale-down that is undone at once all leave the data alone.
+# Where a member must first hand its data over, see etcd.yaml.
 apiVersion: postlude.dev/v1alpha1
 kind: TerminationPolicy
 metadata: {name: store}
