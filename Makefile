@@ -76,7 +76,7 @@ chaos-only:
 test: unit build ## Run the unit tests, the end-to-end tests and a short chaos run
 	GOGC=400 $(CLUSTER) with $(MAKE) --no-print-directory deploy e2e-only chaos-only CHAOSFLAGS=-short
 
-release-test: ## Make a release from a clone, and install from both on a fresh cluster
+release-test: ## Make a release from a clone, install from both on a fresh cluster, and upgrade to it (RUN=regex)
 	$(CLUSTER) with $(CLUSTER_TEST) -tags release -timeout 2h ./test/release
 
 bench: ## Measure Postlude beside plain Kubernetes (RUN=regex)

@@ -10,15 +10,22 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
-	"postlude.dev/postlude/notice"
 	"postlude.dev/postlude/test/harness"
+	"postlude.dev/postlude/test/upgrade"
 )
+
+func TestUpgradeFromTheLastRelease(t *testing.T) {
+	e := harness.Exclusive(t)
+	last := upgrade.LastRelease(e)
+	upgradeToThisBuild := upgrade.SetAside(e)
+	e.In(harness.SystemNamespace).Helm("install", releaseName, last.Chart, "--create-namespace", "--wait")
+	upgrade.Test(e, upgradeToThisBuild)
+}
 
 // upgradedCap is the cap on records that the upgrade sets, which is also what makes it replace the controller's pods.
 const upgradedCap = 20
@@ -43,7 +50,8 @@ func TestUpgradeDuringAMassDeletion(t *testing.T) {
 	}
 	harness.Batch(t, map[string]harness.Scenario{
 		"running pods are told":    toldThroughAnUpgrade,
-		"new pods are held":        heldThroughAnUpgrade,
+		"new pods are held":        untilReplaced(upgrade.NoDeletionSlipsPast),
+		"new pods are injected":    untilReplaced(upgrade.NoPodSlipsPast),
 		"records stay, CRDs renew": recordsThroughAnUpgrade,
 		"records are capped":       cappedAfterAnUpgrade,
 	}, beginUpgrade)
@@ -86,33 +94,16 @@ func toldThroughAnUpgrade(e *harness.Env, next func()) {
 	}
 }
 
-// heldThroughAnUpgrade leaves no moment of the rollout without a pod being created and deleted.
-func heldThroughAnUpgrade(e *harness.Env, next func()) {
-	s := e.Sink()
-	e.Policy("p", cleanupToSink)
-	old := e.ControllerPods()
-	next()
-	var pods []*corev1.Pod
-	pace, end := time.Tick(100*time.Millisecond), time.Now().Add(e.Patience)
-	for slices.ContainsFunc(old, func(pod *corev1.Pod) bool { return e.Exists(pod) }) {
-		if (<-pace).After(end) {
-			e.T.Fatal("the old replicas are still there")
-		}
-		pod := createUnscheduled(e, "p", fmt.Sprint("brief-", len(pods)))
-		e.Delete(pod)
-		pods = append(pods, pod)
-	}
-	for _, pod := range pods {
-		e.AwaitGone(pod)
-	}
-	told := map[string]string{}
-	for _, request := range s.Requests("/cleanup") {
-		told[request.Header.Get(notice.HeaderID)] = request.Header.Get(notice.HeaderReason)
-	}
-	for _, pod := range pods {
-		if reason := told[string(pod.UID)]; reason != "Deletion" {
-			e.T.Errorf("the cleanup of %s, one of %d, was told %q", pod.Name, len(pods), reason)
-		}
+// untilReplaced makes a scenario's next last until the old replicas have gone.
+func untilReplaced(scenario harness.Scenario) harness.Scenario {
+	return func(e *harness.Env, next func()) {
+		old := e.ControllerPods()
+		scenario(e, func() {
+			next()
+			for _, replica := range old {
+				e.AwaitGone(replica)
+			}
+		})
 	}
 }
 

@@ -1,2 +1,2 @@
-// Package release tests what a user would download. Its test has the build tag release; `make release-test` runs it.
+// Package release tests what a user would download. Its tests have the build tag release; `make release-test` runs them.
 package release

@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"postlude.dev/postlude/test/harness"
+	"postlude.dev/postlude/test/upgrade"
 )
 
 const (
@@ -31,13 +32,7 @@ func TestRelease(t *testing.T) {
 	if _, err := e.TryKubectl("get", "namespace", harness.SystemNamespace); err == nil {
 		t.Fatal("this test needs a cluster that has never had Postlude; run 'make cluster-down' first")
 	}
-	slow := *e
-	slow.Patience = time.Hour
-	clone, packages := filepath.Join(t.TempDir(), "clone"), filepath.Join(t.TempDir(), "packages")
-	e.Run("git", "clone", "--quiet", "file://"+e.Root, clone)
-	slow.Run("make", "-C", clone, "build", "image")
-	slow.Run("make", "-C", clone, "release", "VERSION="+version, "IMAGE_REPOSITORY="+repository, "BASE_URL="+baseURL)
-	e.Must(os.Rename(filepath.Join(clone, "dist", "release"), packages))
+	clone, packages := releaseFromAClone(e, "build", "image")
 
 	t.Run("from a clone", func(t *testing.T) {
 		e := e.For(t)
@@ -60,23 +55,46 @@ func TestRelease(t *testing.T) {
 	})
 	t.Run("from install.yaml", func(t *testing.T) {
 		e := e.For(t)
-		e.Run("kubectl", "apply", "--server-side", "--filename", filepath.Join(packages, "install.yaml"))
+		manifest := filepath.Join(packages, "install.yaml")
+		t.Cleanup(func() { removeManifest(e, manifest, plugin) })
+		applyManifest(e, manifest)
 		e.AwaitController()
 		expectReleasedImage(e)
 		expectMainJob(e, plugin)
 	})
 }
 
+// releaseFromAClone clones the last commit and runs `make release` there, with any further targets and variables.
+func releaseFromAClone(e *harness.Env, more ...string) (clone, packages string) {
+	e.T.Helper()
+	slow := *e
+	slow.Patience = time.Hour
+	clone, packages = filepath.Join(e.T.TempDir(), "clone"), filepath.Join(e.T.TempDir(), "packages")
+	e.Run("git", "clone", "--quiet", "file://"+e.Root, clone)
+	slow.Run("make", append([]string{"-C", clone, "release", "VERSION=" + version, "IMAGE_REPOSITORY=" + repository, "BASE_URL=" + baseURL}, more...)...)
+	e.Must(os.Rename(filepath.Join(clone, "dist", "release"), packages))
+	return clone, packages
+}
+
+func applyManifest(e *harness.Env, manifest string) {
+	e.T.Helper()
+	e.Run("kubectl", "apply", "--server-side", "--filename", manifest)
+}
+
+// removeManifest uninstalls as docs/uninstalling.md says to.
+func removeManifest(e *harness.Env, manifest, plugin string) {
+	e.T.Helper()
+	e.Run("kubectl", "delete", "mutatingwebhookconfiguration,validatingwebhookconfiguration", "--selector", "app.kubernetes.io/name=postlude")
+	e.In(harness.SystemNamespace).Kubectl("delete", "deployment", "postlude", "--cascade=foreground", "--ignore-not-found")
+	e.Run(plugin, "release", "--all", "--yes")
+	e.Run("kubectl", "delete", "--filename", manifest, "--ignore-not-found")
+}
+
 // installChart installs for as long as the subtest lasts, and then leaves the cluster as it found it.
 func installChart(e *harness.Env, chart string, flags ...string) {
 	e.T.Helper()
-	system := e.In(harness.SystemNamespace)
-	system.Helm(append([]string{"install", "postlude", chart, "--create-namespace", "--wait"}, flags...)...)
-	e.T.Cleanup(func() {
-		system.Helm("uninstall", "postlude", "--wait")
-		e.Kubectl("delete", "namespace", harness.SystemNamespace)
-		e.Kubectl("delete", "crd", "terminationpolicies.postlude.dev", "teardownpolicies.postlude.dev", "terminations.postlude.dev")
-	})
+	e.In(harness.SystemNamespace).Helm(append([]string{"install", "postlude", chart, "--create-namespace", "--wait"}, flags...)...)
+	e.T.Cleanup(func() { upgrade.Purge(e) })
 }
 
 func expectReleasedImage(e *harness.Env) {
