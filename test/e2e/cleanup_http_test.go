@@ -42,6 +42,7 @@ spec: {type: ExternalName, externalName: sink.$NAMESPACE.svc.cluster.local, port
 	stuck := deleteUnscheduled(e, "stuck", sinkHook("stuck", "timeout: 10m", "retries: 100"))
 	s.Await("/stuck", 1)
 
+	notYet := sink.Answer{Status: 202, Header: map[string]string{"Retry-After": "1"}}
 	const failed, succeeded = v1alpha1.ResultFailed, v1alpha1.ResultSucceeded
 	for name, c := range map[string]struct {
 		service, fields string
@@ -56,7 +57,7 @@ spec: {type: ExternalName, externalName: sink.$NAMESPACE.svc.cluster.local, port
 		"broken":    {answers: []sink.Answer{{Status: 500}}, result: failed, cause: "500", calls: 2},
 		"redirects": {answers: []sink.Answer{{Status: 307, Header: map[string]string{"Location": "/elsewhere"}}}, result: failed, cause: "307", calls: 2},
 		"huge":      {answers: []sink.Answer{{Padding: 1 << 30}}, result: succeeded, calls: 1},
-		"not-yet":   {answers: []sink.Answer{{Status: 202}, {Status: 202, Header: map[string]string{"Retry-After": "1"}}, {Status: 202}, {Status: 204}}, result: succeeded, calls: 4},
+		"not-yet":   {answers: []sink.Answer{notYet, notYet, notYet, {Status: 204}}, result: succeeded, calls: 4},
 	} {
 		t.Run(name, func(t *testing.T) {
 			e := e.For(t)

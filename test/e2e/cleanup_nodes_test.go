@@ -46,7 +46,7 @@ func testCleanupOnALostNode(t *testing.T, lose func(e *harness.Env, node string)
 	lose(e, node)
 	record := expectTold(e, pod, "Deletion/NoRestart")
 	expectStopConfirmed(e, record, false)
-	expectOutcome(e, record, "here", v1alpha1.ResultSkipped, node)
+	expectOutcome(e, record, "here", v1alpha1.ResultMissed, node)
 	awaitNoHookJobs(e)
 }
 

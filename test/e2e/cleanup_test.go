@@ -245,7 +245,7 @@ func TestCleanupAfterAForceDeleteWaitsForTheExit(t *testing.T) {
 	e.AwaitGone(pod)
 }
 
-func TestCleanupInADeletedNamespaceIsSkippedAndRecorded(t *testing.T) {
+func TestCleanupInADeletedNamespaceIsMissedAndRecorded(t *testing.T) {
 	e := harness.New(t)
 	cleanupPolicy(e, hookWith(shellHook("flush", "true"), "onFailure: Hold"))
 	pod := startBarePod(e, "app", "")
@@ -253,7 +253,7 @@ func TestCleanupInADeletedNamespaceIsSkippedAndRecorded(t *testing.T) {
 	e.Must(e.Client.Get(e.Ctx, client.ObjectKey{Name: e.Namespace}, namespace))
 	e.DeleteNamespace()
 	record := expectRecorded(e, pod, "NamespaceDeletion/NoRestart")
-	if action := expectOutcome(e, record, "flush", v1alpha1.ResultSkipped, "namespace"); action.Attempts != 0 || record.Namespace != harness.SystemNamespace {
+	if action := expectOutcome(e, record, "flush", v1alpha1.ResultMissed, "namespace"); action.Attempts != 0 || record.Namespace != harness.SystemNamespace {
 		t.Errorf("the record is in %s and shows %d attempts", record.Namespace, action.Attempts)
 	}
 	e.AwaitGone(namespace)
@@ -262,7 +262,7 @@ func TestCleanupInADeletedNamespaceIsSkippedAndRecorded(t *testing.T) {
 func TestCleanupOfANodeThatMatchesAgainIsCancelled(t *testing.T) {
 	e := harness.New(t)
 	s := e.Sink()
-	s.Script("/uninstall", sink.Answer{Status: 202})
+	s.Script("/uninstall", sink.Answer{Status: 202, Header: map[string]string{"Retry-After": "1"}})
 	cleanupPolicy(e, sinkHook("uninstall", "when: {reasons: [NodeMismatch]}"))
 	pod := witnesses{kind: "DaemonSet"}.start(e)[0]
 	selectNode := func(node string) {
@@ -271,7 +271,7 @@ func TestCleanupOfANodeThatMatchesAgainIsCancelled(t *testing.T) {
 	selectNode("none")
 	s.Await("/uninstall", 1)
 	selectNode("node2")
-	expectOutcome(e, e.AwaitRecord(pod), "uninstall", v1alpha1.ResultSkipped, "again")
+	expectOutcome(e, e.AwaitRecord(pod), "uninstall", v1alpha1.ResultCancelled, "again")
 	e.AwaitGone(pod)
 }
 

@@ -27,6 +27,7 @@ func TestOutage(t *testing.T) {
 		"plain kubectl frees":     freedByHandInAnOutage,
 	}
 	maps.Copy(scenarios, cleanupOutages())
+	maps.Copy(scenarios, guardedOutages())
 	maps.Copy(scenarios, teardownOutages())
 	maps.Copy(scenarios, unseenTeardownOutages())
 	maps.Copy(scenarios, webhookOutages())
