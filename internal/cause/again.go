@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/plan"
 	"postlude.dev/postlude/notice"
 )
 
@@ -19,14 +20,9 @@ func RestsOnAbsence(reason notice.Reason) bool {
 
 // Revocable reports whether a notice says that the pod's place is not wanted, in a way that can be taken back.
 func Revocable(told notice.Notice, owners []v1alpha1.Owner) bool {
-	switch told.Reason {
-	case notice.ReasonScaleDown:
-		// Other owners' pods have no place that a successor could take: the next one is one more beside those that stayed.
-		return len(owners) > 0 && owners[0].Kind == "StatefulSet"
-	case notice.ReasonUpdate:
-		return told.Intention == notice.IntentionNoRestart // The owner was replaced by one that wanted fewer pods.
-	}
-	return RestsOnAbsence(told.Reason) || told.Reason == notice.ReasonScaleToZero
+	// Other owners' pods have no place that a successor could take: the next one is one more beside those that stayed.
+	isMember := len(owners) > 0 && owners[0].Kind == "StatefulSet"
+	return plan.MayBecomeUpdate(told) && (told.Reason != notice.ReasonScaleDown || isMember)
 }
 
 // WantedAgain checks a [Revocable] notice against the owners as they are now. If

@@ -80,7 +80,9 @@ func (i *Injector) Handle(ctx context.Context, request admission.Request) admiss
 	if err == nil {
 		owners := i.lineage(ctx, pod)
 		if !isDryRun(request) {
-			awaitPredecessors(ctx, i.gatherer.Cached, pod, policy, owners, began.Add(predecessorWait))
+			if refusal := awaitPredecessors(ctx, i.gatherer.Cached, successor{pod, policy, owners}, began.Add(predecessorWait)); refusal != "" {
+				return admission.Denied(refusal)
+			}
 		}
 		response, err = i.inject(pod, policy, owners)
 	}

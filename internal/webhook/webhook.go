@@ -1,5 +1,5 @@
-// Package webhook holds the admission handlers. Only three things are ever refused: a bad policy,
-// a pod that demands a policy which it cannot be given, and an install over an object that is being deleted.
+// Package webhook holds the admission handlers. They refuse only a bad policy, a pod that demands a policy
+// which it cannot be given, one that would start beside its predecessor's hook, and an install over a deleted object.
 package webhook
 
 import (

@@ -9,14 +9,12 @@ import (
 	"postlude.dev/postlude/internal/cause"
 	"postlude.dev/postlude/internal/hook"
 	"postlude.dev/postlude/internal/needs"
+	"postlude.dev/postlude/internal/plan"
 	"postlude.dev/postlude/internal/podrecord"
 	"postlude.dev/postlude/internal/record"
 )
 
 const (
-	// reversalWindow is how long after a pod's deletion began its guarded hooks wait, in
-	// case the owner is being replaced or reinstalled, or was scaled by mistake.
-	reversalWindow = 4 * time.Second
 	// jobLookPeriod and callLookPeriod are how often the notice is checked while a hook
 	// runs. Calls are not capped in number as Jobs are, and cannot be called back.
 	jobLookPeriod  = 500 * time.Millisecond
@@ -52,7 +50,7 @@ func dependentHooks(c cleanup) needs.Sequence {
 
 // awaitReversal holds the hooks back for the first moments of a termination that may be taken back.
 func awaitReversal(c cleanup, now time.Time) (wait hook.Progress, waiting bool) {
-	until := record.Began(c.Record).Add(reversalWindow)
+	until := record.Began(c.Record).Add(plan.LookAgainAfter)
 	waiting = now.Before(until) && podrecord.Revocable(c.Record) && slices.ContainsFunc(dependentHooks(c), needs.Action.Guarded)
 	return hook.Progress{Waiting: "waiting a moment, in case the pod's place is wanted again", Until: until, RecheckIn: until.Sub(now)}, waiting
 }
