@@ -24,8 +24,13 @@ import (
 // a background delete leaves it as it is, a foreground delete removes it, and an
 // orphan delete removes its owner reference.
 
-// markerLabel is the value of [v1alpha1.LabelState] on a marker.
-const markerLabel = "marker"
+const (
+	// markerLabel is the value of [v1alpha1.LabelState] on a marker.
+	markerLabel = "marker"
+	// markerSubject is the annotation that names a marker's target. Its data stays empty: the
+	// API server compares that byte by byte, and refuses the garbage collector's patch if that reorders it.
+	markerSubject = "postlude.dev/marks"
+)
 
 // markerState is what has become of a target's marker.
 type markerState int
@@ -49,7 +54,7 @@ func markerName(target kinds.Ref) string { return "postlude-marker-" + digest(ta
 
 // subjectOfMarker returns the zero value for any other object.
 func subjectOfMarker(marker *appsv1.ControllerRevision) (subject v1alpha1.Subject) {
-	if marker.Labels[v1alpha1.LabelState] != markerLabel || json.Unmarshal(marker.Data.Raw, &subject) != nil {
+	if marker.Labels[v1alpha1.LabelState] != markerLabel || json.Unmarshal([]byte(marker.Annotations[markerSubject]), &subject) != nil {
 		return v1alpha1.Subject{}
 	}
 	return subject
@@ -73,7 +78,8 @@ func (r *targetReconciler) mark(ctx context.Context, target *metav1.PartialObjec
 	ref := kinds.RefOf(target)
 	for _, reader := range []client.Reader{r.client, r.live} {
 		marker, err := findMarker(ctx, reader, ref)
-		if err != nil || stateOfMarker(marker, target.UID, false) == markerOwned {
+		// The garbage collector cannot follow a reference to a version that is no longer served.
+		if err != nil || (stateOfMarker(marker, target.UID, false) == markerOwned && subjectOfMarker(marker) == subjectOf(target)) {
 			return err == nil || wasMarked, err
 		}
 	}
@@ -91,9 +97,10 @@ func (r *targetReconciler) mark(ctx context.Context, target *metav1.PartialObjec
 	err = r.client.Create(ctx, &appsv1.ControllerRevision{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: ref.Namespace, Name: markerName(ref), Labels: map[string]string{v1alpha1.LabelState: markerLabel},
+			Annotations:     map[string]string{markerSubject: string(data)},
 			OwnerReferences: []metav1.OwnerReference{{APIVersion: target.APIVersion, Kind: target.Kind, Name: target.Name, UID: target.UID}},
 		},
-		Data: runtime.RawExtension{Raw: data},
+		Data: runtime.RawExtension{Raw: []byte("{}")},
 	})
 	if err != nil {
 		return false, ignoreTerminatingNamespace(fmt.Errorf("creating the marker of %s: %w", ref, err))
