@@ -101,6 +101,26 @@ spec:
 	}
 }
 
+func TestForPodShowsNeedsInsideThePod(t *testing.T) {
+	policy := parse[v1alpha1.TerminationPolicy](t, `
+spec:
+  containers:
+  - name: app
+    steps:
+    - {name: flush, when: {reasons: [Update]}, timeout: 5s, exec: {command: [flush]}}
+    - {name: leave, needs: [flush], timeout: 5s, exec: {command: [leave]}}
+  deferContainers: [{name: upload, needs: [leave], container: {image: i, command: [up]}}]`)
+	for reason, want := range map[notice.Reason][]string{
+		notice.ReasonUpdate:   {"flush 5s", "leave<flush 5s", "stop", "upload<leave 10s"},
+		notice.ReasonEviction: {"flush skipped", "leave<flush missed", "stop", "upload<leave missed"},
+	} {
+		got, _ := ForPod(parse[corev1.Pod](t, "spec: {containers: [{name: app}]}"), policy, Told{Reason: reason})
+		if diff := cmp.Diff(want, brief(got.Actions)); diff != "" {
+			t.Errorf("%s: %s", reason, diff)
+		}
+	}
+}
+
 func TestForTeardownMissesBeforeInAForegroundDelete(t *testing.T) {
 	policy := parse[v1alpha1.TeardownPolicy](t, `
 spec:

@@ -54,15 +54,20 @@ func missOwed(actions []Action, policy needs.Sequence, told Told) []Action {
 	return actions
 }
 
-// applyNeeds gives each action its needs, and misses those whose needs would not succeed even if nothing failed.
+// applyNeeds misses the actions whose needs would not succeed even if nothing failed. Hooks
+// get their needs from the policy; steps and deferred containers have those that were injected.
 func applyNeeds(actions []Action, policy needs.Sequence, told Told) {
 	sofar := told.notice()
 	for i := range actions {
 		a := &actions[i]
-		if inPolicy, found := policy.Find(a.Stage, a.Container, a.Name); found && a.Skipped == "" {
-			a.Needs = plan.Applicable(policy.Needs(inPolicy), sofar)
-			a.miss(plan.Unmet(a.Needs, sofar))
+		if hook, found := policy.Find(a.Stage, a.Container, a.Name); found && !a.Stage.InPod() {
+			a.Needs = policy.Needs(hook)
 		}
+		if a.Skipped != "" {
+			a.Needs = nil
+		}
+		a.Needs = plan.Applicable(a.Needs, sofar)
+		a.miss(plan.Unmet(a.Needs, sofar))
 		sofar.Actions = append(sofar.Actions, notice.Action{Name: a.Name, Stage: string(a.Stage), Container: a.Container, Result: string(a.result())})
 	}
 }

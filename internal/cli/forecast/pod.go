@@ -65,7 +65,7 @@ func ForPod(pod *corev1.Pod, policy *v1alpha1.TerminationPolicy, told Told) (Pod
 	for i, p := range slices.DeleteFunc(layout.Plans, func(p plan.Plan) bool { return p.Defer == nil }) {
 		container := layout.Deferred[i]
 		command := slices.Concat(container.Command, container.Args)
-		f.Actions = append(f.Actions, Action{Name: p.Defer.Name, Stage: v1alpha1.StageDefer, Container: p.Defer.Name, Limit: span(p.Defer.Timeout),
+		f.Actions = append(f.Actions, Action{Name: p.Defer.Name, Stage: v1alpha1.StageDefer, Container: p.Defer.Name, Limit: span(p.Defer.Timeout), Needs: p.Defer.Needs,
 			Does:    fmt.Sprintf("run %s in %s", commandLine(command[slices.Index(command, "--")+1:]), container.Image),
 			Skipped: cmp.Or(skipped, p.Defer.When.Excludes(told.Reason, told.Intention), notRunning(pod, container.Name))})
 	}
@@ -122,7 +122,8 @@ func inContainer(p plan.Plan, told Told, grace time.Duration, sidecar bool) []Ac
 	left := max(p.StepsEnd(start.Add(grace), grace, restart).Sub(start), 0)
 	var actions []Action
 	for _, step := range p.Steps {
-		a := Action{Name: step.Name, Stage: v1alpha1.StageStep, Container: p.Container, Does: stepDoes(step), Skipped: step.Excludes(told.Reason, told.Intention)}
+		a := Action{Name: step.Name, Stage: v1alpha1.StageStep, Container: p.Container, Does: stepDoes(step),
+			Needs: step.Needs, Skipped: step.Excludes(told.Reason, told.Intention)}
 		if step.AwaitExit != nil {
 			a.Skipped = cmp.Or(a.Skipped, step.AwaitExit.Unfit)
 		}
