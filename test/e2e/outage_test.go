@@ -29,6 +29,7 @@ func TestOutage(t *testing.T) {
 	maps.Copy(scenarios, cleanupOutages())
 	maps.Copy(scenarios, guardedOutages())
 	maps.Copy(scenarios, teardownOutages())
+	maps.Copy(scenarios, releaseOutages())
 	maps.Copy(scenarios, unseenTeardownOutages())
 	maps.Copy(scenarios, webhookOutages())
 	// Killed, and kept down so that the scenarios can act behind its back.

@@ -114,7 +114,7 @@ func givenUpByAnUninstall(e *harness.Env, next func()) {
 	s := e.Sink()
 	held := failingHold(e, s)
 
-	e.Policy("job", "cleanup: ["+shellHook("slow", "trap exit TERM; wget -qO- http://sink/slow; sleep 1d & wait")+"]")
+	e.Policy("job", "cleanup: ["+shellHook("slow", "wget -qO- http://sink/slow; "+endlessScript)+"]")
 	cleaning := createUnscheduled(e, "job", "cleaning")
 	e.Delete(cleaning)
 
@@ -132,6 +132,8 @@ func givenUpByAnUninstall(e *harness.Env, next func()) {
 	s.Await("/slow", 1)
 
 	next()
+	expectFreedAndStopped(e, cleaning)
+	e.ExpectAction(e.AwaitRecord(cleaning), "slow", v1alpha1.ResultCancelled)
 	letGo(e, stopping)
 	for _, subject := range []client.Object{held, cleaning, stopping, web} {
 		e.AwaitGone(subject)
