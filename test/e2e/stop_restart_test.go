@@ -101,6 +101,15 @@ containers:
   - {name: held, exec: {command: [sh, -c, 'echo held >/proc/1/fd/1; until test -e /tmp/go-on; do sleep 0.5; done']}}
   stop: {signal: USR1}
 `)
+	e.Policy("guarded", `
+containers:
+- name: app
+  steps:
+  - {name: leave, when: {reasons: [Deletion]}, exec: {command: [test, -e, /tmp/go-on]}}
+  - {name: held, exec: {command: [sh, -c, 'echo held >/proc/1/fd/1; until test -e /tmp/go-on; do sleep 0.5; done']}}
+  - {name: wipe, when: {reasons: [Deletion]}, exec: {command: ["true"]}}
+  stop: {signal: USR1}
+`)
 	start := func(name, labels, lifecycle string) *corev1.Pod {
 		e.Applyf(`
 apiVersion: v1
@@ -121,12 +130,15 @@ spec:
 	}
 	inStep, inStop := start("in-step", "postlude.dev/policy: p", ""), start("in-stop", "postlude.dev/policy: p", "")
 	plain := start("plain", "", `preStop: {exec: {command: [sh, -c, "kill -USR1 1; sleep 1d"]}}`)
+	notLeft := start("not-left", "postlude.dev/policy: guarded", "")
 	e.Exec(inStop.Name, "touch", "/tmp/go-on")
+	e.Delete(notLeft)
 	e.Delete(inStep)
 	e.Delete(inStop)
 	e.Delete(plain)
 	awaitLogged(e, plain, "app", "asked")
 	awaitLogged(e, inStep, "app", "held")
+	awaitLogged(e, notLeft, "app", "held")
 	awaitLogged(e, inStop, "app", "asked")
 
 	e.RestartKubelet(node)
@@ -144,6 +156,13 @@ spec:
 	awaitLogged(e, inStep, "app", "held\nheld\n")
 	e.Exec(inStep.Name, "touch", "/tmp/go-on")
 	awaitLogged(e, inStep, "app", "asked")
+
+	// The second hook knows that the first one's leave failed.
+	awaitLogged(e, notLeft, "app", "held\nheld\n")
+	e.Exec(notLeft.Name, "touch", "/tmp/go-on")
+	awaitLogged(e, notLeft, "app", "asked")
+	_, _ = e.TryKubectl("exec", notLeft.Name, "--", "touch", "/tmp/exit") // The exit may take the command along.
+	e.ExpectAction(e.AwaitRecord(notLeft), "wipe", v1alpha1.ResultMissed)
 
 	for pod, want := range map[*corev1.Pod]string{inStep: "ready\nonce\nheld\nheld\nasked\n", inStop: "ready\nonce\nheld\nasked\n"} {
 		logs := followLogs(e, pod, "app", "asked")
