@@ -34,13 +34,13 @@ func deletedPod(e *harness.Env, name string) *corev1.Pod {
 }
 
 // startPod starts the pod "app" under the policy "p", with a grace period that outlasts any upgrade.
-func startPod(e *harness.Env, containers ...string) *corev1.Pod {
+func startPod(e *harness.Env, container string) *corev1.Pod {
 	e.T.Helper()
 	e.Applyf(`
 apiVersion: v1
 kind: Pod
 metadata: {name: app, labels: {app: app, postlude.dev/policy: p}}
-spec: {terminationGracePeriodSeconds: 900, containers: [%s]}`, strings.Join(containers, ", "))
+spec: {terminationGracePeriodSeconds: 900, containers: [%s]}`, container)
 	return e.AwaitPod("app")
 }
 

@@ -11,35 +11,36 @@ import (
 	"postlude.dev/postlude/test/sink"
 )
 
-func oldAgentStopsItsPod(e *harness.Env, next func()) {
-	s := e.Sink()
-	const tell = "echo $KUBE_DELETE_REASON"
-	e.Policy("p", fmt.Sprintf(`
-containers:
-- name: app
-  steps: [{name: tell, exec: {command: [sh, -c, %q]}}]
-  stop: {signal: SIGUSR1}
-- name: supervised
-  stop: {signal: SIGUSR2, mode: Supervisor}
-deferContainers: [{name: last, container: {image: %q, command: [sh, -c, %[1]q]}}]
-cleanup: [%[3]s]`, tell, harness.ImageBusybox, call("cleanup")))
-	pod := startPod(e, shell("app", idleUntil("USR1")), shell("supervised", idleUntil("USR2")))
-	if agent, release := pod.Spec.InitContainers[0].Image, controllerImage(e); agent != release {
-		e.T.Fatalf("the agent is from %s, and the last release is %s", agent, release)
-	}
-	next()
-	if status := e.AwaitPolicy("p").Status; status.CurrentPods != 1 {
-		e.T.Errorf("the policy is unchanged, but its pod does not count as current: %+v", status)
-	}
-	e.Delete(pod)
-	record := expectEnd(e, pod, v1alpha1.PhaseSucceeded, "Deletion")
-	for _, name := range []string{"tell", "last"} {
-		if told := e.ExpectAction(record, name, v1alpha1.ResultSucceeded).Output; strings.TrimSpace(told) != "Deletion" {
-			e.T.Errorf("%s was told %q", name, told)
+const printReason = `[sh, -c, "echo $KUBE_DELETE_REASON"]`
+
+// The parts of a policy that an old agent carries out. In each, the action "tell" prints the reason.
+const (
+	stepAndHookStop = `containers: [{name: app, steps: [{name: tell, exec: {command: ` + printReason + `}}], stop: {signal: SIGUSR1}}]`
+
+	supervisorAndDeferred = `containers: [{name: app, stop: {signal: SIGUSR1, mode: Supervisor}}]
+deferContainers: [{name: tell, container: {image: "` + harness.ImageBusybox + `", command: ` + printReason + `}}]`
+)
+
+func oldAgentRuns(inPod string) harness.Scenario {
+	return func(e *harness.Env, next func()) {
+		s := e.Sink()
+		e.Policy("p", inPod+"\ncleanup: ["+call("cleanup")+"]")
+		pod := startPod(e, shell("app", idleUntil("USR1")))
+		if agent, release := pod.Spec.InitContainers[0].Image, controllerImage(e); agent != release {
+			e.T.Fatalf("the agent is from %s, and the last release is %s", agent, release)
 		}
+		next()
+		if status := e.AwaitPolicy("p").Status; status.CurrentPods != 1 {
+			e.T.Errorf("the policy is unchanged, but its pod does not count as current: %+v", status)
+		}
+		e.Delete(pod)
+		record := expectEnd(e, pod, v1alpha1.PhaseSucceeded, "Deletion")
+		if told := e.ExpectAction(record, "tell", v1alpha1.ResultSucceeded).Output; strings.TrimSpace(told) != "Deletion" {
+			e.T.Errorf("the pod was told %q", told)
+		}
+		e.ExpectAction(record, "stop", v1alpha1.ResultSucceeded)
+		expectCalls(e, s, map[string]int{"/cleanup": 1})
 	}
-	e.ExpectAction(record, "stop", v1alpha1.ResultSucceeded)
-	expectCalls(e, s, map[string]int{"/cleanup": 1})
 }
 
 // podInMidStep has the last release tell an agent its notice, and this build take its report.

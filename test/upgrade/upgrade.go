@@ -34,7 +34,8 @@ func Test(e *harness.Env, begin func()) {
 	harness.Batch(e.T, map[string]harness.Scenario{
 		"no pod slips past":             NoPodSlipsPast,
 		"no deletion slips past":        NoDeletionSlipsPast,
-		"an old agent stops its pod":    oldAgentStopsItsPod,
+		"an old agent runs a step":      oldAgentRuns(stepAndHookStop),
+		"an old agent supervises":       oldAgentRuns(supervisorAndDeferred),
 		"a pod is in mid-step":          podInMidStep,
 		"only who left is wiped":        onlyWhoLeftIsWiped,
 		"a pod is held":                 heldPod,
