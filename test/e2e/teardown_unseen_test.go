@@ -68,6 +68,8 @@ func serveKind(e *harness.Env, kind string, served ...string) {
 	e.T.Helper()
 	const schema = "schema: {openAPIV3Schema: {type: object}}"
 	plural := strings.ToLower(kind) + "s"
+	// This runs after the definition has been deleted. The next test could not apply it while it is terminating.
+	e.T.Cleanup(func() { e.Kubectl("delete", "--ignore-not-found", "crd/"+plural+".postlude.test") })
 	e.Applyf(`
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition

@@ -38,7 +38,7 @@ func TestUpgradeDuringAMassDeletion(t *testing.T) {
 		const definition = "templates/crds/postlude.dev_terminations.yaml"
 		withShortName := e.ReadFile(filepath.Join(chartPath, definition), "    - term\n", "    - term\n    - upgraded\n")
 		e.Must(os.WriteFile(filepath.Join(next, definition), []byte(withShortName), 0o600))
-		system.Helm("upgrade", releaseName, next, "--reuse-values", "--set", fmt.Sprint("records.maxPerNamespace=", upgradedCap))
+		system.Helm("upgrade", releaseName, next, "--reuse-values", "--values", valuesWithoutGizmo(e), "--set", fmt.Sprint("records.maxPerNamespace=", upgradedCap))
 		t.Cleanup(func() {
 			upgraded := e.ControllerPods()
 			system.Helm("rollback", releaseName)
@@ -53,6 +53,7 @@ func TestUpgradeDuringAMassDeletion(t *testing.T) {
 		"new pods are held":        untilReplaced(upgrade.NoDeletionSlipsPast),
 		"new pods are injected":    untilReplaced(upgrade.NoPodSlipsPast),
 		"records stay, CRDs renew": recordsThroughAnUpgrade,
+		"a kind is taken away":     freedByAnUpgradeWithoutGizmo,
 		"records are capped":       cappedAfterAnUpgrade,
 	}, beginUpgrade)
 }
