@@ -33,7 +33,7 @@ type ContainerPolicy struct {
 	Stop *Stop `json:"stop,omitempty"`
 }
 
-// StepFailurePolicy says what follows a step that failed or timed out.
+// StepFailurePolicy says what follows a step that failed, timed out or was missed.
 // +kubebuilder:validation:Enum=Continue;SkipRemaining
 type StepFailurePolicy string
 

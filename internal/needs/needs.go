@@ -125,6 +125,12 @@ func (s Sequence) Needs(a Action) []plan.Need {
 			needs = append(needs, need)
 		}
 	}
+	for _, name := range a.Named {
+		// A step under "*" is in no sequence of a pod whose containers all have entries of their own. It is needed all the same.
+		if !slices.ContainsFunc(needs, func(need plan.Need) bool { return need.Name == name }) {
+			needs = append(needs, plan.Need{Stage: plan.StageStep, Container: v1alpha1.AllContainers, Name: name})
+		}
+	}
 	return needs
 }
 
