@@ -30,7 +30,7 @@ linters:
           files:
           - "**/cmd/postlude-agent/**"
           - "**/internal/agent/**"
-          - "**/internal/plan/**"
+          - "**/internal/wire/plan/**"
           - "**/notice/**"
           deny:
           - {pkg: k8s.io, desc: code that runs inside pods stays small and free of Kubernetes libraries}

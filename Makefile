@@ -14,7 +14,7 @@ export GOFLAGS := -trimpath -buildvcs=false
 TOOL := hack/tools/run
 CLUSTER := hack/cluster/cluster
 TAGS := e2e,bench,chaos,release
-LDFLAGS := -s -w -X postlude.dev/postlude/internal/version.Version=$(VERSION)
+LDFLAGS := -s -w -X postlude.dev/postlude/internal/wire/version.Version=$(VERSION)
 CLUSTER_TEST = go test -count $(COUNT) -parallel $(PARALLEL) -run '$(value RUN)' $(TESTFLAGS)
 SCRIPTS = $(shell git grep -lE --untracked '^(.!/usr/bin/env bash|. shellcheck shell=)' -- .ci hack test)
 

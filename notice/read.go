@@ -10,7 +10,7 @@ import (
 	"os"
 	"time"
 
-	"postlude.dev/postlude/internal/agent/thisrun"
+	"postlude.dev/postlude/internal/wire/thisrun"
 )
 
 // ErrNotStopping means that there is no notice: nothing is being stopped, or

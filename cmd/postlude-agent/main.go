@@ -9,7 +9,7 @@ import (
 	"runtime"
 
 	"postlude.dev/postlude/internal/agent"
-	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/wire/plan"
 )
 
 func main() {

@@ -19,8 +19,8 @@ import (
 	"postlude.dev/postlude/internal/agent/session"
 	"postlude.dev/postlude/internal/agent/step"
 	"postlude.dev/postlude/internal/agent/uplink"
-	"postlude.dev/postlude/internal/plan"
-	"postlude.dev/postlude/internal/version"
+	"postlude.dev/postlude/internal/wire/plan"
+	"postlude.dev/postlude/internal/wire/version"
 )
 
 // The subcommands by which a hook leaves work to a process that outlives it.

@@ -17,7 +17,7 @@ import (
 	"postlude.dev/postlude/internal/agent/podfs"
 	"postlude.dev/postlude/internal/agent/session"
 	"postlude.dev/postlude/internal/agent/uplink"
-	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/wire/plan"
 )
 
 // conclude makes the last report and, in Hook mode, carries out the stop. The

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/wire/plan"
 	"postlude.dev/postlude/notice"
 )
 

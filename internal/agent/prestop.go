@@ -15,9 +15,9 @@ import (
 	"postlude.dev/postlude/internal/agent/podfs"
 	"postlude.dev/postlude/internal/agent/session"
 	"postlude.dev/postlude/internal/agent/step"
-	"postlude.dev/postlude/internal/agent/thisrun"
 	"postlude.dev/postlude/internal/agent/uplink"
-	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/wire/plan"
+	"postlude.dev/postlude/internal/wire/thisrun"
 )
 
 // hook is one run of the preStop hook.

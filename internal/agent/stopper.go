@@ -16,7 +16,7 @@ import (
 	"postlude.dev/postlude/internal/agent/procs"
 	"postlude.dev/postlude/internal/agent/session"
 	"postlude.dev/postlude/internal/agent/uplink"
-	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/wire/plan"
 )
 
 // lastLook is how long before the kill the diagnosis is refreshed.

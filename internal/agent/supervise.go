@@ -16,8 +16,8 @@ import (
 	"postlude.dev/postlude/internal/agent/podfs"
 	"postlude.dev/postlude/internal/agent/procs"
 	"postlude.dev/postlude/internal/agent/session"
-	"postlude.dev/postlude/internal/agent/thisrun"
-	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/wire/plan"
+	"postlude.dev/postlude/internal/wire/thisrun"
 )
 
 const (

@@ -17,7 +17,7 @@ import (
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/kube"
-	"postlude.dev/postlude/internal/podwatch"
+	"postlude.dev/postlude/internal/pod/tracker"
 )
 
 func newScheme() (*runtime.Scheme, error) {
@@ -65,7 +65,7 @@ func watchAll(ctx context.Context, informers cache.Informers) error {
 func trim(item any) (any, error) {
 	switch object := item.(type) {
 	case *corev1.Pod:
-		podwatch.Trim(object)
+		tracker.Trim(object)
 	case *corev1.Node:
 		object.ManagedFields, object.Annotations = nil, nil
 		object.Status = corev1.NodeStatus{

@@ -17,11 +17,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
 
-	"postlude.dev/postlude/internal/controller/expiry"
+	"postlude.dev/postlude/internal/app/uninstall"
 	"postlude.dev/postlude/internal/hook"
 	"postlude.dev/postlude/internal/kube"
-	"postlude.dev/postlude/internal/uninstall"
-	"postlude.dev/postlude/internal/version"
+	"postlude.dev/postlude/internal/record/expiry"
+	"postlude.dev/postlude/internal/wire/version"
 )
 
 // name is what the chart calls the Deployment, the Service, the lease and both webhook configurations.

@@ -4,14 +4,14 @@ import (
 	"context"
 	"errors"
 
-	"postlude.dev/postlude/internal/controller/expiry"
-	"postlude.dev/postlude/internal/controller/keep"
-	"postlude.dev/postlude/internal/controller/kinds"
-	"postlude.dev/postlude/internal/controller/pod"
-	"postlude.dev/postlude/internal/controller/policy"
-	"postlude.dev/postlude/internal/controller/teardown"
 	"postlude.dev/postlude/internal/hook"
-	"postlude.dev/postlude/internal/metrics"
+	"postlude.dev/postlude/internal/keep"
+	"postlude.dev/postlude/internal/kube/metawatch"
+	"postlude.dev/postlude/internal/pod/podcontroller"
+	"postlude.dev/postlude/internal/policy/policycontroller"
+	"postlude.dev/postlude/internal/record/expiry"
+	"postlude.dev/postlude/internal/record/metrics"
+	"postlude.dev/postlude/internal/teardown"
 )
 
 // addControllers adds what only the leader runs.
@@ -22,7 +22,7 @@ func (p *parts) addControllers(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	watcher, err := kinds.NewWatcher(mgr, p.grants)
+	watcher, err := metawatch.NewWatcher(mgr, p.grants)
 	if err != nil {
 		return err
 	}
@@ -30,8 +30,8 @@ func (p *parts) addControllers(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	pods := &pod.Reconciler{Client: cached, Live: live, Pods: p.pods, Records: p.records, Teller: p.teller, Hooks: hooks}
-	policies := &policy.Reconciler{Client: cached, Pods: p.pods, Revisions: revisions, Keeper: keeper}
+	pods := &podcontroller.Reconciler{Client: cached, Live: live, Pods: p.pods, Records: p.records, Teller: p.teller, Hooks: hooks}
+	policies := &policycontroller.Reconciler{Client: cached, Pods: p.pods, Revisions: revisions, Keeper: keeper}
 	records := &expiry.Records{Client: cached, Max: p.maxRecords}
 	return errors.Join(
 		pods.Setup(ctx, mgr),

@@ -13,15 +13,15 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
-	"postlude.dev/postlude/internal/certs"
-	"postlude.dev/postlude/internal/evidence"
-	"postlude.dev/postlude/internal/farewell"
-	"postlude.dev/postlude/internal/podwatch"
+	"postlude.dev/postlude/internal/app/certs"
+	"postlude.dev/postlude/internal/pod/podwebhook"
+	"postlude.dev/postlude/internal/pod/resolver"
+	"postlude.dev/postlude/internal/pod/tracker"
+	"postlude.dev/postlude/internal/policy/revision"
+	"postlude.dev/postlude/internal/reason/deletenote"
+	"postlude.dev/postlude/internal/reason/evidence"
 	"postlude.dev/postlude/internal/record/store"
-	"postlude.dev/postlude/internal/revision"
-	"postlude.dev/postlude/internal/teller"
-	"postlude.dev/postlude/internal/version"
-	"postlude.dev/postlude/internal/webhook"
+	"postlude.dev/postlude/internal/wire/version"
 )
 
 // The ports of the controller's pod.
@@ -37,10 +37,10 @@ type parts struct {
 	*options
 	mgr     manager.Manager
 	certs   *certs.Keeper
-	pods    *podwatch.Pods
+	pods    *tracker.Pods
 	records *store.Store
-	notes   farewell.Store
-	teller  teller.Teller
+	notes   deletenote.Store
+	teller  resolver.Teller
 }
 
 // everyReplica is a runnable that does not wait for leadership.
@@ -62,7 +62,7 @@ func serve(stop context.Context, o *options) error {
 	ready := func(*http.Request) error { return errors.Join(stop.Err(), p.certs.Ready(), p.pods.Synced()) }
 	err = errors.Join(
 		watchAll(ctx, p.mgr.GetCache()),
-		webhook.IndexRecords(ctx, p.mgr.GetFieldIndexer()),
+		podwebhook.IndexRecords(ctx, p.mgr.GetFieldIndexer()),
 		p.mgr.Add(p.certs),
 		p.mgr.Add(everyReplica{func(ctx context.Context) error { return p.pods.Run(ctx, p.mgr.GetCache()) }}),
 		p.mgr.AddHealthzCheck("ping", healthz.Ping),
@@ -109,16 +109,16 @@ func newParts(o *options) (*parts, error) {
 	p := &parts{
 		options: o,
 		mgr:     mgr,
-		pods:    podwatch.New(o.namespace),
+		pods:    tracker.New(o.namespace),
 		records: store.New(cached, live, o.namespace, store.Publisher{Events: mgr.GetEventRecorder(name)}),
-		notes:   farewell.Store{Writer: cached, Live: live, Home: o.namespace},
+		notes:   deletenote.Store{Writer: cached, Live: live, Home: o.namespace},
 		certs: &certs.Keeper{
 			Writer: cached, Live: live,
 			Secret:     client.ObjectKey{Namespace: o.namespace, Name: name + "-certs"},
 			ServerName: name + "." + o.namespace + ".svc",
 		},
 	}
-	p.teller = teller.Teller{
+	p.teller = resolver.Teller{
 		Evidence:  evidence.Gatherer{Live: live, Cached: cached, Notes: p.notes, Siblings: p.pods.Siblings},
 		Revisions: revision.Store{Client: cached, Home: o.namespace},
 	}

@@ -19,12 +19,15 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
-	"postlude.dev/postlude/internal/controller/keep"
-	"postlude.dev/postlude/internal/inject"
-	"postlude.dev/postlude/internal/noticeserver"
-	"postlude.dev/postlude/internal/plan"
-	"postlude.dev/postlude/internal/webhook"
-	"postlude.dev/postlude/internal/webhookconfig"
+	"postlude.dev/postlude/internal/app/webhookconfig"
+	"postlude.dev/postlude/internal/keep"
+	"postlude.dev/postlude/internal/kube/finalizer/reinstall"
+	"postlude.dev/postlude/internal/pod/inject"
+	"postlude.dev/postlude/internal/pod/noticeserver"
+	"postlude.dev/postlude/internal/pod/podwebhook"
+	"postlude.dev/postlude/internal/policy/policywebhook"
+	"postlude.dev/postlude/internal/reason/notewebhook"
+	"postlude.dev/postlude/internal/wire/plan"
 )
 
 // noticePort is the Service's port for the notice endpoint. It is written into pods, so it never changes.
@@ -79,11 +82,11 @@ func (p *parts) webhooks(service *corev1.Service) (http.Handler, error) {
 	}
 	mux := http.NewServeMux()
 	for path, handler := range map[string]admission.Handler{
-		webhook.PathInject:      webhook.NewInjector(p.teller.Evidence, p.mgr.GetEventRecorder(name), agent),
-		webhook.PathStamp:       webhook.Stamper{Writer: cached, Evidence: p.teller.Evidence, Pods: p.pods},
-		webhook.PathFarewell:    webhook.Noter{Live: live, Notes: p.notes, BeforeServiceCascade: standIn},
-		webhook.PathWarnHeld:    admission.HandlerFunc(webhook.WarnHeld),
-		webhook.PathCheckPolicy: webhook.PolicyChecker{Writer: cached, Mapper: p.mgr.GetRESTMapper()},
+		webhookconfig.PathInject:      podwebhook.NewInjector(p.teller.Evidence, p.mgr.GetEventRecorder(name), agent),
+		webhookconfig.PathStamp:       podwebhook.Stamper{Writer: cached, Evidence: p.teller.Evidence, Pods: p.pods},
+		webhookconfig.PathNoteDelete:  notewebhook.Noter{Live: live, Notes: p.notes, BeforeServiceCascade: standIn},
+		webhookconfig.PathWarnHeld:    admission.HandlerFunc(reinstall.WarnHeld),
+		webhookconfig.PathCheckPolicy: policywebhook.PolicyChecker{Writer: cached, Mapper: p.mgr.GetRESTMapper()},
 	} {
 		// With a path, this also exports controller-runtime's latency histogram.
 		served, err := admission.StandaloneWebhook(&admission.Webhook{Handler: handler}, admission.StandaloneOptions{MetricsPath: path})

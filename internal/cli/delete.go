@@ -17,8 +17,8 @@ import (
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/cli/cluster"
 	"postlude.dev/postlude/internal/cli/forecast"
-	"postlude.dev/postlude/internal/finalizer"
 	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/kube/finalizer"
 	"postlude.dev/postlude/notice"
 )
 

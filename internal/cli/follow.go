@@ -19,7 +19,7 @@ import (
 	"postlude.dev/postlude/internal/cli/cluster"
 	"postlude.dev/postlude/internal/cli/screen"
 	"postlude.dev/postlude/internal/cli/view"
-	"postlude.dev/postlude/internal/finalizer"
+	"postlude.dev/postlude/internal/kube/finalizer"
 )
 
 const (

@@ -14,7 +14,7 @@ import (
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/cli/cluster"
 	"postlude.dev/postlude/internal/cli/view"
-	"postlude.dev/postlude/internal/finalizer"
+	"postlude.dev/postlude/internal/kube/finalizer"
 )
 
 // whyHeld explains a deleted object that no record explains.

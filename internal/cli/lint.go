@@ -15,7 +15,7 @@ import (
 	"postlude.dev/postlude/internal/lint"
 	"postlude.dev/postlude/internal/lint/images"
 	"postlude.dev/postlude/internal/lint/manifest"
-	"postlude.dev/postlude/internal/version"
+	"postlude.dev/postlude/internal/wire/version"
 )
 
 // exitUnreadable is lint's exit code for any run that did not check all of its input.

@@ -11,7 +11,7 @@ import (
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/cli/cluster"
-	"postlude.dev/postlude/internal/finalizer"
+	"postlude.dev/postlude/internal/kube/finalizer"
 )
 
 // openHooks names the hooks that each object is still owed, by its records or else by its policies.

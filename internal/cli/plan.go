@@ -16,8 +16,8 @@ import (
 	"postlude.dev/postlude/internal/cli/cluster"
 	"postlude.dev/postlude/internal/cli/forecast"
 	"postlude.dev/postlude/internal/cli/view"
-	"postlude.dev/postlude/internal/finalizer"
 	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/kube/finalizer"
 	"postlude.dev/postlude/notice"
 )
 

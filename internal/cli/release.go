@@ -18,8 +18,8 @@ import (
 	"postlude.dev/postlude/internal/cli/cluster"
 	"postlude.dev/postlude/internal/cli/screen"
 	"postlude.dev/postlude/internal/cli/view"
-	"postlude.dev/postlude/internal/finalizer"
 	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/kube/finalizer"
 )
 
 type releaseOptions struct {

@@ -25,7 +25,7 @@ import (
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/cli/cluster"
 	"postlude.dev/postlude/internal/cli/screen"
-	"postlude.dev/postlude/internal/version"
+	"postlude.dev/postlude/internal/wire/version"
 )
 
 // app is what every command is given.

@@ -15,7 +15,7 @@ import (
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/cli/cluster"
 	"postlude.dev/postlude/internal/cli/view"
-	"postlude.dev/postlude/internal/finalizer"
+	"postlude.dev/postlude/internal/kube/finalizer"
 	"postlude.dev/postlude/internal/record"
 )
 

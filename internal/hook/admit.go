@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"postlude.dev/postlude/api/v1alpha1"
-	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/wire/plan"
 )
 
 // admit ends an action that is not wanted, or whose needs have not succeeded.

@@ -13,7 +13,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"postlude.dev/postlude/api/v1alpha1"
-	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/kube/text"
 	"postlude.dev/postlude/internal/record"
 )
 
@@ -177,7 +177,7 @@ func (e *eachNode) note(a v1alpha1.Action) {
 		return
 	}
 	if e.size > outputBudget {
-		a.Output, a.Message = "", kube.Head(a.Message, shortMessageBytes)
+		a.Output, a.Message = "", text.Head(a.Message, shortMessageBytes)
 	}
 	e.listed[a.NodeName] = a
 	e.size += encodedSize(a)

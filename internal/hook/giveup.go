@@ -11,6 +11,7 @@ import (
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/kube/kubeclient"
 	"postlude.dev/postlude/internal/record"
 )
 
@@ -97,7 +98,7 @@ func (p *pass) awaitStop(ctx context.Context, namespace string, a *v1alpha1.Acti
 
 // jobMayRun reads the Job before its pods, since one that is gone or has ended makes no more.
 func (r *Runner) jobMayRun(ctx context.Context, namespace, name string) (bool, error) {
-	job, err := kube.Find[batchv1.Job](ctx, r.live, namespace, name)
+	job, err := kubeclient.Find[batchv1.Job](ctx, r.live, namespace, name)
 	if err != nil || (job != nil && job.DeletionTimestamp == nil && stateOf(job) < succeeded) {
 		return true, err
 	}
@@ -120,6 +121,6 @@ func (r *Runner) podMayRun(ctx context.Context, pod *corev1.Pod) (bool, error) {
 	case kube.Exited(pod):
 		return false, nil
 	}
-	node, err := kube.Find[corev1.Node](ctx, r.cached, "", pod.Spec.NodeName)
+	node, err := kubeclient.Find[corev1.Node](ctx, r.cached, "", pod.Spec.NodeName)
 	return !kube.OutOfReach(node), err
 }

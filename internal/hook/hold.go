@@ -8,9 +8,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"postlude.dev/postlude/api/v1alpha1"
-	"postlude.dev/postlude/internal/needs"
-	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/policy/needs"
 	"postlude.dev/postlude/internal/record"
+	"postlude.dev/postlude/internal/wire/plan"
 )
 
 // What a person can do about a hold.

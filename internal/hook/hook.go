@@ -29,7 +29,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"postlude.dev/postlude/api/v1alpha1"
-	"postlude.dev/postlude/internal/needs"
+	"postlude.dev/postlude/internal/policy/needs"
 	"postlude.dev/postlude/notice"
 )
 

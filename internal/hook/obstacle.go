@@ -11,6 +11,7 @@ import (
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/kube/kubeclient"
 	"postlude.dev/postlude/notice"
 )
 
@@ -109,7 +110,7 @@ func (r *Runner) successorObstacle(ctx context.Context, t task) (*obstacle, erro
 		return nil, nil
 	}
 	subject := t.Record.Spec.Subject
-	pod, err := kube.Find[corev1.Pod](ctx, r.live, subject.Namespace, subject.Name)
+	pod, err := kubeclient.Find[corev1.Pod](ctx, r.live, subject.Namespace, subject.Name)
 	if err != nil {
 		return nil, fmt.Errorf("looking for a successor of pod %s: %w", subject.Name, err)
 	}

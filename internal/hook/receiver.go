@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"postlude.dev/postlude/internal/endpoint"
+	"postlude.dev/postlude/internal/kube/endpoint"
 )
 
 // lookupTTL spares the API server during a mass deletion. It is shorter than

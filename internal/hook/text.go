@@ -4,21 +4,21 @@ import (
 	"io"
 	"unicode/utf8"
 
-	"postlude.dev/postlude/internal/kube"
-	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/kube/text"
 	"postlude.dev/postlude/internal/record"
+	"postlude.dev/postlude/internal/wire/plan"
 )
 
 const maxOutputBytes = plan.MaxOutputBytes
 
-// clip makes text fit to be an action's message.
-func clip(text string) string { return kube.Head(text, record.MaxMessageBytes) }
+// clip makes a message fit into an action.
+func clip(message string) string { return text.Head(message, record.MaxMessageBytes) }
 
 // tailOf reads until the end or an error, and returns the last 2 KiB as valid UTF-8.
 func tailOf(r io.Reader) string {
 	var tail tailWriter
 	_, _ = io.Copy(&tail, r) // What came before the error is still worth keeping.
-	return kube.Tail(string(tail), maxOutputBytes)
+	return text.Tail(string(tail), maxOutputBytes)
 }
 
 // tailWriter keeps a little more than an output, so that a character which it

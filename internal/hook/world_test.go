@@ -21,7 +21,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"postlude.dev/postlude/api/v1alpha1"
-	"postlude.dev/postlude/internal/needs"
+	"postlude.dev/postlude/internal/policy/needs"
 	"postlude.dev/postlude/internal/record"
 	"postlude.dev/postlude/notice"
 )

@@ -1,8 +1,6 @@
 package kube
 
 import (
-	"context"
-	"encoding/json"
 	"errors"
 	"time"
 
@@ -10,8 +8,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
 // AdmissionTimeout is how long the API server may take over a request. A delete
@@ -41,18 +37,6 @@ func NamespaceMetadata() *metav1.PartialObjectMetadata {
 	return Metadata(corev1.SchemeGroupVersion.WithKind("Namespace"))
 }
 
-// Find reads one object. It returns nil, and no error, if there is none.
-func Find[T any, P interface {
-	*T
-	client.Object
-}](ctx context.Context, reader client.Reader, namespace, name string) (P, error) {
-	object := P(new(T))
-	if err := reader.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, object); err != nil {
-		return nil, client.IgnoreNotFound(err)
-	}
-	return object, nil
-}
-
 // IsGone reports whether the API server said that no object has this name. It also
 // answers 404 for a version or a kind that it does not serve, which proves nothing.
 func IsGone(err error, name string) bool {
@@ -65,20 +49,3 @@ func IsGone(err error, name string) bool {
 
 // IsStale reports whether a write failed only because it was based on an outdated read.
 func IsStale(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
-
-// Annotate sets one annotation, or removes it for nil. It fails on another
-// object of the same name and, if object has a resource version, on any change since.
-func Annotate(ctx context.Context, c client.Writer, object client.Object, key string, value *string) error {
-	type metadata struct {
-		UID             types.UID          `json:"uid"`
-		ResourceVersion string             `json:"resourceVersion,omitempty"`
-		Annotations     map[string]*string `json:"annotations"`
-	}
-	patch, err := json.Marshal(map[string]metadata{
-		"metadata": {UID: object.GetUID(), ResourceVersion: object.GetResourceVersion(), Annotations: map[string]*string{key: value}},
-	})
-	if err != nil {
-		return err
-	}
-	return c.Patch(ctx, object, client.RawPatch(types.MergePatchType, patch))
-}

@@ -11,8 +11,8 @@ import (
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/lint/shell"
-	"postlude.dev/postlude/internal/plan"
 	"postlude.dev/postlude/internal/record"
+	"postlude.dev/postlude/internal/wire/plan"
 )
 
 // checkFit checks a policy against one workload that names it. The findings are

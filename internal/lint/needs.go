@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"postlude.dev/postlude/api/v1alpha1"
-	"postlude.dev/postlude/internal/needs"
+	"postlude.dev/postlude/internal/policy/needs"
 	"postlude.dev/postlude/notice"
 )
 

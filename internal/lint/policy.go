@@ -12,7 +12,7 @@ import (
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/lint/manifest"
-	"postlude.dev/postlude/internal/validate"
+	"postlude.dev/postlude/internal/policy/validate"
 )
 
 const remedyInvalid = "Correct it. kubectl explain describes every field of a policy."

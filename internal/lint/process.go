@@ -7,7 +7,7 @@ import (
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/lint/shell"
-	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/wire/plan"
 )
 
 // checkFirstProcess finds a shell that stands between the stop signal and the application.

@@ -14,8 +14,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"postlude.dev/postlude/api/v1alpha1"
-	"postlude.dev/postlude/internal/kube"
-	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/kube/text"
+	"postlude.dev/postlude/internal/wire/plan"
 	"postlude.dev/postlude/notice"
 )
 
@@ -47,7 +47,7 @@ func name(spec v1alpha1.TerminationSpec) string {
 			return r
 		}
 		return '-'
-	}, kube.Head(spec.Subject.Name, 200))
+	}, text.Head(spec.Subject.Name, 200))
 	return strings.TrimLeft(readable+"-"+hex.EncodeToString(sum[:5]), "-")
 }
 
@@ -199,7 +199,7 @@ func setFinished(rec *v1alpha1.Termination, status metav1.ConditionStatus, messa
 		Type:    v1alpha1.ConditionFinished,
 		Status:  status,
 		Reason:  string(rec.Status.Phase),
-		Message: kube.Head(message, MaxMessageBytes),
+		Message: text.Head(message, MaxMessageBytes),
 	}
 	if present := meta.FindStatusCondition(rec.Status.Conditions, condition.Type); present != nil {
 		condition.ObservedGeneration = present.ObservedGeneration // The store advances it with each write.

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"postlude.dev/postlude/internal/webhook"
+	"postlude.dev/postlude/internal/app/webhookconfig"
 	"postlude.dev/postlude/test/harness"
 )
 
@@ -52,12 +52,12 @@ var admissions = shared[map[requestKind]admission]{run: func(t *testing.T) map[r
 	for range size(3, 1) {
 		for _, policy := range []string{noPolicy, "p"} {
 			f := fleet{e, policy, size(200, 10)}
-			measure(f, "create", webhook.PathInject, fullRate, f.createPod)
-			measure(f, "delete", webhook.PathStamp, fullRate, f.deletePod)
+			measure(f, "create", webhookconfig.PathInject, fullRate, f.createPod)
+			measure(f, "delete", webhookconfig.PathStamp, fullRate, f.deletePod)
 		}
 		few := fleet{e, "p", size(100, 5)}
 		few.create()
-		measure(few, "delete", webhook.PathStamp, lowRate, few.deletePod)
+		measure(few, "delete", webhookconfig.PathStamp, lowRate, few.deletePod)
 	}
 	purge(e)
 	return results

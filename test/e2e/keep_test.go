@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
-	"postlude.dev/postlude/internal/controller/keep"
+	"postlude.dev/postlude/internal/keep"
 	"postlude.dev/postlude/test/harness"
 )
 

@@ -17,8 +17,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
-	"postlude.dev/postlude/internal/plan"
-	"postlude.dev/postlude/internal/podrecord"
+	"postlude.dev/postlude/internal/pod/podrecord"
+	"postlude.dev/postlude/internal/wire/plan"
 	"postlude.dev/postlude/notice"
 	"postlude.dev/postlude/test/harness"
 )

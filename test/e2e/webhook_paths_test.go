@@ -18,8 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
-	"postlude.dev/postlude/internal/webhook"
-	"postlude.dev/postlude/internal/webhookconfig"
+	"postlude.dev/postlude/internal/app/webhookconfig"
 	"postlude.dev/postlude/test/harness"
 )
 
@@ -74,7 +73,7 @@ func awaitRefusal(e *harness.Env, path string) {
 func TestWebhooksRefuseAPod(t *testing.T) {
 	e := witnessTest(t)
 	witnesses{kind: "Pod"}.start(e)
-	for _, plain := range []string{webhook.PathInject, webhook.PathStamp, webhook.PathFarewell, webhook.PathWarnHeld, webhook.PathCheckPolicy, "/"} {
+	for _, plain := range []string{webhookconfig.PathInject, webhookconfig.PathStamp, webhookconfig.PathNoteDelete, webhookconfig.PathWarnHeld, webhookconfig.PathCheckPolicy, "/"} {
 		awaitRefusal(e, plain)
 	}
 	for _, signed := range signedPaths(e) {

@@ -11,7 +11,7 @@ import (
 	"strconv"
 	"strings"
 
-	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/wire/plan"
 )
 
 const noticeServer = "postlude.postlude-system.svc"

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/wire/plan"
 )
 
 // Tail keeps the end of what is written to it, in constant memory.

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"unicode/utf8"
 
-	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/wire/plan"
 )
 
 func FuzzTailIsTheEndAsText(f *testing.F) {

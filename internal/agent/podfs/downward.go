@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/wire/plan"
 )
 
 // Projected returns a file of the projected volume, or "" if it cannot be read.

@@ -15,7 +15,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"postlude.dev/postlude/internal/agent/thisrun"
+	"postlude.dev/postlude/internal/wire/thisrun"
 )
 
 // Files is one container's view of the volumes.

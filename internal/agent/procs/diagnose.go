@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/wire/plan"
 )
 
 const needsLonger = "raise terminationGracePeriodSeconds, or name the signal that it stops on in stop.signal"

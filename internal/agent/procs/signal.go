@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/wire/plan"
 )
 
 // Signal sends a signal to the target of stop, or to the main process if stop

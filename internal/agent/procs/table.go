@@ -12,7 +12,7 @@ import (
 	"strconv"
 	"strings"
 
-	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/wire/plan"
 )
 
 // Container says how to tell this container's processes from others.

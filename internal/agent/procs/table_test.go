@@ -9,7 +9,7 @@ import (
 	"testing"
 	"testing/fstest"
 
-	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/wire/plan"
 )
 
 type fake struct {

@@ -15,7 +15,7 @@ import (
 	"slices"
 	"time"
 
-	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/wire/plan"
 )
 
 const (

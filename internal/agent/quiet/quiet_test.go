@@ -11,7 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/wire/plan"
 )
 
 func TestWhichConnectionsAreClients(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"postlude.dev/postlude/internal/agent/podfs"
-	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/wire/plan"
 	"postlude.dev/postlude/notice"
 )
 

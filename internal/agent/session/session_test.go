@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/wire/plan"
 	"postlude.dev/postlude/notice"
 )
 

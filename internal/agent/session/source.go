@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"postlude.dev/postlude/internal/agent/podfs"
-	"postlude.dev/postlude/internal/agent/thisrun"
 	"postlude.dev/postlude/internal/agent/uplink"
-	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/wire/plan"
+	"postlude.dev/postlude/internal/wire/thisrun"
 	"postlude.dev/postlude/notice"
 )
 

@@ -12,7 +12,7 @@ import (
 	"postlude.dev/postlude/internal/agent/podfs"
 	"postlude.dev/postlude/internal/agent/quiet"
 	"postlude.dev/postlude/internal/agent/session"
-	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/wire/plan"
 )
 
 func (r Runner) awaitQuiet(ctx context.Context, spec plan.AwaitQuiet, result *plan.Result) error {

@@ -17,8 +17,8 @@ import (
 	"syscall"
 
 	"postlude.dev/postlude/internal/agent/child"
-	"postlude.dev/postlude/internal/plan"
-	"postlude.dev/postlude/internal/version"
+	"postlude.dev/postlude/internal/wire/plan"
+	"postlude.dev/postlude/internal/wire/version"
 	"postlude.dev/postlude/notice"
 )
 

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/wire/plan"
 )
 
 const (

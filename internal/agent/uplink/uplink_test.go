@@ -15,7 +15,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/wire/plan"
 )
 
 const answer = `{"v":1,"notice":{"reason":"Update","intention":"Unknown"}}`

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/kube/kubeclient"
 )
 
 const undoTimeout = 20 * time.Second
@@ -95,7 +96,7 @@ func (c *Cluster) undo(ctx context.Context, object client.Object, written map[st
 func (c *Cluster) undoCopies(ctx context.Context, deployment client.Object, written map[string]string, before map[string]*string) error {
 	// A controller that does not catch up in this time is not copying either.
 	_ = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, undoTimeout/2, true, func(ctx context.Context) (bool, error) {
-		now, err := kube.Find[appsv1.Deployment](ctx, c, deployment.GetNamespace(), deployment.GetName())
+		now, err := kubeclient.Find[appsv1.Deployment](ctx, c, deployment.GetNamespace(), deployment.GetName())
 		return now == nil || now.Status.ObservedGeneration >= now.Generation, err
 	})
 	sets, err := c.ListMetadata(ctx, replicaSetKind, deployment.GetNamespace())

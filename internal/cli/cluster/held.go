@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/discovery"
 
-	"postlude.dev/postlude/internal/finalizer"
 	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/kube/finalizer"
 )
 
 // Held lists every object with one of Postlude's finalizers, in one namespace

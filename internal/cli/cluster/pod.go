@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/kube/kubeclient"
 )
 
 // watchTimeout is how long a watch may take to show what exists.
@@ -26,7 +27,7 @@ const watchTimeout = 30 * time.Second
 // finished or is gone. It returns only when the watch is in place.
 func (c *Cluster) WatchExit(ctx context.Context, pod *corev1.Pod) (<-chan *corev1.Pod, error) {
 	// The watch below would have nothing to say of a pod that went while a person was asked.
-	now, err := kube.Find[corev1.Pod](ctx, c, pod.Namespace, pod.Name)
+	now, err := kubeclient.Find[corev1.Pod](ctx, c, pod.Namespace, pod.Name)
 	if err == nil && (now == nil || now.UID != pod.UID || kube.Ending(now)) {
 		return nil, fmt.Errorf("pod %s has ended in the meantime, or begun to; run the command again", pod.Name)
 	}

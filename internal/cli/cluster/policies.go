@@ -13,9 +13,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
-	"postlude.dev/postlude/internal/cause"
-	"postlude.dev/postlude/internal/evidence"
-	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/kube/kubeclient"
+	"postlude.dev/postlude/internal/reason"
+	"postlude.dev/postlude/internal/reason/evidence"
 )
 
 // PolicyOf returns the policy that a pod's label names, or nil.
@@ -24,7 +24,7 @@ func (c *Cluster) PolicyOf(ctx context.Context, pod metav1.Object) (*v1alpha1.Te
 	if name == "" {
 		return nil, nil
 	}
-	policy, err := kube.Find[v1alpha1.TerminationPolicy](ctx, c, pod.GetNamespace(), name)
+	policy, err := kubeclient.Find[v1alpha1.TerminationPolicy](ctx, c, pod.GetNamespace(), name)
 	if err != nil && !absent(err) {
 		return nil, fmt.Errorf("reading TerminationPolicy %s: %w", name, err)
 	}
@@ -89,7 +89,7 @@ func names(object client.Object, apiVersion, kind, name string, selector *metav1
 
 // Evidence gathers what the controller would decide a pod's reason on. A user
 // who may not read nodes or namespaces is told what is assumed of them.
-func (c *Cluster) Evidence(ctx context.Context, pod *corev1.Pod) (cause.Evidence, error) {
+func (c *Cluster) Evidence(ctx context.Context, pod *corev1.Pod) (reason.Evidence, error) {
 	reader := assuming{Reader: c, warn: c.Warn}
 	return evidence.Gatherer{Live: reader, Cached: reader}.Gather(ctx, pod)
 }

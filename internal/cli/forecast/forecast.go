@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"postlude.dev/postlude/api/v1alpha1"
-	"postlude.dev/postlude/internal/needs"
-	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/policy/needs"
 	"postlude.dev/postlude/internal/record"
+	"postlude.dev/postlude/internal/wire/plan"
 	"postlude.dev/postlude/notice"
 )
 

@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"postlude.dev/postlude/api/v1alpha1"
-	"postlude.dev/postlude/internal/cause"
+	"postlude.dev/postlude/internal/reason"
 	"postlude.dev/postlude/notice"
 )
 
@@ -139,9 +139,9 @@ spec:
 
 func TestSuppositions(t *testing.T) {
 	set := parse[appsv1.StatefulSet](t, "{metadata: {name: db, uid: set}, spec: {replicas: 3}}")
-	e := cause.Evidence{
+	e := reason.Evidence{
 		Pod:    parse[corev1.Pod](t, "{metadata: {name: db-2, uid: pod}, spec: {restartPolicy: Always}}"),
-		Owners: []cause.Owner{{Owner: v1alpha1.Owner{Kind: "StatefulSet", Name: "db", UID: "set"}, State: cause.Live, Object: set}},
+		Owners: []reason.Owner{{Owner: v1alpha1.Owner{Kind: "StatefulSet", Name: "db", UID: "set"}, State: reason.Live, Object: set}},
 	}
 	if got := IfDeleted(e, "set", "ana"); got != (Told{notice.ReasonOwnerDeletion, notice.IntentionNoRestart, "StatefulSet db was deleted by ana"}) {
 		t.Errorf("deleting the owner: %+v", got)

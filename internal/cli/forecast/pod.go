@@ -11,11 +11,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"postlude.dev/postlude/api/v1alpha1"
-	"postlude.dev/postlude/internal/finalizer"
-	"postlude.dev/postlude/internal/inject"
 	"postlude.dev/postlude/internal/kube"
-	"postlude.dev/postlude/internal/needs"
-	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/kube/finalizer"
+	"postlude.dev/postlude/internal/kube/text"
+	"postlude.dev/postlude/internal/pod/inject"
+	"postlude.dev/postlude/internal/policy/needs"
+	"postlude.dev/postlude/internal/wire/plan"
 	"postlude.dev/postlude/notice"
 )
 
@@ -205,7 +206,7 @@ func commandLine(command []string) string {
 	}
 	line := strings.Join(words, " ")
 	if len(line) > limit {
-		return kube.Head(line, limit) + "..."
+		return text.Head(line, limit) + "..."
 	}
 	return line
 }

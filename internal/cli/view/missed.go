@@ -7,9 +7,9 @@ import (
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/cli/screen"
-	"postlude.dev/postlude/internal/kube"
-	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/kube/text"
 	"postlude.dev/postlude/internal/record"
+	"postlude.dev/postlude/internal/wire/plan"
 	"postlude.dev/postlude/notice"
 )
 
@@ -86,20 +86,20 @@ func missedAdvice(rec *v1alpha1.Termination) []Tip {
 }
 
 func whyMissed(rec *v1alpha1.Termination, a v1alpha1.Action) string {
-	text := fmt.Sprintf("The %s was missed", needOf(a))
+	words := fmt.Sprintf("The %s was missed", needOf(a))
 	if a.Message != "" {
-		text += ": " + a.Message
+		words += ": " + a.Message
 	}
 	// A need that was missed itself has a tip of its own.
 	if need := unmetNeed(rec, a); need != nil && need.Result != v1alpha1.ResultMissed {
 		if need.Message != "" {
-			text += " (" + need.Message + ")"
+			words += " (" + need.Message + ")"
 		}
 		if lines := screen.Lines(strings.TrimSpace(need.Output)); need.Output != "" && len(lines) > 0 {
-			text += fmt.Sprintf(". The output of %s ends with %q", need.Name, kube.Head(lines[len(lines)-1], 200))
+			words += fmt.Sprintf(". The output of %s ends with %q", need.Name, text.Head(lines[len(lines)-1], 200))
 		}
 	}
-	return text + "."
+	return words + "."
 }
 
 // WaysOut lists what a person can do about a held record.

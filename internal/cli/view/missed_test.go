@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"postlude.dev/postlude/internal/plan"
+	"postlude.dev/postlude/internal/wire/plan"
 	"postlude.dev/postlude/notice"
 )
 

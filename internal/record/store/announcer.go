@@ -5,9 +5,9 @@ import (
 	"k8s.io/client-go/tools/events"
 
 	"postlude.dev/postlude/api/v1alpha1"
-	"postlude.dev/postlude/internal/kube"
-	"postlude.dev/postlude/internal/metrics"
+	"postlude.dev/postlude/internal/kube/text"
 	"postlude.dev/postlude/internal/record"
+	"postlude.dev/postlude/internal/record/metrics"
 )
 
 // The API's limits on an event.
@@ -39,6 +39,6 @@ func (p Publisher) Announce(before, after *v1alpha1.Termination) {
 		if event.Warning {
 			kind = corev1.EventTypeWarning
 		}
-		p.Events.Eventf(regarding, nil, kind, event.Reason, kube.Head(event.Action, maxActionBytes), "%s", kube.Head(event.Message, maxNoteBytes))
+		p.Events.Eventf(regarding, nil, kind, event.Reason, text.Head(event.Action, maxActionBytes), "%s", text.Head(event.Message, maxNoteBytes))
 	}
 }

@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
-	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/kube/kubeclient"
 )
 
 // The cache is taken to have seen a write after recentFor, or after recentLimit more.
@@ -92,7 +92,7 @@ func (s *Store) open(ctx context.Context, reader client.Reader, blank *v1alpha1.
 ) (*Draft, error) {
 	for _, namespace := range []string{s.home, blank.Namespace} {
 		key := client.ObjectKey{Namespace: namespace, Name: blank.Name}
-		stored, err := kube.Find[v1alpha1.Termination](ctx, reader, key.Namespace, key.Name)
+		stored, err := kubeclient.Find[v1alpha1.Termination](ctx, reader, key.Namespace, key.Name)
 		if err != nil {
 			return nil, fmt.Errorf("reading record %s: %w", key, err)
 		}
@@ -173,7 +173,7 @@ func (d *Draft) write(ctx context.Context, next *v1alpha1.Termination) error {
 		return err
 	}
 	// The namespace is terminating, gone or out of quota. It refuses a create even of a record that exists.
-	existing, err := kube.Find[v1alpha1.Termination](ctx, s.live, next.Namespace, next.Name)
+	existing, err := kubeclient.Find[v1alpha1.Termination](ctx, s.live, next.Namespace, next.Name)
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,99 @@
+package keep
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/policy/revision"
+)
+
+// openByPolicy is the index of the cache that finds unfinished records by the UID of their policy.
+const openByPolicy = "keep.openByPolicy"
+
+func policyOfOpenRecord(object client.Object) []string {
+	if rec := object.(*v1alpha1.Termination); rec.Spec.Container == "" && !rec.Status.Phase.Finished() {
+		return []string{string(rec.Spec.PolicyRef.UID)}
+	}
+	return nil
+}
+
+// OpenRecords lists the records of the policy's pods or targets that have yet to finish. They must not be changed.
+func OpenRecords(ctx context.Context, cached client.Reader, policy client.Object) ([]v1alpha1.Termination, error) {
+	var records v1alpha1.TerminationList
+	if err := cached.List(ctx, &records, client.MatchingFields{openByPolicy: string(policy.GetUID())}, client.UnsafeDisableDeepCopy); err != nil {
+		return nil, fmt.Errorf("listing the records of policy %s: %w", policy.GetName(), err)
+	}
+	return records.Items, nil
+}
+
+// policiesIn lists a namespace's policies of both kinds. They must not be changed.
+func (k *Keeper) policiesIn(ctx context.Context, namespace string) ([]client.Object, error) {
+	var terminations v1alpha1.TerminationPolicyList
+	var teardowns v1alpha1.TeardownPolicyList
+	for _, list := range []client.ObjectList{&terminations, &teardowns} {
+		if err := k.client.List(ctx, list, client.InNamespace(namespace), client.UnsafeDisableDeepCopy); err != nil {
+			return nil, fmt.Errorf("listing policies: %w", err)
+		}
+	}
+	var policies []client.Object
+	for i := range terminations.Items {
+		policies = append(policies, &terminations.Items[i])
+	}
+	for i := range teardowns.Items {
+		policies = append(policies, &teardowns.Items[i])
+	}
+	return policies, nil
+}
+
+// entriesOf returns the policy's keep as it is now.
+func entriesOf(policy client.Object) []v1alpha1.Keep {
+	switch policy := policy.(type) {
+	case *v1alpha1.TerminationPolicy:
+		return policy.Spec.Keep
+	case *v1alpha1.TeardownPolicy:
+		return policy.Spec.Keep
+	}
+	return nil
+}
+
+// entriesAsOf returns the policy's keep in the version that ref names.
+func (k *Keeper) entriesAsOf(ctx context.Context, policy client.Object, ref v1alpha1.PolicyReference) ([]v1alpha1.Keep, error) {
+	switch policy := policy.(type) {
+	case *v1alpha1.TerminationPolicy:
+		spec, err := revision.AsOf(ctx, k.revisions, policy, policy.Spec, ref)
+		return spec.Keep, err
+	case *v1alpha1.TeardownPolicy:
+		spec, err := revision.AsOf(ctx, k.revisions, policy, policy.Spec, ref)
+		return spec.Keep, err
+	}
+	return nil, nil
+}
+
+// entriesInForce returns the policy's keep as it is now, and in each version that
+// an unfinished record runs by: hooks that are frozen need what was kept for them.
+func (k *Keeper) entriesInForce(ctx context.Context, policy client.Object) ([]v1alpha1.Keep, error) {
+	entries := entriesOf(policy)
+	records, err := OpenRecords(ctx, k.client, policy)
+	if err != nil {
+		return entries, err
+	}
+	read := sets.New(policy.GetGeneration())
+	for i := range records {
+		ref := records[i].Spec.PolicyRef
+		if read.Has(ref.Generation) {
+			continue
+		}
+		read.Insert(ref.Generation)
+		earlier, err := k.entriesAsOf(ctx, policy, ref)
+		if err != nil {
+			return entries, err
+		}
+		entries = slices.Concat(entries, earlier)
+	}
+	return entries, nil
+}

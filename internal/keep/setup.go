@@ -1,0 +1,108 @@
+package keep
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/kube/finalizer"
+	"postlude.dev/postlude/internal/kube/metawatch"
+	"postlude.dev/postlude/internal/kube/requeue"
+	"postlude.dev/postlude/internal/policy/revision"
+	"postlude.dev/postlude/internal/reason/evidence"
+)
+
+// Deps is what the controller shares with others.
+type Deps struct {
+	Kinds     *metawatch.Watcher
+	Gatherer  evidence.Gatherer
+	Revisions revision.Store
+}
+
+// Setup adds the controller to the manager.
+func Setup(ctx context.Context, mgr manager.Manager, deps Deps) (*Keeper, error) {
+	if err := mgr.GetFieldIndexer().IndexField(ctx, &v1alpha1.Termination{}, openByPolicy, policyOfOpenRecord); err != nil {
+		return nil, fmt.Errorf("indexing records: %w", err)
+	}
+	published, err := newStandInIndex(mgr)
+	if err != nil {
+		return nil, err
+	}
+	k := &Keeper{
+		client: mgr.GetClient(), live: mgr.GetAPIReader(), kinds: deps.Kinds, gatherer: deps.Gatherer, revisions: deps.Revisions,
+		events:   mgr.GetEventRecorder("postlude"),
+		standIns: standIns{mgr.GetClient(), mgr.GetAPIReader()}, published: published,
+		held: heldSet{refs: map[metawatch.Ref]struct{}{}},
+	}
+	policies, specChanged := handler.TypedEnqueueRequestsFromMapFunc(k.keptBy), builder.WithPredicates(predicate.GenerationChangedPredicate{})
+	return k, builder.TypedControllerManagedBy[metawatch.Ref](mgr).
+		Named("keep").
+		WithOptions(controller.TypedOptions[metawatch.Ref]{MaxConcurrentReconciles: 4, RateLimiter: requeue.Backoff[metawatch.Ref]()}).
+		WatchesRawSource(metawatch.Source(k.kinds, k.concerned)).
+		WatchesRawSource(source.TypedFunc[metawatch.Ref](published.start)).
+		Watches(&v1alpha1.TerminationPolicy{}, policies, specChanged).
+		Watches(&v1alpha1.TeardownPolicy{}, policies, specChanged).
+		Watches(&v1alpha1.Termination{}, handler.TypedEnqueueRequestsFromMapFunc(k.keptFor)).
+		Watches(&corev1.Pod{}, handler.TypedEnqueueRequestsFromMapFunc(func(_ context.Context, pod client.Object) []metawatch.Ref {
+			return k.held.in(pod.GetNamespace())
+		})).
+		Complete(k)
+}
+
+// keptBy lists a policy's objects. A kind that cannot be watched now is started
+// by the policy's own controller, and its objects then arrive as new.
+func (k *Keeper) keptBy(ctx context.Context, policy client.Object) []metawatch.Ref {
+	entries, _ := k.entriesInForce(ctx, policy) // The present entries come back in any case.
+	return k.refsOf(ctx, policy, entries)
+}
+
+// keptFor lists the objects for which a change of this record matters: the deleted
+// ones, and those of the version of its policy that it may be the last to use.
+func (k *Keeper) keptFor(ctx context.Context, object client.Object) []metawatch.Ref {
+	ref := object.(*v1alpha1.Termination).Spec.PolicyRef
+	if len(policyOfOpenRecord(object)) == 0 {
+		return nil // The event that ends a record also shows it as it was before.
+	}
+	refs := k.held.in(ref.Namespace)
+	policies, _ := k.policiesIn(ctx, ref.Namespace) // The cache fails only as we stop.
+	for _, policy := range policies {
+		if policy.GetUID() == ref.UID && policy.GetGeneration() != ref.Generation {
+			entries, _ := k.entriesAsOf(ctx, policy, ref) // A reconcile reports a revision that cannot be read.
+			refs = append(refs, k.refsOf(ctx, policy, entries)...)
+		}
+	}
+	return refs
+}
+
+func (k *Keeper) refsOf(ctx context.Context, policy client.Object, entries []v1alpha1.Keep) []metawatch.Ref {
+	var refs []metawatch.Ref
+	for _, keep := range entries {
+		objects, _ := k.selectKept(ctx, policy, keep)
+		for _, object := range objects {
+			refs = append(refs, metawatch.RefOf(object))
+		}
+	}
+	return refs
+}
+
+// concerned lists the objects for which a change of this one matters.
+func (k *Keeper) concerned(ctx context.Context, object *metav1.PartialObjectMetadata) []metawatch.Ref {
+	var refs []metawatch.Ref
+	if finalizer.Has(object, v1alpha1.FinalizerTeardown) {
+		refs = k.held.in(metav1.NamespaceAll)
+	}
+	if claims, err := k.claims(ctx, object); err != nil || len(claims) > 0 || finalizer.Has(object, v1alpha1.FinalizerKeep) {
+		refs = append(refs, metawatch.RefOf(object))
+	}
+	return refs
+}

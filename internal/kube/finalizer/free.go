@@ -1,0 +1,191 @@
+package finalizer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/util/retry"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/kube/kubeclient"
+)
+
+const (
+	// DefaultTimeout outlasts the time that Kubernetes takes to notice that a node is unreachable.
+	DefaultTimeout = 2 * time.Minute
+
+	pollEvery   = 250 * time.Millisecond
+	parallelism = 8
+)
+
+// ErrStillHeld means that an object was not freed because one of its hooks may still run.
+var ErrStillHeld = errors.New("is still held")
+
+// Releaser frees objects whatever they are still owed. It needs no controller.
+type Releaser struct {
+	// Client must read live.
+	Client client.Client
+	Clock  clock.Clock
+	// Timeout bounds the wait for each object's hooks to stop.
+	Timeout time.Duration
+	// Force frees an object as soon as its hooks have been told to stop.
+	Force bool
+	// ControllerGone means that nothing can start a hook any more.
+	ControllerGone bool
+	// Waiting is called whenever an object begins to wait for something else.
+	Waiting func(object *metav1.PartialObjectMetadata, awaited string)
+}
+
+// release is the progress of freeing one object.
+type release struct {
+	// held is the object as the caller found it.
+	held *metav1.PartialObjectMetadata
+	// givenUpAt is when its hooks were given up. It stays zero for an object that can have none.
+	givenUpAt time.Time
+	// jobs names the Jobs that have been seen for it.
+	jobs sets.Set[string]
+
+	awaited, announced string
+	err                error
+}
+
+// Free removes all of our finalizers from the objects, and returns those that it
+// freed. One that is ending has its hooks killed first, and is freed once they have stopped.
+func (r Releaser) Free(ctx context.Context, held []*metav1.PartialObjectMetadata) (freed []*metav1.PartialObjectMetadata, err error) {
+	// Policies and kept objects go last, since they are there for the sake of the others.
+	var subjects, others []*release
+	for _, object := range held {
+		if rel := (&release{held: object, jobs: sets.New[string]()}); waitsForHooks(object) {
+			subjects = append(subjects, rel)
+		} else {
+			others = append(others, rel)
+		}
+	}
+	var errs []error
+	for _, releases := range [][]*release{subjects, others} {
+		if err := r.finish(ctx, slices.Clone(releases)); err != nil {
+			return freed, err
+		}
+		for _, rel := range releases {
+			if errs = append(errs, rel.err); rel.err == nil {
+				freed = append(freed, rel.held)
+			}
+		}
+	}
+	return freed, errors.Join(errs...)
+}
+
+func waitsForHooks(object metav1.Object) bool {
+	return Has(object, v1alpha1.FinalizerCleanup) || Has(object, v1alpha1.FinalizerTeardown)
+}
+
+// finish advances the releases side by side until each has succeeded or failed.
+func (r Releaser) finish(ctx context.Context, open []*release) error {
+	for {
+		var group errgroup.Group
+		group.SetLimit(parallelism)
+		for _, rel := range open {
+			group.Go(func() error {
+				rel.err = retry.RetryOnConflict(retry.DefaultBackoff, func() error { return r.advance(ctx, rel) })
+				return ctx.Err()
+			})
+		}
+		if err := group.Wait(); err != nil {
+			return err
+		}
+		if open = slices.DeleteFunc(open, func(rel *release) bool { return rel.err != nil || rel.awaited == "" }); len(open) == 0 {
+			return nil
+		}
+		for _, rel := range open {
+			if rel.awaited != rel.announced {
+				r.Waiting(rel.held, rel.awaited)
+				rel.announced = rel.awaited
+			}
+		}
+		r.Clock.Sleep(pollEvery)
+	}
+}
+
+// advance frees the object, or else sets what it waits for.
+func (r Releaser) advance(ctx context.Context, rel *release) error {
+	ctx, cancel := context.WithTimeout(ctx, kube.AdmissionTimeout)
+	defer cancel()
+	name := fmt.Sprintf("%s/%s in namespace %s", strings.ToLower(rel.held.Kind), rel.held.Name, rel.held.Namespace)
+	object, ending, err := r.read(ctx, rel.held)
+	if err != nil {
+		return fmt.Errorf("reading %s: %w", name, err)
+	}
+	overdue := !rel.givenUpAt.IsZero() && r.Clock.Since(rel.givenUpAt) >= r.Timeout
+	// A living object is not annotated, which would cancel the cleanup that it is owed
+	// later. If it begins to end meanwhile, the removal of its finalizers is a conflict.
+	if rel.givenUpAt.IsZero() && ending && waitsForHooks(object) {
+		if err := kubeclient.Annotate(ctx, r.Client, object, v1alpha1.AnnotationReleased, new(string(object.UID))); client.IgnoreNotFound(err) != nil {
+			return fmt.Errorf("annotating %s: %w", name, err)
+		}
+		rel.givenUpAt = r.Clock.Now()
+	}
+	if !rel.givenUpAt.IsZero() {
+		rel.awaited = r.stopHooks(ctx, rel, object != nil && waitsForHooks(object))
+	}
+	switch {
+	case r.Force:
+		rel.awaited = ""
+	case rel.awaited != "" && overdue:
+		return fmt.Errorf("%s %w after waiting %s for %s", name, ErrStillHeld, r.Timeout, rel.awaited)
+	case rel.awaited != "":
+		return nil
+	}
+	if object != nil {
+		if err := Remove(ctx, r.Client, object, All()...); err != nil {
+			return err
+		}
+	}
+	return removeStandIns(ctx, r.Client, rel.held)
+}
+
+// read returns the object as it is now, or nil if it has gone, and whether it has been deleted or has finished.
+func (r Releaser) read(ctx context.Context, held *metav1.PartialObjectMetadata) (object *metav1.PartialObjectMetadata, ending bool, err error) {
+	object = kube.Metadata(held.GroupVersionKind())
+	if held.GroupVersionKind().GroupKind() == (schema.GroupKind{Kind: "Pod"}) {
+		var pod corev1.Pod
+		err = r.Client.Get(ctx, client.ObjectKeyFromObject(held), &pod)
+		object.ObjectMeta, ending = pod.ObjectMeta, kube.Ending(&pod)
+	} else {
+		err = r.Client.Get(ctx, client.ObjectKeyFromObject(held), object)
+		ending = object.DeletionTimestamp != nil
+	}
+	if err != nil || object.UID != held.UID {
+		return nil, false, client.IgnoreNotFound(err)
+	}
+	return object, ending, nil
+}
+
+// removeStandIns deletes the slices published for a kept Service. They have no owner that would take them along.
+func removeStandIns(ctx context.Context, live client.Client, service *metav1.PartialObjectMetadata) error {
+	if service.GroupVersionKind().GroupKind() != (schema.GroupKind{Kind: "Service"}) || !Has(service, v1alpha1.FinalizerKeep) {
+		return nil
+	}
+	var standIns discoveryv1.EndpointSliceList
+	err := live.List(ctx, &standIns, client.InNamespace(service.GetNamespace()),
+		client.HasLabels{v1alpha1.LabelStandIn}, client.MatchingLabels{discoveryv1.LabelServiceName: service.GetName()})
+	for i := 0; err == nil && i < len(standIns.Items); i++ {
+		err = client.IgnoreNotFound(live.Delete(ctx, &standIns.Items[i], client.Preconditions{UID: &standIns.Items[i].UID}))
+	}
+	if err != nil {
+		return fmt.Errorf("removing the stand-in EndpointSlices of Service %s: %w", service.GetName(), err)
+	}
+	return nil
+}

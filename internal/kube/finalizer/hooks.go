@@ -1,0 +1,131 @@
+package finalizer
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/kube/kubeclient"
+)
+
+// controllerLag is how long a running controller may take to see the annotation. Until then it may start a hook.
+const controllerLag = 3 * time.Second
+
+// stopHooks kills the object's hooks, and says what has to happen before it may be
+// freed, or returns "". stillHeld is false once the controller has freed it.
+//
+// A failed request is waited out like a running hook. It may pass, and a running
+// controller does the same work with rights of its own.
+func (r Releaser) stopHooks(ctx context.Context, rel *release, stillHeld bool) string {
+	// This comes first, so that a Job which is created meanwhile is listed below.
+	var starting string
+	if stillHeld && !r.ControllerGone {
+		starting = r.mayStart(ctx, rel)
+	}
+	var jobs batchv1.JobList
+	var pods corev1.PodList
+	listErr := cmp.Or(r.listFor(ctx, rel.held, &jobs), r.listFor(ctx, rel.held, &pods))
+	for _, job := range jobs.Items {
+		rel.jobs.Insert(job.Name)
+	}
+	killErr := r.kill(ctx, jobs.Items, pods.Items)
+	if !stillHeld {
+		return ""
+	}
+	running := r.stillRunning(ctx, jobs.Items, pods.Items)
+	switch {
+	case running != "" && killErr != nil:
+		return fmt.Sprintf("%s (%v)", running, killErr)
+	case running == "" && listErr != nil:
+		return fmt.Sprintf("Postlude's controller to stop its hooks, since they cannot all be seen from here: %v", listErr)
+	}
+	return cmp.Or(running, starting)
+}
+
+// listFor lists what is labelled with the subject's UID. A teardown's hooks run in its policy's namespace,
+// which can be any. Where the caller may not look everywhere, it gets the subject's own namespace and the error.
+func (r Releaser) listFor(ctx context.Context, subject metav1.Object, list client.ObjectList) error {
+	label := client.MatchingLabels{v1alpha1.LabelSubjectUID: string(subject.GetUID())}
+	var everywhereErr error
+	if Has(subject, v1alpha1.FinalizerTeardown) {
+		if everywhereErr = r.Client.List(ctx, list, label); !apierrors.IsForbidden(everywhereErr) {
+			return everywhereErr
+		}
+	}
+	return cmp.Or(r.Client.List(ctx, list, label, client.InNamespace(subject.GetNamespace())), everywhereErr)
+}
+
+// mayStart says why a controller could yet create a Job for the object, or returns "".
+func (r Releaser) mayStart(ctx context.Context, rel *release) string {
+	waited := r.Clock.Since(rel.givenUpAt)
+	if waited < controllerLag {
+		return "Postlude's controller, if it runs, to start no more hooks"
+	}
+	// The controller stores an attempt before it creates the Job, which admission can delay.
+	var records v1alpha1.TerminationList
+	_ = r.listFor(ctx, rel.held, &records) // A release must work without the records, and without their CRD.
+	for i := range records.Items {
+		for _, action := range records.Items[i].Status.Actions {
+			if action.Job != "" && !rel.jobs.Has(action.Job) && waited < kube.AdmissionTimeout {
+				return fmt.Sprintf("Job %s, which Postlude's controller may be creating", action.Job)
+			}
+		}
+	}
+	return ""
+}
+
+// kill deletes the pods before their Jobs. The garbage collector would give a pod the whole grace
+// period of its template, and the kubelet does not cut short a stop that has begun. A hook's Job never replaces its pod.
+func (r Releaser) kill(ctx context.Context, jobs []batchv1.Job, pods []corev1.Pod) error {
+	var first error
+	remove := func(object client.Object, how client.DeleteOption) {
+		if object.GetDeletionTimestamp() == nil {
+			first = cmp.Or(first, client.IgnoreNotFound(r.Client.Delete(ctx, object, how, client.Preconditions{UID: new(object.GetUID())})))
+		}
+	}
+	for i := range pods {
+		remove(pods[i].DeepCopy(), client.GracePeriodSeconds(1))
+	}
+	for i := range jobs {
+		remove(jobs[i].DeepCopy(), client.PropagationPolicy(metav1.DeletePropagationForeground))
+	}
+	return first
+}
+
+// stillRunning names a pod that has yet to stop or a Job that could yet start one, or returns "".
+func (r Releaser) stillRunning(ctx context.Context, jobs []batchv1.Job, pods []corev1.Pod) string {
+	for i := range pods {
+		pod := &pods[i]
+		awaited := fmt.Sprintf("hook pod %s/%s to stop", pod.Namespace, pod.Name)
+		if pod.Spec.NodeName == "" && pod.DeletionTimestamp == nil {
+			return awaited // It could be scheduled at any moment.
+		}
+		if kube.Exited(pod) {
+			continue
+		}
+		if node, err := kubeclient.Find[corev1.Node](ctx, r.Client, "", pod.Spec.NodeName); err != nil {
+			return fmt.Sprintf("%s on node %s, which cannot be read to see whether it is reachable", awaited, pod.Spec.NodeName)
+		} else if !kube.OutOfReach(node) {
+			return awaited + " on node " + pod.Spec.NodeName
+		}
+	}
+	for i := range jobs {
+		job := &jobs[i]
+		hasPod := slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return metav1.IsControlledBy(&pod, job) })
+		// A Job outlasts a pod on an unreachable node. One with no pod may be creating it, until the garbage collector is done.
+		if !hasPod && (job.DeletionTimestamp == nil || Has(job, metav1.FinalizerDeleteDependents)) {
+			return fmt.Sprintf("Job %s/%s to go", job.Namespace, job.Name)
+		}
+	}
+	return ""
+}

@@ -1,0 +1,73 @@
+package metawatch
+
+import (
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/kube"
+)
+
+// Ref names one object of any kind.
+type Ref struct {
+	Kind            schema.GroupKind
+	Namespace, Name string
+}
+
+// RefOf names an object.
+func RefOf(object *metav1.PartialObjectMetadata) Ref {
+	return Ref{object.GroupVersionKind().GroupKind(), object.Namespace, object.Name}
+}
+
+// RefOfSubject names a record's subject.
+func RefOfSubject(subject v1alpha1.Subject) Ref {
+	return Ref{kube.GroupKind(subject.APIVersion, subject.Kind), subject.Namespace, subject.Name}
+}
+
+func (r Ref) String() string { return fmt.Sprintf("%s %s/%s", r.Kind, r.Namespace, r.Name) }
+
+// Selection is the objects that a policy targets or keeps.
+type Selection struct {
+	Kind      schema.GroupKind
+	Namespace string
+	// Name is empty where Selector selects.
+	Name     string
+	Selector *metav1.LabelSelector
+}
+
+// Targeted is what a target selects for a policy in this namespace.
+func Targeted(namespace string, target v1alpha1.Target) Selection {
+	if target.Namespace != "" {
+		namespace = target.Namespace
+	}
+	return Selection{kube.GroupKind(target.APIVersion, target.Kind), namespace, target.Name, target.Selector}
+}
+
+// Kept is what an entry of keep selects for a policy in this namespace.
+func Kept(namespace string, keep v1alpha1.Keep) Selection {
+	return Selection{kube.GroupKind(keep.APIVersion, keep.Kind), namespace, keep.Name, keep.Selector}
+}
+
+// Empty reports whether the selector has no requirement. The policy webhook refuses such a one, but it may be stored.
+func (s Selection) Empty() bool {
+	return s.Selector != nil && len(s.Selector.MatchLabels)+len(s.Selector.MatchExpressions) == 0
+}
+
+// Matches reports whether the object is selected. A selector that is empty or not valid selects nothing.
+func (s Selection) Matches(object *metav1.PartialObjectMetadata) bool {
+	if ref := RefOf(object); ref.Kind != s.Kind || ref.Namespace != s.Namespace || s.Empty() {
+		return false
+	}
+	if s.Name != "" {
+		return object.Name == s.Name
+	}
+	// Removing a hook's Job must not start another, and our own state is not for keeping.
+	if metav1.HasLabel(object.ObjectMeta, v1alpha1.LabelSubjectUID) || metav1.HasLabel(object.ObjectMeta, v1alpha1.LabelState) {
+		return false
+	}
+	selector, err := metav1.LabelSelectorAsSelector(s.Selector)
+	return err == nil && selector.Matches(labels.Set(object.Labels))
+}

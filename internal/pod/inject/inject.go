@@ -1,0 +1,149 @@
+// Package inject works out what a policy puts into a pod, as a pure function
+// that yields a JSON patch.
+//
+// The patch leads from whatever is there to what the policy wants. So applying
+// it twice equals applying it once, and it is right for a pod that another
+// injector has changed since, or that was copied from an injected one.
+package inject
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/wire/plan"
+)
+
+const (
+	pathAnnotations = "/metadata/annotations"
+	pathLabels      = "/metadata/labels"
+	pathFinalizers  = "/metadata/finalizers"
+	pathInit        = "/spec/initContainers"
+	pathContainers  = "/spec/containers"
+	pathVolumes     = "/spec/volumes"
+
+	// annotationSafeToEvict lists local volumes that do not keep the cluster autoscaler from removing a node.
+	annotationSafeToEvict = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
+)
+
+// Agent says where the agent comes from and whom it talks to.
+type Agent struct {
+	Image       string
+	PullPolicy  corev1.PullPolicy
+	PullSecrets []string
+	Endpoint    plan.Endpoint
+	// CA is the PEM certificate that the controller's own is signed by.
+	CA string
+}
+
+// Input is all that injection depends on.
+type Input struct {
+	Pod    *corev1.Pod
+	Policy *v1alpha1.TerminationPolicy
+	// Owners is nil if they could not be traced, and empty if there are none.
+	Owners []v1alpha1.Owner
+	Agent  Agent
+}
+
+// Result is the change to make.
+type Result struct {
+	Patch []Operation
+	// Warnings name the parts of the policy that do not fit this pod.
+	Warnings []string
+}
+
+// Pod returns the patch that puts the policy into the pod.
+func Pod(in Input) (Result, error) {
+	pod, p := in.Pod.DeepCopy(), &patch{}
+	layout := Arrange(&pod.Spec, in.Policy.Spec)
+	digest := Digest(in.Policy.Spec)
+
+	if pod.Annotations[v1alpha1.AnnotationInjected] != digest || len(layout.Plans) == 0 {
+		removeAll(p, pathInit, &pod.Spec.InitContainers, isInjected)
+	}
+	if len(layout.Plans) > 0 {
+		addContainers(p, &pod.Spec, layout, in.Agent)
+	}
+	if err := equipContainers(p, &pod.Spec, layout, in.Agent); err != nil {
+		return Result{}, err
+	}
+	if len(layout.Plans) > 0 {
+		addAgentNeeds(p, pod, in.Agent)
+	} else {
+		removeAll(p, pathVolumes, &pod.Spec.Volumes, func(v corev1.Volume) bool { return isOurVolume(v.Name) })
+	}
+	setKey(p, pathAnnotations, &pod.Annotations, v1alpha1.AnnotationInjected, digest)
+	if err := recordOwners(p, pod, in.Owners); err != nil {
+		return Result{}, err
+	}
+	hold(p, pod, len(in.Policy.Spec.Cleanup) > 0)
+	return Result{Patch: p.operations, Warnings: layout.Warnings}, p.err
+}
+
+// addContainers puts the installer first, and the deferred containers after it
+// in reverse: the kubelet stops native sidecars from the last to the first.
+// One that is there already is only moved, since other webhooks may have changed it.
+func addContainers(p *patch, spec *corev1.PodSpec, layout Layout, agent Agent) {
+	wanted := []corev1.Container{installer(spec, agent)}
+	for _, container := range slices.Backward(layout.Deferred) {
+		wanted = append(wanted, container)
+	}
+	removeAll(p, pathInit, &spec.InitContainers, func(c corev1.Container) bool {
+		return isInjected(c) && !slices.ContainsFunc(wanted, named(c.Name))
+	})
+	for at, container := range wanted {
+		if present := slices.IndexFunc(spec.InitContainers, named(container.Name)); present >= 0 {
+			move(p, pathInit, &spec.InitContainers, present, at)
+		} else {
+			insert(p, pathInit, &spec.InitContainers, at, container)
+		}
+	}
+}
+
+func named(name string) func(corev1.Container) bool {
+	return func(c corev1.Container) bool { return c.Name == name }
+}
+
+func addAgentNeeds(p *patch, pod *corev1.Pod, agent Agent) {
+	for _, volume := range volumes(&pod.Spec) {
+		ensure(p, pathVolumes, &pod.Spec.Volumes, volume, func(v corev1.Volume) bool { return v.Name == volume.Name })
+	}
+	for _, name := range agent.PullSecrets {
+		secret := corev1.LocalObjectReference{Name: name}
+		ensure(p, "/spec/imagePullSecrets", &pod.Spec.ImagePullSecrets, secret, func(s corev1.LocalObjectReference) bool { return s == secret })
+	}
+	setKey(p, pathAnnotations, &pod.Annotations, v1alpha1.AnnotationCA, agent.CA)
+
+	// The autoscaler already ignores the volume that is in memory.
+	if safe := pod.Annotations[annotationSafeToEvict]; !slices.Contains(strings.Split(safe, ","), volumeBin) {
+		setKey(p, pathAnnotations, &pod.Annotations, annotationSafeToEvict, strings.TrimPrefix(safe+","+volumeBin, ","))
+	}
+}
+
+func recordOwners(p *patch, pod *corev1.Pod, owners []v1alpha1.Owner) error {
+	var value []byte
+	if owners != nil {
+		var err error
+		if value, err = json.Marshal(owners); err != nil {
+			return fmt.Errorf("encoding the pod's owners: %w", err)
+		}
+	}
+	setKey(p, pathAnnotations, &pod.Annotations, v1alpha1.AnnotationOwners, string(value))
+	return nil
+}
+
+// hold adds the finalizer at creation, since a pod can be deleted before any controller has seen it.
+func hold(p *patch, pod *corev1.Pod, wanted bool) {
+	ours := func(name string) bool { return name == v1alpha1.FinalizerCleanup }
+	if wanted {
+		ensure(p, pathFinalizers, &pod.Finalizers, v1alpha1.FinalizerCleanup, ours)
+		setKey(p, pathLabels, &pod.Labels, v1alpha1.LabelHeld, "true")
+	} else {
+		removeAll(p, pathFinalizers, &pod.Finalizers, ours)
+		setKey(p, pathLabels, &pod.Labels, v1alpha1.LabelHeld, "")
+	}
+}

@@ -1,0 +1,59 @@
+package noticeserver
+
+import (
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/pod/podrecord"
+	"postlude.dev/postlude/internal/policy/needs"
+	"postlude.dev/postlude/internal/reason"
+	"postlude.dev/postlude/internal/record"
+	"postlude.dev/postlude/internal/record/store"
+	"postlude.dev/postlude/internal/wire/plan"
+	"postlude.dev/postlude/notice"
+)
+
+// replaceWindow is how long after a pod's deletion a missing owner may still turn out
+// to have been replaced, before the pod's steps are told. It comes out of their time.
+const replaceWindow = time.Second
+
+// lookAgain checks the notice against the live cluster where that may have changed it, and returns
+// the reason and intention to tell. ctx ends when the answer is due; what cannot be checked by then is Unknown.
+func (d *Desk) lookAgain(ctx context.Context, rec *v1alpha1.Termination, pod *corev1.Pod, sequence needs.Sequence, question plan.Question) (notice.Reason, notice.Intention) {
+	told := record.Notice(rec, nil)
+	if !podrecord.Revocable(rec) || !(reason.RestsOnAbsence(told.Reason) || question.Deferred) {
+		return told.Reason, told.Intention
+	}
+	if told.Reason == notice.ReasonOwnerDeletion {
+		due, _ := ctx.Deadline()
+		time.Sleep(min(time.Until(record.Began(rec).Add(replaceWindow)), time.Until(due)/2, podrecord.Grace(rec)/4))
+	}
+	again, err := d.Teller.LookAgain(ctx, rec, pod)
+	if err != nil {
+		log.FromContext(ctx).Error(err, "Could not check a notice in time")
+		return notice.ReasonUnknown, notice.IntentionUnknown
+	}
+	if again == nil {
+		return told.Reason, told.Intention
+	}
+	if deferred, found := sequence.Find(v1alpha1.StageDefer, question.Container, question.Container); found &&
+		told.Reason == notice.ReasonScaleDown && !podrecord.Withdrawn(rec, sequence, deferred, *again) {
+		return told.Reason, told.Intention
+	}
+	// The controller looks again too, so the answer stands even if this write does not.
+	_, _, _ = d.updateWithin(ctx, podrecord.Blank(podrecord.SubjectOf(rec), ""), func(draft *store.Draft) (save bool, err error) {
+		if !draft.Exists() {
+			draft.Record.Spec, draft.Record.Status = rec.Spec, *rec.Status.DeepCopy()
+		}
+		if draft.Record.Status.StoppedAt != nil || !podrecord.Revocable(draft.Record) {
+			return false, nil
+		}
+		podrecord.Undo(draft.Record, sequence, *again)
+		return pod != nil && recorded(pod), nil
+	})
+	return again.Reason, again.Intention
+}

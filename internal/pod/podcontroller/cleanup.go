@@ -1,0 +1,193 @@
+package podcontroller
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/hook"
+	"postlude.dev/postlude/internal/kube/finalizer"
+	"postlude.dev/postlude/internal/kube/kubeclient"
+	"postlude.dev/postlude/internal/pod/podrecord"
+	"postlude.dev/postlude/internal/policy/needs"
+	"postlude.dev/postlude/internal/reason"
+	"postlude.dev/postlude/internal/record"
+	"postlude.dev/postlude/internal/record/store"
+	"postlude.dev/postlude/notice"
+)
+
+// cleanup is what the record's version of the policy asks of one pod.
+type cleanup struct {
+	*store.Draft
+	// spec is nil if the policy no longer exists.
+	spec     *v1alpha1.TerminationPolicySpec
+	hooks    []v1alpha1.Hook
+	sequence needs.Sequence
+}
+
+// cleanUp runs the hooks of a pod that has stopped, and finishes the record
+// after them. It reports whether the pod has to be held for them.
+func (p *pass) cleanUp(ctx context.Context, draft *store.Draft, stopped bool) (owed bool, err error) {
+	c, err := p.cleanupOf(ctx, draft)
+	if err != nil {
+		return false, err
+	}
+	if !stopped {
+		return p.whyGivenUp(c) == "" && mayBeOwed(c), nil
+	}
+	if p.held() && hook.Retry(c.Record, c.sequence, p.pod) {
+		if c, err = p.repin(ctx, draft); err != nil {
+			return false, err
+		}
+	}
+	progress, err := p.advanceHooks(ctx, c)
+	if err != nil {
+		return false, err
+	}
+	switch {
+	case progress.Done:
+		record.Finish(c.Record, p.now)
+		return false, nil
+	case progress.Held:
+		record.Wait(c.Record, v1alpha1.PhaseHeld, progress.Waiting, progress.Until)
+	default:
+		record.Wait(c.Record, v1alpha1.PhaseCleaningUp, progress.Waiting, progress.Until)
+	}
+	if progress.RecheckIn > 0 {
+		p.recheckAt(p.now.Add(progress.RecheckIn))
+	}
+	return true, nil
+}
+
+func (p *pass) advanceHooks(ctx context.Context, c cleanup) (hook.Progress, error) {
+	rec, givenUp := c.Record, p.whyGivenUp(c)
+	p.judgeWorkInside(c)
+	if wait, waiting := awaitReports(c, p.now); waiting && givenUp == "" {
+		return wait, nil
+	}
+	again, err := p.lookAgain(ctx, c)
+	if err != nil {
+		return hook.Progress{}, err
+	}
+	// Where no hook matches, each records which filter left it out.
+	if givenUp != "" && (c.spec == nil || hook.Owed(c.hooks, record.Notice(rec, nil)) || hasListedHooks(rec)) {
+		hook.Skip(rec, v1alpha1.StageCleanup, c.hooks, givenUp, p.now)
+		return p.Hooks.AwaitStopped(ctx, rec)
+	}
+	if wait, waiting := awaitReversal(c, p.now); waiting && again == nil {
+		return wait, nil
+	}
+	progress, err := p.Hooks.Advance(ctx, p.runOf(c, again))
+	p.recheckAt(nextLook(c, p.now))
+	return progress, err
+}
+
+func (p *pass) runOf(c cleanup, again *reason.Verdict) hook.Run {
+	rec := c.Record
+	run := hook.Run{
+		Record: rec, Stage: v1alpha1.StageCleanup, Hooks: c.hooks, Sequence: c.sequence,
+		Namespace: p.ref.Namespace, Notice: record.Notice(rec, nil), Pod: p.pod, Wake: p.wakeFunc(),
+		Save: func(ctx context.Context, progress hook.Progress) error {
+			record.Wait(rec, v1alpha1.PhaseCleaningUp, progress.Waiting, progress.Until)
+			return c.Save(ctx)
+		},
+	}
+	if p.pod != nil {
+		run.Notice, run.Retry = record.Notice(rec, p.pod), p.pod.Annotations[v1alpha1.AnnotationRetry]
+	}
+	if again != nil {
+		run.Withdrawn = func(a needs.Action) string {
+			if podrecord.Withdrawn(rec, c.sequence, a, *again) {
+				return again.Evidence
+			}
+			return ""
+		}
+	}
+	return run
+}
+
+// wakeFunc must not hold on to the pass, and with it the pod and its records.
+func (p *pass) wakeFunc() func() {
+	waker, ref := &p.waker, p.ref
+	return func() { waker.wake(ref) }
+}
+
+func (p *pass) cleanupOf(ctx context.Context, draft *store.Draft) (cleanup, error) {
+	spec, err := p.Teller.Spec(ctx, draft.Record)
+	if err != nil {
+		return cleanup{}, err
+	}
+	return p.cleanupUnder(draft, spec), nil
+}
+
+func (p *pass) cleanupUnder(draft *store.Draft, spec *v1alpha1.TerminationPolicySpec) cleanup {
+	if spec == nil {
+		return cleanup{Draft: draft}
+	}
+	return cleanup{Draft: draft, spec: spec, hooks: spec.Cleanup, sequence: podrecord.Sequence(draft.Record, *spec, p.pod)}
+}
+
+// repin moves the record to the policy as it is now. It reads live, since a
+// person corrects a policy and asks for the retry in the same breath.
+func (p *pass) repin(ctx context.Context, draft *store.Draft) (cleanup, error) {
+	ref := &draft.Record.Spec.PolicyRef
+	policy, err := kubeclient.Find[v1alpha1.TerminationPolicy](ctx, p.Live, p.ref.Namespace, ref.Name)
+	if err != nil || policy == nil {
+		return cleanup{Draft: draft}, err
+	}
+	ref.UID, ref.Generation = policy.UID, policy.Generation
+	return p.cleanupUnder(draft, &policy.Spec), nil
+}
+
+// judgeWorkInside marks the guarded work that the pod owed and did not do.
+func (p *pass) judgeWorkInside(c cleanup) {
+	if p.pod != nil || c.Record.Status.NoFinalizer {
+		podrecord.ListLacking(c.Record, c.sequence)
+	}
+	podrecord.MarkOwed(c.Record, c.sequence)
+}
+
+// whyGivenUp says why no hook runs any more, or returns "".
+func (p *pass) whyGivenUp(c cleanup) string {
+	switch {
+	case c.spec == nil:
+		return "the policy no longer exists"
+	case p.unlabelled:
+		return "the pod lost the label " + v1alpha1.LabelPolicy
+	case p.pod != nil && finalizer.Released(p.pod), !p.held() && !c.Record.Status.NoFinalizer:
+		return "the pod was released"
+	}
+	return ""
+}
+
+// mayBeOwed reports whether a hook matches the notice, or one that it may yet become.
+func mayBeOwed(c cleanup) bool {
+	told := record.Notice(c.Record, nil)
+	matchesUpdate := func(next notice.Intention) bool {
+		return hook.Owed(c.hooks, notice.Notice{Reason: notice.ReasonUpdate, Intention: next})
+	}
+	return hook.Owed(c.hooks, told) || (len(c.hooks) > 0 && told.Reason == notice.ReasonUnknown) ||
+		(reason.RestsOnAbsence(told.Reason) && slices.ContainsFunc(notice.Intentions(), matchesUpdate))
+}
+
+func hasListedHooks(rec *v1alpha1.Termination) bool {
+	return slices.ContainsFunc(rec.Status.Actions, func(a v1alpha1.Action) bool { return !a.Stage.InPod() })
+}
+
+// awaitReports holds the hooks back while the last report of a step that they need may be on its way.
+func awaitReports(c cleanup, now time.Time) (wait hook.Progress, waiting bool) {
+	until := c.Record.Status.StoppedAt.Add(podrecord.LastReports)
+	waiting = now.Before(until) && podrecord.AwaitsReport(c.Record, c.sequence)
+	return hook.Progress{Waiting: "waiting for the pod's last report", Until: until, RecheckIn: until.Sub(now)}, waiting
+}
+
+// neverHeld reports whether the pod was created while Postlude was down, and has not had the finalizer since.
+// The label outlasts a finalizer that a person removes by hand.
+func neverHeld(pod *corev1.Pod) bool {
+	_, sawWebhook := pod.Annotations[v1alpha1.AnnotationOwners]
+	_, wasHeld := pod.Labels[v1alpha1.LabelHeld]
+	return !sawWebhook && !wasHeld && !finalizer.Has(pod, v1alpha1.FinalizerCleanup) && !finalizer.Released(pod)
+}

@@ -1,0 +1,235 @@
+// Package podrecord works out what a pod's Termination says, from the pod, the
+// verdict and the agents' reports. Its functions touch no client.
+package podrecord
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/kube/text"
+	"postlude.dev/postlude/internal/pod/inject"
+	"postlude.dev/postlude/internal/reason"
+	"postlude.dev/postlude/internal/record"
+	"postlude.dev/postlude/internal/wire/plan"
+	"postlude.dev/postlude/notice"
+)
+
+// Ref identifies a pod.
+type Ref struct {
+	Namespace, Name string
+	UID             types.UID
+}
+
+// RefOf returns a pod's identity.
+func RefOf(pod *corev1.Pod) Ref { return Ref{pod.Namespace, pod.Name, pod.UID} }
+
+// SubjectOf returns the identity of a record's pod.
+func SubjectOf(rec *v1alpha1.Termination) Ref {
+	return Ref{rec.Spec.Subject.Namespace, rec.Spec.Subject.Name, rec.Spec.Subject.UID}
+}
+
+// Blank returns the unsaved record of a pod, or of one container's restarts.
+func Blank(pod Ref, container string) *v1alpha1.Termination {
+	return record.New(v1alpha1.TerminationSpec{
+		Subject:   v1alpha1.Subject{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
+		Container: container,
+		PolicyRef: v1alpha1.PolicyReference{Kind: v1alpha1.KindTerminationPolicy, Namespace: pod.Namespace},
+	})
+}
+
+// Beginning is what is known when a termination is first noticed.
+type Beginning struct {
+	Pod *corev1.Pod
+	// Policy is nil if the one that the pod names does not exist.
+	Policy  *v1alpha1.TerminationPolicy
+	Verdict reason.Verdict
+	// Stamp is the stamp that the verdict is from, if it is.
+	Stamp  *plan.Stamp
+	Owners []v1alpha1.Owner
+	Now    time.Time
+}
+
+// Begin fills in a blank record. It starts a container's record afresh.
+func Begin(rec *v1alpha1.Termination, b Beginning) {
+	pod := b.Pod
+	rec.Spec.NodeName = pod.Spec.NodeName
+	rec.Spec.PolicyRef.Name = pod.Labels[v1alpha1.LabelPolicy]
+	if b.Policy != nil {
+		rec.Spec.PolicyRef.UID, rec.Spec.PolicyRef.Generation = b.Policy.UID, b.Policy.Generation
+		rec.Spec.TTL = b.Policy.Spec.RecordTTL
+		if b.Stamp != nil && b.Stamp.PolicyGeneration > 0 {
+			rec.Spec.PolicyRef.Generation = min(b.Stamp.PolicyGeneration, b.Policy.Generation)
+		}
+	}
+	rec.Status = v1alpha1.TerminationStatus{Labels: record.Labels(pod), Owners: b.Owners, Notice: v1alpha1.Notice{ID: string(pod.UID)}}
+	if rec.Spec.Container != "" {
+		rec.Status.Notice.ID = RestartID(pod, rec.Spec.Container)
+	}
+	tell(rec, b.Verdict)
+
+	t := timingOf(b)
+	rec.Status.StartedAt = record.Instant(t.began)
+	rec.Status.GracePeriod = &v1alpha1.GracePeriod{Requested: seconds(kube.Grace(&pod.Spec))}
+	if t.grace != nil {
+		rec.Status.GracePeriod.Effective = seconds(*t.grace)
+		if t.exact {
+			rec.Status.Notice.Deadline = record.Second(t.began.Add(*t.grace))
+		}
+	}
+	listContainers(rec, pod)
+	record.Wait(rec, v1alpha1.PhaseStopping, waitingForContainers, deadline(rec))
+}
+
+// Refine lets a record leave Unknown. Any other notice changes only by [Undo].
+func Refine(rec *v1alpha1.Termination, verdict reason.Verdict) {
+	if IsUnknown(rec) && verdict.Reason != notice.ReasonUnknown {
+		tell(rec, verdict)
+	}
+}
+
+// IsUnknown reports whether the record's reason is Unknown.
+func IsUnknown(rec *v1alpha1.Termination) bool { return reasonOf(rec) == notice.ReasonUnknown }
+
+func reasonOf(rec *v1alpha1.Termination) notice.Reason {
+	return notice.Reason(rec.Status.Notice.Reason)
+}
+
+func tell(rec *v1alpha1.Termination, verdict reason.Verdict) {
+	told := &rec.Status.Notice
+	told.Reason, told.Intention = string(verdict.Reason), v1alpha1.Intention(verdict.Intention)
+	told.Message, told.Actor = verdict.Message, cmp.Or(verdict.Actor, told.Actor)
+	rec.Status.Evidence = text.Head(verdict.Evidence, record.MaxMessageBytes)
+}
+
+// Grace is the most time that the containers of a record were given.
+func Grace(rec *v1alpha1.Termination) time.Duration {
+	if grace := rec.Status.GracePeriod; grace != nil {
+		return grace.Effective.Or(grace.Requested.Or(0))
+	}
+	return 0
+}
+
+func deadline(rec *v1alpha1.Termination) time.Time {
+	if rec.Status.Notice.Deadline == nil {
+		return time.Time{}
+	}
+	return rec.Status.Notice.Deadline.Time
+}
+
+func seconds(d time.Duration) v1alpha1.Duration {
+	const mostDigits = 999999 // Of the API's durations.
+	if count := int64(d.Seconds()); count <= mostDigits {
+		return v1alpha1.Duration(fmt.Sprintf("%ds", max(count, 0)))
+	}
+	return v1alpha1.Duration(fmt.Sprintf("%dh", min(int64(d.Hours()), mostDigits)))
+}
+
+type timing struct {
+	began time.Time
+	// exact is false where the stop was noticed late, and began is only when it had begun by.
+	exact bool
+	// grace is nil if it is not known.
+	grace *time.Duration
+}
+
+func timingOf(b Beginning) timing {
+	pod, reason := b.Pod, b.Verdict.Reason
+	own := new(cmp.Or(b.Verdict.ProbeGrace, kube.Grace(&pod.Spec)))
+	firstExit, lastExit := exitTimes(pod, b.Now)
+	switch {
+	case endedByItself(reason):
+		return timing{began: lastExit, exact: true, grace: own}
+	case reason == notice.ReasonNodePressure || reason == notice.ReasonNodeShutdown:
+		return timing{began: firstExit}
+	case pod.DeletionTimestamp != nil && (b.Stamp == nil || b.Stamp.Actor != ""):
+		return deletionTiming(b, firstExit)
+	case kube.Finished(pod):
+		return timing{began: firstExit, grace: own}
+	}
+	return timing{began: b.Now, exact: true, grace: own}
+}
+
+func deletionTiming(b Beginning, firstExit time.Time) timing {
+	deleted, exact := reason.DeletedAt(b.Pod)
+	switch {
+	case exact:
+		t := timing{began: deleted, exact: true, grace: new(kube.Seconds(*b.Pod.DeletionGracePeriodSeconds))}
+		if b.Stamp != nil && b.Stamp.At.Truncate(time.Second).Equal(deleted) {
+			t.began = b.Stamp.At // The same moment, to better than a second.
+		}
+		return t
+	case b.Stamp != nil:
+		return timing{began: b.Stamp.At, exact: true, grace: &b.Stamp.Grace}
+	case !kube.Finished(b.Pod):
+		return timing{began: deleted, exact: true, grace: new(time.Duration(0))} // A force delete.
+	case firstExit.Before(deleted):
+		return timing{began: firstExit}
+	}
+	return timing{began: deleted}
+}
+
+// exitTimes returns when the first and the last regular container exited, or now if none has.
+func exitTimes(pod *corev1.Pod, now time.Time) (first, last time.Time) {
+	var times []time.Time
+	for _, status := range pod.Status.ContainerStatuses {
+		if exit := status.State.Terminated; exit != nil && exit.FinishedAt.Unix() > 0 {
+			times = append(times, exit.FinishedAt.Time)
+		}
+	}
+	if len(times) == 0 {
+		return now, now
+	}
+	return slices.MinFunc(times, time.Time.Compare), slices.MaxFunc(times, time.Time.Compare)
+}
+
+func endedByItself(reason notice.Reason) bool {
+	return reason == notice.ReasonCompletion || reason == notice.ReasonFailure
+}
+
+// listContainers lists the containers and what their plans will do. Reports can
+// only fill in these actions, which bounds what a pod can put in its record.
+func listContainers(rec *v1alpha1.Termination, pod *corev1.Pod) {
+	var deferred []v1alpha1.Action
+	for _, container := range kube.LongRunning(&pod.Spec) {
+		if rec.Spec.Container != "" && container.Name != rec.Spec.Container {
+			continue
+		}
+		p := inject.PlanOf(container)
+		pending := func(stage v1alpha1.Stage, name string) v1alpha1.Action {
+			return v1alpha1.Action{Name: text.Head(name, 63), Stage: stage, Result: v1alpha1.ResultPending, Container: container.Name}
+		}
+		if p != nil && p.Defer != nil {
+			// They are declared in reverse, and their own exit code is always 0.
+			deferred = slices.Insert(deferred, 0, pending(v1alpha1.StageDefer, p.Defer.Name))
+			continue
+		}
+		rec.Status.Containers = append(rec.Status.Containers, v1alpha1.ContainerResult{Name: container.Name})
+		if p == nil || p.Endpoint == nil {
+			continue
+		}
+		for _, step := range p.Steps[:min(len(p.Steps), maxSteps)] {
+			rec.Status.Actions = append(rec.Status.Actions, pending(v1alpha1.StageStep, step.Name))
+		}
+		if p.OwnHook != nil {
+			rec.Status.Actions = append(rec.Status.Actions, pending(v1alpha1.StageStep, plan.OwnHookName))
+		}
+		if p.Stop != nil {
+			rec.Status.Actions = append(rec.Status.Actions, pending(v1alpha1.StageStop, plan.StopName))
+		}
+	}
+	rec.Status.Actions = append(rec.Status.Actions, deferred...)
+	rec.Status.Actions = rec.Status.Actions[:min(len(rec.Status.Actions), maxActions)]
+}
+
+// A pod's author can write any plan by hand. These keep its record within the API's size limit.
+const (
+	maxSteps   = 16
+	maxActions = 256
+)

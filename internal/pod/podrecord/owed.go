@@ -1,0 +1,88 @@
+package podrecord
+
+import (
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/policy/needs"
+	"postlude.dev/postlude/internal/record"
+	"postlude.dev/postlude/notice"
+)
+
+// Sequence lists what the policy asks of the record's pod. Of a pod that is gone, and so nil, the record names the containers.
+func Sequence(rec *v1alpha1.Termination, policy v1alpha1.TerminationPolicySpec, pod *corev1.Pod) needs.Sequence {
+	if pod != nil {
+		return needs.OfPod(policy, &pod.Spec)
+	}
+	var spec corev1.PodSpec
+	for _, container := range rec.Status.Containers {
+		spec.Containers = append(spec.Containers, corev1.Container{Name: container.Name})
+	}
+	return needs.OfPod(policy, &spec)
+}
+
+// ListLacking adds, as Missed, the policy's guarded work inside the pod that matches the notice and that the pod does not have.
+func ListLacking(rec *v1alpha1.Termination, sequence needs.Sequence) {
+	told := record.Notice(rec, nil)
+	for _, wanted := range sequence {
+		listed := slices.ContainsFunc(rec.Status.Actions, func(a v1alpha1.Action) bool {
+			return a.Stage == wanted.Stage && a.Container == wanted.Container && a.Name == wanted.Name
+		})
+		if listed || !wanted.Stage.InPod() || !wanted.Guarded() || !wanted.Matches(told) {
+			continue
+		}
+		why := "the pod lacks it, since it was created before the policy had it or while Postlude was down; restart such pods"
+		if wanted.Stage == v1alpha1.StageStep && containerResult(rec, wanted.Container) == nil {
+			why = "the pod lacks it, since it has no container of that name"
+		}
+		rec.Status.Actions = append(rec.Status.Actions,
+			v1alpha1.Action{Name: wanted.Name, Stage: wanted.Stage, Container: wanted.Container, Result: v1alpha1.ResultMissed, Message: why})
+	}
+}
+
+// MarkOwed judges the work inside a pod that has stopped by the record's notice,
+// which is not always what the pod was told. It is repeated when the notice changes.
+func MarkOwed(rec *v1alpha1.Termination, sequence needs.Sequence) {
+	told := record.Notice(rec, nil)
+	// With no stamp, and no record to store an answer in, a pod can only have been told Unknown.
+	toldUnknown := rec.ResourceVersion == "" && told.Actor == ""
+	for i := range rec.Status.Actions {
+		action := &rec.Status.Actions[i]
+		wanted, found := sequence.Find(action.Stage, action.Container, action.Name)
+		if !found || !action.Stage.InPod() {
+			continue
+		}
+		action.Owed = wanted.Guarded() && wanted.Matches(told)
+		unknownExcludes := wanted.When.Excludes(notice.ReasonUnknown, notice.IntentionUnknown) != ""
+		switch {
+		case action.Result == v1alpha1.ResultMissed && !wanted.Matches(told):
+			action.Result, action.Message = v1alpha1.ResultSkipped, wanted.When.Excludes(told.Reason, told.Intention)
+		case action.Owed && action.Result == v1alpha1.ResultUnknown && action.StartedAt == nil && toldUnknown && unknownExcludes:
+			action.Result, action.Message = v1alpha1.ResultMissed, "the pod was told Unknown, since Postlude did not answer when it stopped"
+		default:
+			missIfOwed(action)
+		}
+	}
+}
+
+// missIfOwed keeps Skipped for what was rightly not run.
+func missIfOwed(action *v1alpha1.Action) {
+	if !action.Owed || action.Result != v1alpha1.ResultSkipped {
+		return
+	}
+	action.Result = v1alpha1.ResultMissed
+	if strings.Contains(action.Message, " in when.") {
+		action.Message = "the pod was told another notice, or has an older version of it: " + action.Message
+	}
+}
+
+// AwaitsReport reports whether a hook needs work inside the pod whose result has yet to arrive.
+func AwaitsReport(rec *v1alpha1.Termination, sequence needs.Sequence) bool {
+	return slices.ContainsFunc(rec.Status.Actions, func(a v1alpha1.Action) bool {
+		action, found := sequence.Find(a.Stage, a.Container, a.Name)
+		return found && a.Result == v1alpha1.ResultUnknown && sequence.Needed(action, record.Notice(rec, nil))
+	})
+}

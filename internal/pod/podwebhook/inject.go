@@ -1,0 +1,160 @@
+// Package podwebhook admits pods: it injects a policy into a new one, and stamps the reason on one that is deleted.
+// It refuses only a pod that demands a policy which it cannot be given, or that would start beside its predecessor's hook.
+package podwebhook
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	admissionv1 "k8s.io/api/admission/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilcache "k8s.io/apimachinery/pkg/util/cache"
+	"k8s.io/client-go/tools/events"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/kube/review"
+	"postlude.dev/postlude/internal/kube/text"
+	"postlude.dev/postlude/internal/pod/inject"
+	"postlude.dev/postlude/internal/reason/evidence"
+	"postlude.dev/postlude/internal/record/metrics"
+)
+
+const (
+	// A controller creates its pods in bursts, and its own owners hardly ever change.
+	lineageMemory = 30 * time.Second
+	lineageCount  = 1024
+)
+
+// The reasons of the warning events about injection.
+const (
+	EventPolicyNotFound = "PolicyNotFound"
+	EventPolicyMismatch = "PolicyMismatch"
+)
+
+// Injector puts a policy into a pod that is being created.
+type Injector struct {
+	gatherer evidence.Gatherer
+	events   events.EventRecorder
+	agent    func() inject.Agent
+	policies policyFinder
+	lineages *utilcache.LRUExpireCache
+}
+
+// NewInjector returns the handler for [PathInject].
+func NewInjector(gatherer evidence.Gatherer, recorder events.EventRecorder, agent func() inject.Agent) *Injector {
+	return &Injector{
+		gatherer: gatherer, events: recorder, agent: agent,
+		policies: newPolicyFinder(gatherer.Live, gatherer.Cached), lineages: utilcache.NewLRUExpireCache(lineageCount),
+	}
+}
+
+// Handle implements [admission.Handler].
+func (i *Injector) Handle(ctx context.Context, request admission.Request) admission.Response {
+	began := time.Now()
+	pod, err := review.Decode[corev1.Pod](request.Object)
+	if err != nil {
+		log.FromContext(ctx).Error(err, "Could not read a pod")
+		return admission.Allowed("")
+	}
+	pod.Namespace = cmp.Or(pod.Namespace, request.Namespace)
+	name := pod.Labels[v1alpha1.LabelPolicy]
+	if kube.IsMirror(pod) {
+		return admission.Allowed("")
+	}
+	if kube.IsWindows(&pod.Spec) {
+		return withoutPolicy(pod, "Postlude does not support Windows pods")
+	}
+	policy, err := i.policies.await(ctx, pod.Namespace, name)
+	if err == nil && policy == nil {
+		why := fmt.Sprintf("TerminationPolicy %q does not exist in namespace %s", name, pod.Namespace)
+		if !review.IsDryRun(request) && !isRequired(pod) {
+			metrics.MissingPolicy.Inc()
+			i.warn(pod, EventPolicyNotFound, why+", so a pod was admitted without it; create the policy and restart the pod")
+		}
+		return withoutPolicy(pod, why)
+	}
+	var response admission.Response
+	if err == nil {
+		owners := i.lineage(ctx, pod)
+		if !review.IsDryRun(request) {
+			if refusal := awaitPredecessors(ctx, i.gatherer.Cached, successor{pod, policy, owners}, began.Add(predecessorWait)); refusal != "" {
+				return admission.Denied(refusal)
+			}
+		}
+		response, err = i.inject(pod, policy, owners)
+	}
+	if err != nil {
+		log.FromContext(ctx).Error(err, "Could not inject a pod")
+		return withoutPolicy(pod, fmt.Sprintf("TerminationPolicy %q could not be applied: %v", name, err))
+	}
+	for _, warning := range response.Warnings {
+		if !review.IsDryRun(request) {
+			i.warn(pod, EventPolicyMismatch, warning)
+		}
+	}
+	return response
+}
+
+func (i *Injector) inject(pod *corev1.Pod, policy *v1alpha1.TerminationPolicy, owners []v1alpha1.Owner) (admission.Response, error) {
+	response := admission.Allowed("")
+	result, err := inject.Pod(inject.Input{Pod: pod, Policy: policy, Owners: owners, Agent: i.agent()})
+	if err != nil {
+		return response, err
+	}
+	for _, warning := range result.Warnings {
+		response.Warnings = append(response.Warnings, fmt.Sprintf("TerminationPolicy %s: %s", policy.Name, warning))
+	}
+	if len(result.Patch) > 0 {
+		response.PatchType = new(admissionv1.PatchTypeJSONPatch)
+		response.Patch, err = json.Marshal(result.Patch)
+	}
+	return response, err
+}
+
+func isRequired(pod *corev1.Pod) bool { return pod.Labels[v1alpha1.LabelRequired] == "true" }
+
+func withoutPolicy(pod *corev1.Pod, why string) admission.Response {
+	if isRequired(pod) {
+		return admission.Denied(fmt.Sprintf("%s, and the pod has the label %s", why, v1alpha1.LabelRequired))
+	}
+	return admission.Allowed("").WithWarnings(why + "; the pod is admitted as it is")
+}
+
+// lineage returns nil if the owners cannot be traced. Part of a chain would pass a ReplicaSet off as the top owner.
+func (i *Injector) lineage(ctx context.Context, pod *corev1.Pod) []v1alpha1.Owner {
+	controller := metav1.GetControllerOfNoCopy(pod)
+	key := ""
+	if controller != nil {
+		key = pod.Namespace + "/" + controller.Kind + "/" + controller.Name + "/" + string(controller.UID)
+		value, _ := i.lineages.Get(key)
+		if owners, ok := value.([]v1alpha1.Owner); ok {
+			return owners
+		}
+	}
+	owners, err := i.gatherer.Trace(ctx, pod)
+	if err != nil {
+		log.FromContext(ctx).Error(err, "Could not trace a new pod's owners")
+		return nil
+	}
+	if controller != nil {
+		i.lineages.Add(key, owners, lineageMemory)
+	}
+	return owners
+}
+
+// warn tells the pod's controller, since a controller hides admission warnings, and the pod does not exist yet.
+func (i *Injector) warn(pod *corev1.Pod, reason, message string) {
+	regarding := &corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: cmp.Or(pod.Name, pod.GenerateName+"x")}
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+		regarding = &corev1.ObjectReference{APIVersion: owner.APIVersion, Kind: owner.Kind, Namespace: pod.Namespace, Name: owner.Name, UID: owner.UID}
+	}
+	// Events that differ only in their message are folded into one, so the action carries its start.
+	i.events.Eventf(regarding, nil, corev1.EventTypeWarning, reason, text.Head(message, 128), "%s", text.Head(message, 1024))
+}

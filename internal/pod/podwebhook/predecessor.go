@@ -1,0 +1,109 @@
+package podwebhook
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/pod/podrecord"
+	"postlude.dev/postlude/notice"
+)
+
+const (
+	// indexJobByOwner finds, by an owner's name, the records of its pods that have a hook's Job.
+	indexJobByOwner = "jobByOwner"
+	// predecessorWait is counted from the start of the request, and leaves room within the webhook's timeout.
+	predecessorWait = 3500 * time.Millisecond
+)
+
+// IndexRecords adds the index that the injection of a pod reads.
+func IndexRecords(ctx context.Context, indexer client.FieldIndexer) error {
+	return indexer.IndexField(ctx, &v1alpha1.Termination{}, indexJobByOwner, ownersWithJob)
+}
+
+func ownersWithJob(object client.Object) (keys []string) {
+	rec, ok := object.(*v1alpha1.Termination)
+	if !ok || rec.Status.Phase.Finished() || !slices.ContainsFunc(rec.Status.Actions, func(a v1alpha1.Action) bool { return a.Job != "" }) {
+		return nil
+	}
+	for _, owner := range rec.Status.Owners {
+		keys = append(keys, ownerKey(rec.Spec.Subject.Namespace, owner))
+	}
+	return keys
+}
+
+func ownerKey(namespace string, owner v1alpha1.Owner) string {
+	return namespace + "/" + owner.Kind + "/" + owner.Name
+}
+
+// awaitPredecessors holds a new pod back while the hook of a pod whose place it takes is being cancelled,
+// since only a StatefulSet waits for a pod that we hold. If the hook has yet to stop when the time is up,
+// it says so. The pod is then refused, and its owner creates it again.
+func awaitPredecessors(ctx context.Context, cached client.Reader, next successor, until time.Time) (refusal string) {
+	if len(next.owners) == 0 || next.owners[0].Kind == "StatefulSet" {
+		return ""
+	}
+	ofOwner := client.MatchingFields{indexJobByOwner: ownerKey(next.pod.Namespace, next.owners[len(next.owners)-1])}
+	// It ends in an error only with the time, or with the cache as we stop.
+	_ = wait.PollUntilContextTimeout(ctx, policyPoll, time.Until(until), true, func(ctx context.Context) (bool, error) {
+		var records v1alpha1.TerminationList
+		if err := cached.List(ctx, &records, ofOwner, client.UnsafeDisableDeepCopy); err != nil {
+			return false, err
+		}
+		for i := range records.Items {
+			if refusal = next.endangeredBy(&records.Items[i]); refusal != "" {
+				return false, nil
+			}
+		}
+		refusal = ""
+		return true, nil
+	})
+	return refusal
+}
+
+// successor is a pod that is being created.
+type successor struct {
+	pod    *corev1.Pod
+	policy *v1alpha1.TerminationPolicy
+	owners []v1alpha1.Owner
+}
+
+// endangeredBy says which hook of the record must stop before the pod may start, or returns "".
+func (s successor) endangeredBy(rec *v1alpha1.Termination) string {
+	node := daemonNode(s.pod)
+	// A deleted Deployment that a finalizer holds goes on replacing its pods. They take nobody's place.
+	sameOwnerIsDeleted := rec.Status.Notice.Reason == string(notice.ReasonOwnerDeletion) && slices.Contains(rec.Status.Owners, s.owners[len(s.owners)-1])
+	if sameOwnerIsDeleted || (node != "" && node != rec.Spec.NodeName) {
+		return ""
+	}
+	for _, action := range rec.Status.Actions {
+		filtered := slices.ContainsFunc(s.policy.Spec.Cleanup, func(h v1alpha1.Hook) bool { return h.Name == action.Name && h.When != nil })
+		if action.Job != "" && (action.Result == v1alpha1.ResultCancelled || (filtered && podrecord.Revocable(rec))) {
+			return fmt.Sprintf("hook %q of pod %s, whose place this pod takes, is being stopped; the pod is admitted once it has", action.Name, rec.Spec.Subject.Name)
+		}
+	}
+	return ""
+}
+
+// daemonNode returns the node that a DaemonSet has made the pod for, or "" for any other pod.
+func daemonNode(pod *corev1.Pod) string {
+	affinity := pod.Spec.Affinity
+	if affinity == nil || affinity.NodeAffinity == nil || affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
+		return ""
+	}
+	for _, term := range affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms {
+		for _, field := range term.MatchFields {
+			if field.Key == metav1.ObjectNameField && field.Operator == corev1.NodeSelectorOpIn && len(field.Values) == 1 {
+				return field.Values[0]
+			}
+		}
+	}
+	return ""
+}

@@ -1,0 +1,142 @@
+package podwebhook
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/kube/kubeclient"
+	"postlude.dev/postlude/internal/kube/review"
+	"postlude.dev/postlude/internal/kube/text"
+	"postlude.dev/postlude/internal/pod/tracker"
+	"postlude.dev/postlude/internal/reason"
+	"postlude.dev/postlude/internal/reason/evidence"
+	"postlude.dev/postlude/internal/wire/plan"
+	"postlude.dev/postlude/notice"
+)
+
+// gatherTimeout leaves time to stamp Unknown within the webhook's own timeout.
+const gatherTimeout = 3 * time.Second
+
+// Stamper decides why a pod is being deleted, while it can still see who asks,
+// and leaves the answer on the pod. It admits every delete.
+//
+// A DELETE cannot be mutated, so the stamp is a patch of its own. That makes the
+// API server read the pod again and call us once more, and then the stamp is there.
+type Stamper struct {
+	Writer   client.Writer
+	Evidence evidence.Gatherer
+	Pods     *tracker.Pods
+}
+
+// Handle implements [admission.Handler].
+func (s Stamper) Handle(ctx context.Context, request admission.Request) admission.Response {
+	if err := s.stamp(ctx, request); err != nil && !kube.IsStale(err) && client.IgnoreNotFound(err) != nil {
+		log.FromContext(ctx).Error(err, "Could not stamp a pod")
+	}
+	return admission.Allowed("")
+}
+
+func (s Stamper) stamp(ctx context.Context, request admission.Request) error {
+	// Not request.Name, which is empty under deletecollection.
+	named, err := review.Decode[metav1.PartialObjectMetadata](request.OldObject)
+	if err != nil || review.IsDryRun(request) {
+		return err
+	}
+	options, err := review.DeleteOptions(request)
+	if err != nil {
+		return err
+	}
+	pod, err := s.stored(ctx, named)
+	if err != nil || pod == nil || !wantsStamp(pod, options, request.UserInfo.Username) {
+		return err
+	}
+	decided := s.decide(ctx, pod, request.UserInfo.Username)
+	decided.Grace = graceOf(pod, options)
+	stamp, changed := reason.Restamp(reason.StampOn(pod), decided)
+	if !changed {
+		return nil
+	}
+	encoded, err := stamp.Encode()
+	if err != nil {
+		return err
+	}
+	// Under the pod's resource version, so that it cannot land once the pod is terminating.
+	target := kube.Metadata(corev1.SchemeGroupVersion.WithKind("Pod"))
+	target.Namespace, target.Name, target.UID, target.ResourceVersion = pod.Namespace, pod.Name, pod.UID, pod.ResourceVersion
+	if err := kubeclient.Annotate(ctx, s.Writer, target, v1alpha1.AnnotationStamp, &encoded); err != nil {
+		return fmt.Errorf("annotating pod %s/%s: %w", pod.Namespace, pod.Name, err)
+	}
+	return nil
+}
+
+// stored returns our own copy of the pod, since anyone who can reach this port can
+// send a request. It returns nil if the pod has changed since the API server read
+// it, which makes the API server ask again.
+func (s Stamper) stored(ctx context.Context, named *metav1.PartialObjectMetadata) (*corev1.Pod, error) {
+	isIt := func(pod *corev1.Pod) bool {
+		return pod != nil && pod.UID == named.UID && pod.ResourceVersion == named.ResourceVersion
+	}
+	// A busy API server also asks about old copies of a pod that it has begun to delete.
+	if watched := s.Pods.Get(named.UID).Pod; isIt(watched) || (watched != nil && watched.DeletionTimestamp != nil) {
+		return watched, nil
+	}
+	pod, err := kubeclient.Find[corev1.Pod](ctx, s.Evidence.Live, named.Namespace, named.Name)
+	if err != nil || !isIt(pod) {
+		return nil, err
+	}
+	return pod, nil
+}
+
+func wantsStamp(pod *corev1.Pod, options *metav1.DeleteOptions, user string) bool {
+	if pod.DeletionTimestamp != nil || pod.Annotations[v1alpha1.AnnotationRecorded] == string(pod.UID) || kube.IsMirror(pod) || kube.IsWindows(&pod.Spec) {
+		return false
+	}
+	// Our patch would fail a delete that insists on the pod being unchanged.
+	insists := options.Preconditions != nil && options.Preconditions.ResourceVersion != nil
+	return !insists || reason.RetriesOnConflict(user)
+}
+
+func (s Stamper) decide(ctx context.Context, pod *corev1.Pod, user string) plan.Stamp {
+	ctx, cancel := context.WithTimeout(ctx, gatherTimeout)
+	defer cancel()
+	e, err := s.Evidence.Gather(ctx, pod)
+	e.Deleter = user
+	verdict := reason.Verdict{Reason: notice.ReasonUnknown, Intention: notice.IntentionUnknown, Actor: user}
+	if err != nil {
+		verdict.Evidence = text.Head("The cluster did not answer: "+err.Error(), 512)
+	} else {
+		verdict = reason.Decide(e)
+	}
+	stamp := plan.Stamp{
+		Version: plan.Version, UID: string(pod.UID), At: time.Now().UTC().Truncate(time.Microsecond),
+		Reason: verdict.Reason, Intention: verdict.Intention, Message: verdict.Message,
+		Actor: notice.CleanMessage(verdict.Actor), Evidence: verdict.Evidence, Runtime: kube.Runtime(e.Node),
+	}
+	if policy, err := kubeclient.Find[v1alpha1.TerminationPolicy](ctx, s.Evidence.Cached, pod.Namespace, pod.Labels[v1alpha1.LabelPolicy]); err == nil && policy != nil {
+		stamp.PolicyGeneration = policy.Generation
+	}
+	return stamp
+}
+
+// graceOf repeats the API server's rule, since under deletecollection the options are not defaulted yet.
+func graceOf(pod *corev1.Pod, options *metav1.DeleteOptions) time.Duration {
+	switch asked := options.GracePeriodSeconds; {
+	case pod.Spec.NodeName == "" || kube.Finished(pod):
+		return 0
+	case asked == nil:
+		return kube.Grace(&pod.Spec)
+	case *asked < 0:
+		return time.Second
+	default:
+		return kube.Seconds(*asked)
+	}
+}

@@ -1,0 +1,60 @@
+package policycontroller
+
+import (
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/keep"
+	"postlude.dev/postlude/internal/pod/inject"
+	"postlude.dev/postlude/internal/pod/tracker"
+)
+
+var now = time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
+
+func ago(d time.Duration) *metav1.Time { return &metav1.Time{Time: now.Add(-d)} }
+
+func seen(meta metav1.ObjectMeta) tracker.Seen {
+	return tracker.Seen{Pod: &corev1.Pod{ObjectMeta: meta}}
+}
+
+func TestAssessCountsThePodsThatRun(t *testing.T) {
+	policy := &v1alpha1.TerminationPolicy{Spec: v1alpha1.TerminationPolicySpec{Containers: []v1alpha1.ContainerPolicy{{Name: "app"}}}}
+	with := func(key, value string) tracker.Seen {
+		return seen(metav1.ObjectMeta{Annotations: map[string]string{key: value}})
+	}
+	got := assess(policy, []tracker.Seen{
+		with(v1alpha1.AnnotationInjected, inject.Digest(policy.Spec)),
+		with(v1alpha1.AnnotationInjected, "earlier"),
+		with(v1alpha1.AnnotationOwners, "[]"), // Admitted while the policy was empty.
+		seen(metav1.ObjectMeta{}),
+		seen(metav1.ObjectMeta{DeletionTimestamp: ago(0)}),
+	}, keep.Standing{}, now)
+	if got.Current != 1 || got.Outdated != 2 || got.Unprotected != 1 || got.Ready.Status != metav1.ConditionTrue {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestDeletedPolicyGoesOnceNothingDependsOnIt(t *testing.T) {
+	for name, c := range map[string]struct {
+		age     time.Duration
+		pod     metav1.ObjectMeta
+		kept    keep.Standing
+		release bool
+	}{
+		"it lingers":                  {age: v1alpha1.Linger - time.Second},
+		"its pods just run":           {age: v1alpha1.Linger, release: true},
+		"a pod is stopping":           {age: time.Minute, pod: metav1.ObjectMeta{DeletionTimestamp: ago(0)}},
+		"a pod is stuck on its node":  {age: time.Hour, pod: metav1.ObjectMeta{DeletionTimestamp: ago(time.Hour)}, release: true},
+		"that pod is owed cleanup":    {age: time.Hour, pod: metav1.ObjectMeta{DeletionTimestamp: ago(time.Hour), Finalizers: []string{v1alpha1.FinalizerCleanup}}},
+		"an object is still retained": {age: time.Minute, kept: keep.Standing{Held: "Service db"}},
+	} {
+		policy := &v1alpha1.TerminationPolicy{ObjectMeta: metav1.ObjectMeta{DeletionTimestamp: ago(c.age)}}
+		if got := assess(policy, []tracker.Seen{seen(c.pod)}, c.kept, now); got.Release != c.release || (!got.Release && got.RecheckIn <= 0) {
+			t.Errorf("%s: got %+v", name, got)
+		}
+	}
+}

@@ -1,0 +1,134 @@
+// Package evidence reads from the cluster what package cause decides on.
+package evidence
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/kube/kubeclient"
+	"postlude.dev/postlude/internal/reason"
+	"postlude.dev/postlude/internal/reason/deletenote"
+)
+
+// Notes finds what the delete of an owner left behind.
+type Notes interface {
+	Find(ctx context.Context, uid types.UID) (*deletenote.Note, error)
+}
+
+// Gatherer reads evidence.
+type Gatherer struct {
+	// Live reads owners. A cache could lag behind the controller that is acting on them.
+	Live client.Reader
+	// Cached reads what changes long before a pod ends. It may be Live.
+	Cached client.Reader
+	// Notes is nil for a reader who has no access to Postlude's namespace.
+	Notes Notes
+	// Siblings describes the pods of a controller. It may be nil.
+	Siblings func(controller types.UID) reason.Siblings
+	// NodePatience, if set, is how long the node is read live before the cached one will do. It does
+	// not apply to the pod of a DaemonSet, for which a stale node could turn a restart into NoRestart.
+	NodePatience time.Duration
+}
+
+// Gather reads the pod's namespace, owners and node. The caller adds who is
+// deleting or asking. An error means that the cluster did not answer; an owner
+// that we may not read is no error.
+func (g Gatherer) Gather(ctx context.Context, pod *corev1.Pod) (reason.Evidence, error) {
+	e := reason.Evidence{Pod: pod, Now: time.Now()}
+	var err error
+	if e.NamespaceDeleted, err = g.namespaceDeleted(ctx, pod.Namespace); err != nil {
+		return e, fmt.Errorf("reading namespace %s: %w", pod.Namespace, err)
+	}
+	lineage, recorded := Lineage(pod)
+	e.CreatedBare = recorded && len(lineage) == 0 && len(pod.OwnerReferences) == 0
+	if e.Owners, err = g.owners(ctx, pod, lineage); err != nil {
+		return e, err
+	}
+	var controller metav1.Object
+	if len(e.Owners) > 0 {
+		controller = e.Owners[0].Object
+		if g.Siblings != nil {
+			e.Siblings = g.Siblings(e.Owners[0].UID)
+		}
+	}
+	if e.Node, err = g.node(ctx, pod, controller); err != nil {
+		return e, fmt.Errorf("reading node %s: %w", pod.Spec.NodeName, err)
+	}
+	if _, isJob := controller.(*batchv1.Job); isJob {
+		if e.AwaitsJobCount, err = g.awaitsJobCount(ctx, pod); err != nil {
+			return e, fmt.Errorf("reading pod %s: %w", pod.Name, err)
+		}
+	}
+	return e, nil
+}
+
+// Events reads the events about a pod.
+func (g Gatherer) Events(ctx context.Context, pod *corev1.Pod) ([]corev1.Event, error) {
+	var events corev1.EventList
+	if err := g.Live.List(ctx, &events, client.InNamespace(pod.Namespace), client.MatchingFields{"involvedObject.uid": string(pod.UID)}); err != nil {
+		return nil, fmt.Errorf("listing the events of pod %s: %w", pod.Name, err)
+	}
+	return events.Items, nil
+}
+
+// namespaceDeleted can use the cache: the namespace controller waits 5 s before it deletes anything.
+func (g Gatherer) namespaceDeleted(ctx context.Context, name string) (bool, error) {
+	namespace := kube.NamespaceMetadata()
+	if err := g.Cached.Get(ctx, client.ObjectKey{Name: name}, namespace); err == nil {
+		return namespace.DeletionTimestamp != nil, nil
+	}
+	// It is too new for the cache, or gone.
+	namespace = kube.NamespaceMetadata()
+	if err := g.Live.Get(ctx, client.ObjectKey{Name: name}, namespace); err != nil {
+		return client.IgnoreNotFound(err) == nil, client.IgnoreNotFound(err)
+	}
+	return namespace.DeletionTimestamp != nil, nil
+}
+
+func (g Gatherer) node(ctx context.Context, pod *corev1.Pod, controller metav1.Object) (*corev1.Node, error) {
+	if pod.Spec.NodeName == "" {
+		return nil, nil
+	}
+	// A label, taint or cordon of a moment ago decides for these, and for a disrupted pod.
+	_, daemon := controller.(*appsv1.DaemonSet)
+	_, stateful := controller.(*appsv1.StatefulSet)
+	disrupted := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.DisruptionTarget })
+	wantsLive := stateful || disrupted
+	if daemon || (wantsLive && g.NodePatience == 0) {
+		return kubeclient.Find[corev1.Node](ctx, g.Live, "", pod.Spec.NodeName)
+	}
+	if wantsLive {
+		brief, cancel := context.WithTimeout(ctx, g.NodePatience)
+		defer cancel()
+		if node, err := kubeclient.Find[corev1.Node](brief, g.Live, "", pod.Spec.NodeName); err == nil || brief.Err() == nil {
+			return node, err
+		}
+	}
+	if node, err := kubeclient.Find[corev1.Node](ctx, g.Cached, "", pod.Spec.NodeName); node != nil || err != nil {
+		return node, err
+	}
+	return kubeclient.Find[corev1.Node](ctx, g.Live, "", pod.Spec.NodeName)
+}
+
+// awaitsJobCount must read after the Job was read. The Job controller removes
+// its finalizer before it counts a pod, so one that still has it was not counted.
+func (g Gatherer) awaitsJobCount(ctx context.Context, pod *corev1.Pod) (bool, error) {
+	if !slices.Contains(pod.Finalizers, batchv1.JobTrackingFinalizer) {
+		return false, nil
+	}
+	now := kube.Metadata(corev1.SchemeGroupVersion.WithKind("Pod"))
+	if err := g.Live.Get(ctx, client.ObjectKeyFromObject(pod), now); err != nil {
+		return false, client.IgnoreNotFound(err)
+	}
+	return now.UID == pod.UID && slices.Contains(now.Finalizers, batchv1.JobTrackingFinalizer), nil
+}

@@ -1,0 +1,90 @@
+package reason
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/wire/plan"
+	"postlude.dev/postlude/notice"
+)
+
+// Stamping a pod makes the API server run admission for the delete again. So a
+// stamp has to stay as it is while that delete can still be in flight, or a
+// slow webhook beside ours would send the delete round until it times out.
+const (
+	// StampReuse is how long an equal stamp is left alone: the longest timeout of a webhook.
+	StampReuse = 30 * time.Second
+	// StampExpiry is when the stamp of a delete that never came is removed: past the API server's request timeout.
+	StampExpiry = kube.AdmissionTimeout
+)
+
+// maxRewrites ends a contest between deletes, each of which would for ever replace the other's stamp.
+const maxRewrites = 8
+
+// Restamp returns the stamp to put in place of the present one, which may be nil, and whether to write at all.
+func Restamp(present *plan.Stamp, next plan.Stamp) (stamp plan.Stamp, changed bool) {
+	if present == nil || next.At.Sub(present.At).Abs() >= StampReuse {
+		return next, true
+	}
+	agree := present.Reason == next.Reason && present.Intention == next.Intention
+	if present.Rewrites >= maxRewrites || (agree && present.Actor == next.Actor && present.Message == next.Message && present.Grace == next.Grace) {
+		return *present, false
+	}
+	if next.Rewrites = present.Rewrites + 1; next.Rewrites == maxRewrites {
+		// Whichever delete is admitted now gets this stamp, so it can claim nothing.
+		next.Reason, next.Intention, next.Message = notice.ReasonUnknown, notice.IntentionUnknown, ""
+		next.Evidence = "Several deletes of the pod came at once"
+	}
+	return next, true
+}
+
+// StampOn returns the stamp that is on the pod, whether or not it counts, or nil.
+func StampOn(pod *corev1.Pod) *plan.Stamp {
+	stamp, err := plan.DecodeStamp(pod.Annotations[v1alpha1.AnnotationStamp], string(pod.UID))
+	if err != nil {
+		return nil
+	}
+	return &stamp
+}
+
+// Stamped returns the stamp of the delete that the pod is ending by, or nil. A
+// stamp left by a delete that was denied does not count.
+func Stamped(pod *corev1.Pod) *plan.Stamp {
+	stamp := StampOn(pod)
+	if stamp == nil || pod.DeletionTimestamp == nil {
+		return nil
+	}
+	began, exact := DeletedAt(pod)
+	window := StampReuse + StampExpiry
+	if !exact {
+		window += stamp.Grace
+	}
+	// A grace period can be cut later, but never raised.
+	if began.Sub(stamp.At) > window || (exact && kube.Seconds(*pod.DeletionGracePeriodSeconds) > stamp.Grace) {
+		return nil
+	}
+	// An eviction passes no DELETE webhook. If one came between the stamp and the deletion, it was the deletion.
+	if c := disruption(pod); c.Reason == disruptedByEviction &&
+		!c.LastTransitionTime.Time.Before(stamp.At.Truncate(time.Second)) && !c.LastTransitionTime.After(began) {
+		return nil
+	}
+	return stamp
+}
+
+// DeletedAt returns when a deleted pod's deletion began, in whole seconds. Once
+// the grace period has been cut to 0, as the kubelet does last, it is only a latest time.
+func DeletedAt(pod *corev1.Pod) (at time.Time, exact bool) {
+	if grace := pod.DeletionGracePeriodSeconds; grace != nil && *grace > 0 {
+		return pod.DeletionTimestamp.Add(-kube.Seconds(*grace)), true
+	}
+	return pod.DeletionTimestamp.Time, false
+}
+
+// FromStamp is the verdict that a stamp holds.
+func FromStamp(stamp *plan.Stamp) Verdict {
+	return Verdict{Reason: stamp.Reason, Intention: stamp.Intention, Message: stamp.Message,
+		Actor: stamp.Actor, Evidence: stamp.Evidence, PodEnds: true}
+}

@@ -1,0 +1,114 @@
+package expiry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/policy/revision"
+	"postlude.dev/postlude/internal/reason/deletenote"
+)
+
+const sweepPeriod = time.Minute
+
+// Bookkeeping removes the policy revisions and the notes of deletes that nothing needs any more.
+type Bookkeeping struct {
+	// Client reads from the cache.
+	Client client.Client
+	Live   client.Reader
+	Home   string
+
+	// unused holds the revisions that nothing needed at the last sweep.
+	unused sets.Set[string]
+}
+
+// Start sweeps until ctx ends.
+func (b *Bookkeeping) Start(ctx context.Context) error {
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		if err := errors.Join(b.sweepRevisions(ctx), b.sweepNotes(ctx)); err != nil && ctx.Err() == nil {
+			log.FromContext(ctx).Error(err, "Could not remove outdated bookkeeping")
+		}
+	}, sweepPeriod)
+	return nil
+}
+
+// sweepRevisions deletes a revision that is unused at two sweeps in a row. A
+// termination that has just begun under it may have no record yet.
+func (b *Bookkeeping) sweepRevisions(ctx context.Context) error {
+	var revisions appsv1.ControllerRevisionList
+	if err := b.Client.List(ctx, &revisions, client.InNamespace(b.Home), client.MatchingLabels{v1alpha1.LabelState: revision.State}); err != nil {
+		return fmt.Errorf("listing revisions: %w", err)
+	}
+	used, err := b.usedRevisions(ctx)
+	if err != nil {
+		return err
+	}
+	before := b.unused
+	b.unused = sets.New[string]()
+	var errs []error
+	for _, stored := range revisions.Items {
+		switch {
+		case used.Has(stored.Name):
+		case before.Has(stored.Name):
+			errs = append(errs, client.IgnoreNotFound(b.Client.Delete(ctx, &stored)))
+		default:
+			b.unused.Insert(stored.Name)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (b *Bookkeeping) usedRevisions(ctx context.Context) (sets.Set[string], error) {
+	var (
+		terminationPolicies v1alpha1.TerminationPolicyList
+		teardownPolicies    v1alpha1.TeardownPolicyList
+		records             v1alpha1.TerminationList
+	)
+	for _, list := range []client.ObjectList{&terminationPolicies, &teardownPolicies, &records} {
+		if err := b.Client.List(ctx, list, client.UnsafeDisableDeepCopy); err != nil {
+			return nil, fmt.Errorf("listing policies and records: %w", err)
+		}
+	}
+	used := sets.New[string]()
+	for i := range terminationPolicies.Items {
+		used.Insert(revision.Name(&terminationPolicies.Items[i], terminationPolicies.Items[i].Generation))
+	}
+	for i := range teardownPolicies.Items {
+		used.Insert(revision.Name(&teardownPolicies.Items[i], teardownPolicies.Items[i].Generation))
+	}
+	for i := range records.Items {
+		if rec := &records.Items[i]; !rec.Status.Phase.Finished() {
+			used.Insert(revision.Name(&metav1.ObjectMeta{UID: rec.Spec.PolicyRef.UID}, rec.Spec.PolicyRef.Generation))
+		}
+	}
+	return used, nil
+}
+
+func (b *Bookkeeping) sweepNotes(ctx context.Context) error {
+	var holders corev1.ConfigMapList
+	if err := b.Live.List(ctx, &holders, client.InNamespace(b.Home), client.MatchingLabels{v1alpha1.LabelState: deletenote.State}); err != nil {
+		return fmt.Errorf("listing the notes of deletes: %w", err)
+	}
+	var errs []error
+	for _, holder := range holders.Items {
+		left := holder.CreationTimestamp.Time
+		if note := deletenote.Decode(&holder); note != nil {
+			left = note.At
+		}
+		if time.Since(left) > deletenote.Lifetime {
+			err := b.Client.Delete(ctx, &holder, client.Preconditions{ResourceVersion: &holder.ResourceVersion})
+			errs = append(errs, client.IgnoreNotFound(err))
+		}
+	}
+	return errors.Join(errs...)
+}

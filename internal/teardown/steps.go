@@ -1,0 +1,137 @@
+package teardown
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/hook"
+	"postlude.dev/postlude/internal/kube/requeue"
+	"postlude.dev/postlude/internal/policy/needs"
+	"postlude.dev/postlude/internal/record"
+)
+
+func (p *pass) situationOf(t *teardown) situation {
+	s := situation{
+		stage: t.stage(), calledOff: p.calledOff != "", podsWentFirst: t.podsWentFirst() != "", holding: t.holding(),
+		othersInBefore: slices.ContainsFunc(p.open, inStage(v1alpha1.TeardownBefore)),
+	}
+	if s.stage == v1alpha1.TeardownPods {
+		s.deleteLost, s.podsOver = p.deleteLost(t), p.podsLeft(t).over
+	}
+	return s
+}
+
+// step takes a teardown's next step, and reports whether another can follow at once.
+func (p *pass) step(ctx context.Context, t *teardown) (moved bool, err error) {
+	stage, status := t.stage(), &t.Record.Status
+	var progress hook.Progress
+	switch nextStep(p.situationOf(t)) {
+	case runBefore:
+		if progress, err = p.runHooks(ctx, t, v1alpha1.StageBefore, t.spec.Before, nil); progress.Done {
+			status.Stage = v1alpha1.TeardownBeforeEnded
+		}
+	case missBefore:
+		hook.Miss(t.Record, v1alpha1.StageBefore, t.spec.Before, t.podsWentFirst(), p.now)
+		if progress, err = p.awaitStoppedHooks(ctx, t); progress.Done {
+			status.Stage = v1alpha1.TeardownBeforeEnded
+		}
+	case awaitOtherPolicies:
+		record.Wait(t.Record, v1alpha1.PhaseStopping, "another policy's before hooks are still to end", time.Time{})
+	case beginPodsWait:
+		return true, p.beginPodsWait(ctx)
+	case continuePodsWait:
+		err = p.continuePodsWait(ctx, t)
+	case endPodsWait:
+		status.Stage, status.StoppedAt, status.StopConfirmed = v1alpha1.TeardownAfter, record.Instant(p.now), new(p.podsLeft(t).confirmed())
+	case runAfter:
+		if progress, err = p.runHooks(ctx, t, v1alpha1.StageAfter, t.spec.After, p.podsLeft(t).gate); progress.Done {
+			hook.Abandon(t.Record, "the hook is no longer in the policy", p.now)
+			status.Stage = v1alpha1.TeardownClosing
+		}
+	case skipTheRest:
+		hook.Skip(t.Record, v1alpha1.StageBefore, t.spec.Before, p.calledOff, p.now)
+		hook.Skip(t.Record, v1alpha1.StageAfter, t.spec.After, p.calledOff, p.now)
+		status.Stage = v1alpha1.TeardownClosing
+	case awaitStoppedHooks:
+		var recheckIn time.Duration
+		recheckIn, err = p.finishOnceStopped(ctx, t.Record, p.now)
+		p.recheckIn = requeue.Sooner(p.recheckIn, recheckIn)
+	}
+	return t.stage() != stage && !t.finished(), err
+}
+
+// continuePodsWait sees that the pods are being removed, and runs the after hooks on the nodes where they have gone.
+func (p *pass) continuePodsWait(ctx context.Context, t *teardown) error {
+	if err := p.cascadeAgain(ctx); err != nil {
+		return err
+	}
+	left := p.podsLeft(t)
+	progress, err := p.runHooks(ctx, t, v1alpha1.StageAfter, t.spec.After, left.gate)
+	if err != nil {
+		return err
+	}
+	p.recheckBy(left.recheckAt)
+	switch {
+	case p.memory.refusal != nil && !progress.Held:
+		record.Wait(t.Record, v1alpha1.PhaseStopping, "the pods cannot be removed: "+p.memory.refusal.Error(), t.podsDeadline())
+	case progress.Done:
+		record.Wait(t.Record, v1alpha1.PhaseStopping, left.gate("").Why, t.podsDeadline())
+	}
+	return nil
+}
+
+func (p *pass) podsLeft(t *teardown) remainder {
+	left := awaitPods(p.seen, p.history.Vanished, p.inForeground() || p.memory.refusal != nil, t.Record.Status.CascadedAt.Time, t.podsDeadline(), p.now)
+	left.node = p.node
+	return left
+}
+
+// runHooks advances the hooks of one stage, and makes the record say what they wait for.
+func (p *pass) runHooks(ctx context.Context, t *teardown, stage v1alpha1.Stage, hooks []v1alpha1.Hook, gate func(string) hook.Gate) (hook.Progress, error) {
+	t.Record.Status.Phase = workingPhase(t.Record)
+	progress, err := p.Hooks.Advance(ctx, hook.Run{
+		Record: t.Record, Stage: stage, Hooks: hooks, Sequence: needs.OfTeardown(t.spec), Doubt: t.doubt(),
+		Namespace: t.policy.Namespace, Notice: record.Notice(t.Record, p.target), Nodes: p.history.Nodes, Gate: gate,
+		Retry: p.target.Annotations[v1alpha1.AnnotationRetry], Wake: p.waker(p.target.ref(), 0),
+		Save: func(ctx context.Context, progress hook.Progress) error {
+			showWait(t.Record, progress)
+			return t.Save(ctx)
+		},
+	})
+	p.await(t, progress)
+	return progress, err
+}
+
+func (p *pass) awaitStoppedHooks(ctx context.Context, t *teardown) (hook.Progress, error) {
+	progress, err := p.Hooks.AwaitStopped(ctx, t.Record)
+	p.await(t, progress)
+	return progress, err
+}
+
+func (p *pass) await(t *teardown, progress hook.Progress) {
+	if !progress.Done {
+		showWait(t.Record, progress)
+		p.recheckIn = requeue.Sooner(p.recheckIn, progress.RecheckIn)
+	}
+}
+
+func showWait(rec *v1alpha1.Termination, progress hook.Progress) {
+	phase := workingPhase(rec)
+	if progress.Held {
+		phase = v1alpha1.PhaseHeld
+	}
+	record.Wait(rec, phase, progress.Waiting, progress.Until)
+}
+
+func workingPhase(rec *v1alpha1.Termination) v1alpha1.Phase {
+	if rec.Status.StoppedAt != nil {
+		return v1alpha1.PhaseCleaningUp
+	}
+	return v1alpha1.PhaseStopping
+}
+
+func (p *pass) recheckBy(at time.Time) {
+	p.recheckIn = requeue.Sooner(p.recheckIn, max(at.Sub(p.now), time.Millisecond))
+}

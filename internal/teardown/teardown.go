@@ -1,0 +1,206 @@
+package teardown
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/hook"
+	"postlude.dev/postlude/internal/kube/finalizer"
+	"postlude.dev/postlude/internal/kube/kubeclient"
+	"postlude.dev/postlude/internal/policy/needs"
+	"postlude.dev/postlude/internal/policy/revision"
+)
+
+// pass is one reconcile of a deleted target.
+type pass struct {
+	*targetReconciler
+	target *workload
+	// open holds the teardowns that had not finished when the pass began.
+	open    []*teardown
+	memory  *memory
+	history history
+	seen    sight
+	node    func(name string) *corev1.Node
+	// calledOff says why nothing more is to run, if that is so.
+	calledOff string
+	now       time.Time
+
+	recheckIn time.Duration
+}
+
+// tearDown takes a deleted target as far as it can go now. Every step is safe to repeat.
+func (r *targetReconciler) tearDown(ctx context.Context, object *metav1.PartialObjectMetadata) (recheckIn time.Duration, err error) {
+	// Live, since each decision here turns on finalizers that we or the garbage collector have just changed.
+	target, err := readWorkload(ctx, r.live, object)
+	if err != nil || target == nil || !isHeld(target.PartialObjectMetadata) {
+		return 0, err
+	}
+	all, err := r.teardownsOf(ctx, target.PartialObjectMetadata)
+	if err != nil {
+		return 0, err
+	}
+	p := &pass{targetReconciler: r, target: target, memory: r.memories.of(target.ref()), node: r.nodeFinder(ctx), now: time.Now()}
+	if p.recheckIn, err = r.closeRecords(ctx, target.ref(), all, "the policy is gone or no longer selects the target"); err != nil {
+		return 0, err
+	}
+	closing := p.recheckIn > 0
+	if p.history, _, err = r.histories.of(ctx, target.PartialObjectMetadata); err != nil {
+		return 0, err
+	}
+	p.open = slices.DeleteFunc(slices.Clone(all), p.history.hasFinished)
+	if len(p.open) > 0 {
+		if err := p.advance(ctx, slices.ContainsFunc(all, (*teardown).Exists)); err != nil {
+			return 0, err
+		}
+	}
+	if closing || slices.ContainsFunc(p.open, func(t *teardown) bool { return !t.finished() }) {
+		return p.recheckIn, nil
+	}
+	return 0, finalizer.Remove(ctx, r.client, target.PartialObjectMetadata, v1alpha1.FinalizerTeardown)
+}
+
+func (h history) hasFinished(t *teardown) bool {
+	return t.finished() || (!t.Exists() && slices.Contains(h.Finished, t.policy.UID))
+}
+
+func (p *pass) advance(ctx context.Context, begun bool) error {
+	if err := p.look(ctx, begun); err != nil {
+		return err
+	}
+	if err := p.admit(ctx); err != nil {
+		return err
+	}
+	// The before hooks of every policy go first, since the pods wait for them all.
+	inBefore := inStage(v1alpha1.TeardownBefore)
+	for _, t := range p.open {
+		if inBefore(t) {
+			if _, err := p.step(ctx, t); err != nil {
+				return err
+			}
+		}
+	}
+	for _, t := range p.open {
+		for moved := !inBefore(t); moved; {
+			var err error
+			if moved, err = p.step(ctx, t); err != nil {
+				return err
+			}
+		}
+	}
+	return p.save(ctx)
+}
+
+// look reads the target's pods, and stores what it sees before any record counts on that.
+func (p *pass) look(ctx context.Context, begun bool) error {
+	watch, err := p.pods.watch(p.target, p.waker(p.target.ref(), podDebounce))
+	if err != nil {
+		return err
+	}
+	if !begun {
+		watch.kinship = nil // The delete may have changed who owns whom.
+	}
+	if p.seen, err = watch.look(ctx); err != nil {
+		return err
+	}
+	p.history = p.history.with(observation{sight: p.seen, node: p.node, targetDeleted: p.target.DeletionTimestamp.Time, begun: begun, now: p.now})
+	if err := p.histories.save(ctx, p.history); err != nil {
+		return err
+	}
+	watch.stored(p.seen)
+	return nil
+}
+
+// admit fills in new records, and takes in what has been done to the target since the last pass.
+func (p *pass) admit(ctx context.Context) error {
+	for _, t := range p.open {
+		t.Record.Status.Stage = storedStage(t.Record.Status)
+	}
+	var why deletion
+	// An orphan delete may also overtake ours, and its finalizer lasts only a moment.
+	if slices.ContainsFunc(p.open, inStage(v1alpha1.TeardownBefore, v1alpha1.TeardownBeforeEnded)) ||
+		(!p.inForeground() && slices.ContainsFunc(p.open, inStage(v1alpha1.TeardownPods))) {
+		var err error
+		if why, err = p.explain(ctx); err != nil {
+			return err
+		}
+	}
+	orphaning := why.cascade == metav1.DeletePropagationOrphan || finalizer.Has(p.target, metav1.FinalizerOrphanDependents)
+	p.calledOff = whyCalledOff(p.target, orphaning)
+	for _, t := range p.open {
+		switch status := &t.Record.Status; {
+		case !t.Exists():
+			why.describe(t.Record, p.target)
+		case orphaning:
+			status.Cascade = metav1.DeletePropagationOrphan
+		case status.CascadedAt == nil && status.Cascade == metav1.DeletePropagationBackground && why.cascade == metav1.DeletePropagationForeground:
+			status.Cascade = why.cascade // A second delete overtook the before hooks.
+		}
+		if err := p.takeRetry(ctx, t); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func whyCalledOff(target *workload, orphaning bool) string {
+	switch {
+	case orphaning:
+		return "the target was deleted with --cascade=orphan, which leaves its pods running"
+	case target.Annotations[v1alpha1.AnnotationSkip] == "true":
+		return "the target is annotated " + v1alpha1.AnnotationSkip
+	case finalizer.Released(target):
+		return wasReleased
+	}
+	return ""
+}
+
+// takeRetry reopens a held hook if a person has asked for that, under the policy as it is now.
+func (p *pass) takeRetry(ctx context.Context, t *teardown) error {
+	if p.calledOff != "" || !hook.Retry(t.Record, needs.OfTeardown(t.spec), p.target) {
+		return nil
+	}
+	// Live, since the person may have corrected it a moment ago.
+	policy, err := kubeclient.Find[v1alpha1.TeardownPolicy](ctx, p.live, t.policy.Namespace, t.policy.Name)
+	if err != nil {
+		return fmt.Errorf("reading policy %s: %w", t.policy.Name, err)
+	}
+	if policy == nil || policy.UID != t.policy.UID || !selectionOf(policy).Matches(p.target.PartialObjectMetadata) {
+		return nil // A version that no longer selects the target has nothing to say about it.
+	}
+	t.policy, t.spec, t.Record.Spec.PolicyRef.Generation = policy, policy.Spec, policy.Generation
+	return revision.Save(ctx, p.Revisions, policy, policy.Spec)
+}
+
+// save stores the records, and stops what they no longer show as running.
+func (p *pass) save(ctx context.Context) error {
+	for _, t := range p.open {
+		// The history hears of an end first, since a finished record may expire at once. It counts only where there is no record.
+		if t.Exists() {
+			if err := p.noteIfFinished(ctx, t); err != nil {
+				return err
+			}
+		}
+		if err := t.Save(ctx); err != nil {
+			return err
+		}
+		if err := errors.Join(p.noteIfFinished(ctx, t), p.Hooks.Sweep(ctx, t.Record)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *pass) noteIfFinished(ctx context.Context, t *teardown) error {
+	if !t.finished() || slices.Contains(p.history.Finished, t.policy.UID) {
+		return nil
+	}
+	p.history.Finished = append(slices.Clip(p.history.Finished), t.policy.UID)
+	return p.histories.save(ctx, p.history)
+}
