@@ -120,5 +120,5 @@ func runUninstall(ctx context.Context, o *options) error {
 	if err != nil {
 		return fmt.Errorf("making a client: %w", err)
 	}
-	return uninstall.Uninstaller{Client: live, Home: o.namespace, Grants: o.grants}.Run(ctx)
+	return uninstall.Uninstaller{Client: live, SystemNamespace: o.namespace, Grants: o.grants}.Run(ctx)
 }

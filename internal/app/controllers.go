@@ -17,7 +17,7 @@ import (
 // addControllers adds what only the leader runs.
 func (p *parts) addControllers(ctx context.Context) error {
 	mgr, cached, live := p.mgr, p.mgr.GetClient(), p.mgr.GetAPIReader()
-	revisions := p.teller.Revisions
+	revisions := p.resolver.Revisions
 	hooks, err := hook.NewRunner(mgr, hook.Options{MaxJobs: p.maxJobs})
 	if err != nil {
 		return err
@@ -26,21 +26,21 @@ func (p *parts) addControllers(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	keeper, err := keep.Setup(ctx, mgr, keep.Deps{Kinds: watcher, Revisions: revisions, Gatherer: p.teller.Evidence})
+	keeper, err := keep.Setup(ctx, mgr, keep.Deps{Kinds: watcher, Revisions: revisions, Gatherer: p.resolver.Evidence})
 	if err != nil {
 		return err
 	}
-	pods := &podcontroller.Reconciler{Client: cached, Live: live, Pods: p.pods, Records: p.records, Teller: p.teller, Hooks: hooks}
-	policies := &policycontroller.Reconciler{Client: cached, Pods: p.pods, Revisions: revisions, Keeper: keeper}
+	pods := &podcontroller.Reconciler{Client: cached, Live: live, Pods: p.pods, Records: p.records, Resolver: p.resolver, Hooks: hooks}
+	policies := &policycontroller.Reconciler{Client: cached, Pods: p.pods, Revisions: revisions, Keep: keeper}
 	records := &expiry.Records{Client: cached, Max: p.maxRecords}
 	return errors.Join(
 		pods.Setup(ctx, mgr),
 		policies.Setup(mgr),
 		teardown.Setup(ctx, mgr, teardown.Deps{
-			Home: p.namespace, Kinds: watcher, Keeper: keeper, Hooks: hooks, Records: p.records, Revisions: revisions, Notes: p.notes,
+			SystemNamespace: p.namespace, Kinds: watcher, Keep: keeper, Hooks: hooks, Records: p.records, Revisions: revisions, Notes: p.notes,
 		}),
 		records.Setup(mgr),
-		mgr.Add(&expiry.Bookkeeping{Client: cached, Live: live, Home: p.namespace}),
+		mgr.Add(&expiry.Bookkeeping{Client: cached, Live: live, SystemNamespace: p.namespace}),
 		mgr.Add(metrics.State{Cached: cached}),
 	)
 }

@@ -35,12 +35,12 @@ const (
 // parts is what the servers and the controllers share.
 type parts struct {
 	*options
-	mgr     manager.Manager
-	certs   *certs.Keeper
-	pods    *tracker.Pods
-	records *store.Store
-	notes   deletenote.Store
-	teller  resolver.Teller
+	mgr      manager.Manager
+	certs    *certs.Rotator
+	pods     *tracker.Pods
+	records  *store.Store
+	notes    deletenote.Store
+	resolver resolver.Resolver
 }
 
 // everyReplica is a runnable that does not wait for leadership.
@@ -111,16 +111,16 @@ func newParts(o *options) (*parts, error) {
 		mgr:     mgr,
 		pods:    tracker.New(o.namespace),
 		records: store.New(cached, live, o.namespace, store.Publisher{Events: mgr.GetEventRecorder(name)}),
-		notes:   deletenote.Store{Writer: cached, Live: live, Home: o.namespace},
-		certs: &certs.Keeper{
+		notes:   deletenote.Store{Writer: cached, Live: live, SystemNamespace: o.namespace},
+		certs: &certs.Rotator{
 			Writer: cached, Live: live,
 			Secret:     client.ObjectKey{Namespace: o.namespace, Name: name + "-certs"},
 			ServerName: name + "." + o.namespace + ".svc",
 		},
 	}
-	p.teller = resolver.Teller{
+	p.resolver = resolver.Resolver{
 		Evidence:  evidence.Gatherer{Live: live, Cached: cached, Notes: p.notes, Siblings: p.pods.Siblings},
-		Revisions: revision.Store{Client: cached, Home: o.namespace},
+		Revisions: revision.Store{Client: cached, SystemNamespace: o.namespace},
 	}
 	return p, nil
 }

@@ -40,7 +40,7 @@ func (p *parts) addServers(ctx context.Context, stopping <-chan struct{}) error 
 	if err := p.mgr.GetAPIReader().Get(ctx, client.ObjectKey{Namespace: p.namespace, Name: name}, service); err != nil {
 		return fmt.Errorf("reading Postlude's own Service: %w", err)
 	}
-	configurations := webhookconfig.NewKeeper(webhookconfig.Options{
+	configurations := webhookconfig.NewReconciler(webhookconfig.Options{
 		Writer: p.mgr.GetClient(), Live: p.mgr.GetAPIReader(), Credentials: p.certs, Clock: clock.RealClock{}, Service: service,
 	})
 	webhooks, err := p.webhooks(service)
@@ -54,7 +54,7 @@ func (p *parts) addServers(ctx context.Context, stopping <-chan struct{}) error 
 	tokens := noticeserver.NewTokens(core.RESTClient(), p.mgr.GetClient())
 	notices := noticeserver.NewHandler(
 		tokens,
-		&noticeserver.Desk{Cached: p.mgr.GetClient(), Live: p.mgr.GetAPIReader(), Pods: p.pods, Records: p.records, Teller: p.teller},
+		&noticeserver.Server{Cached: p.mgr.GetClient(), Live: p.mgr.GetAPIReader(), Pods: p.pods, Records: p.records, Resolver: p.resolver},
 	)
 	return errors.Join(
 		p.mgr.Add(everyReplica{tokens.KeepFresh}),
@@ -82,8 +82,8 @@ func (p *parts) webhooks(service *corev1.Service) (http.Handler, error) {
 	}
 	mux := http.NewServeMux()
 	for path, handler := range map[string]admission.Handler{
-		webhookconfig.PathInject:      podwebhook.NewInjector(p.teller.Evidence, p.mgr.GetEventRecorder(name), agent),
-		webhookconfig.PathStamp:       podwebhook.Stamper{Writer: cached, Evidence: p.teller.Evidence, Pods: p.pods},
+		webhookconfig.PathInject:      podwebhook.NewInjector(p.resolver.Evidence, p.mgr.GetEventRecorder(name), agent),
+		webhookconfig.PathStamp:       podwebhook.Stamper{Writer: cached, Evidence: p.resolver.Evidence, Pods: p.pods},
 		webhookconfig.PathNoteDelete:  notewebhook.Noter{Live: live, Notes: p.notes, BeforeServiceCascade: standIn},
 		webhookconfig.PathWarnHeld:    admission.HandlerFunc(reinstall.WarnHeld),
 		webhookconfig.PathCheckPolicy: policywebhook.PolicyChecker{Writer: cached, Mapper: p.mgr.GetRESTMapper()},

@@ -34,7 +34,7 @@ func (a *app) whyHeld(ctx context.Context, c *cluster.Cluster, output format, ob
 			err = explainLinger(ctx, c, object, &h)
 		case v1alpha1.FinalizerCleanup, v1alpha1.FinalizerTeardown:
 			h.Until = time.Time{}
-			h.Waiting = append(h.Waiting, fmt.Sprintf("for Postlude's controller, which has written no record that you can see; if this lasts, check its pods in %s", c.Home))
+			h.Waiting = append(h.Waiting, fmt.Sprintf("for Postlude's controller, which has written no record that you can see; if this lasts, check its pods in %s", c.SystemNamespace))
 		default:
 			h.Waiting = append(h.Waiting, fmt.Sprintf("for the finalizer %s, which is not Postlude's", name))
 		}

@@ -25,7 +25,7 @@ type claim struct {
 	timeout time.Duration
 }
 
-func (k *Keeper) claims(ctx context.Context, object *metav1.PartialObjectMetadata) ([]claim, error) {
+func (k *Reconciler) claims(ctx context.Context, object *metav1.PartialObjectMetadata) ([]claim, error) {
 	if k.kinds.CanKeep(metawatch.RefOf(object).Kind) != nil {
 		return nil, nil
 	}
@@ -49,7 +49,7 @@ func (k *Keeper) claims(ctx context.Context, object *metav1.PartialObjectMetadat
 }
 
 // need finds what the claim's policy has that needs the deleted object.
-func (k *Keeper) need(ctx context.Context, c claim, deleted time.Time, service *corev1.Service) (need, error) {
+func (k *Reconciler) need(ctx context.Context, c claim, deleted time.Time, service *corev1.Service) (need, error) {
 	records, err := OpenRecords(ctx, k.client, c.policy)
 	if err != nil {
 		return unused, err
@@ -85,13 +85,13 @@ func (k *Keeper) need(ctx context.Context, c claim, deleted time.Time, service *
 }
 
 // outOfReach is false where the pod's node cannot be read.
-func (k *Keeper) outOfReach(ctx context.Context, pod *corev1.Pod) bool {
+func (k *Reconciler) outOfReach(ctx context.Context, pod *corev1.Pod) bool {
 	node, err := kubeclient.Find[corev1.Node](ctx, k.client, "", pod.Spec.NodeName)
 	return err == nil && kube.OutOfReach(node)
 }
 
 // needByOwners looks for a pod that is due for removal, or under a teardown.
-func (k *Keeper) needByOwners(ctx context.Context, pods []*corev1.Pod) (need, error) {
+func (k *Reconciler) needByOwners(ctx context.Context, pods []*corev1.Pod) (need, error) {
 	// A StatefulSet's highest ordinals go first.
 	slices.SortFunc(pods, func(a, b *corev1.Pod) int { return strings.Compare(b.Name, a.Name) })
 	for _, pod := range pods {
@@ -110,7 +110,7 @@ func underTeardown(owner reason.Owner) bool {
 	return owner.State == reason.Deleting && finalizer.Has(owner.Object, v1alpha1.FinalizerTeardown)
 }
 
-func (k *Keeper) needOfTargets(ctx context.Context, policy *v1alpha1.TeardownPolicy) (need, error) {
+func (k *Reconciler) needOfTargets(ctx context.Context, policy *v1alpha1.TeardownPolicy) (need, error) {
 	targets, err := k.kinds.Select(ctx, metawatch.Targeted(policy.Namespace, policy.Spec.Target))
 	if metawatch.IsUnavailable(err) {
 		return idle, nil // There may be targets, and none has a teardown under way.

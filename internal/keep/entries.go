@@ -32,7 +32,7 @@ func OpenRecords(ctx context.Context, cached client.Reader, policy client.Object
 }
 
 // policiesIn lists a namespace's policies of both kinds. They must not be changed.
-func (k *Keeper) policiesIn(ctx context.Context, namespace string) ([]client.Object, error) {
+func (k *Reconciler) policiesIn(ctx context.Context, namespace string) ([]client.Object, error) {
 	var terminations v1alpha1.TerminationPolicyList
 	var teardowns v1alpha1.TeardownPolicyList
 	for _, list := range []client.ObjectList{&terminations, &teardowns} {
@@ -62,7 +62,7 @@ func entriesOf(policy client.Object) []v1alpha1.Keep {
 }
 
 // entriesAsOf returns the policy's keep in the version that ref names.
-func (k *Keeper) entriesAsOf(ctx context.Context, policy client.Object, ref v1alpha1.PolicyReference) ([]v1alpha1.Keep, error) {
+func (k *Reconciler) entriesAsOf(ctx context.Context, policy client.Object, ref v1alpha1.PolicyReference) ([]v1alpha1.Keep, error) {
 	switch policy := policy.(type) {
 	case *v1alpha1.TerminationPolicy:
 		spec, err := revision.AsOf(ctx, k.revisions, policy, policy.Spec, ref)
@@ -76,7 +76,7 @@ func (k *Keeper) entriesAsOf(ctx context.Context, policy client.Object, ref v1al
 
 // entriesInForce returns the policy's keep as it is now, and in each version that
 // an unfinished record runs by: hooks that are frozen need what was kept for them.
-func (k *Keeper) entriesInForce(ctx context.Context, policy client.Object) ([]v1alpha1.Keep, error) {
+func (k *Reconciler) entriesInForce(ctx context.Context, policy client.Object) ([]v1alpha1.Keep, error) {
 	entries := entriesOf(policy)
 	records, err := OpenRecords(ctx, k.client, policy)
 	if err != nil {

@@ -15,13 +15,13 @@ import (
 	"postlude.dev/postlude/internal/policy/revision"
 )
 
-func keeperWith(t *testing.T, records ...client.Object) *Keeper {
+func keeperWith(t *testing.T, records ...client.Object) *Reconciler {
 	scheme, types := runtime.NewScheme(), runtime.NewSchemeBuilder(v1alpha1.AddToScheme, appsv1.AddToScheme)
 	if err := types.AddToScheme(scheme); err != nil {
 		t.Fatal(err)
 	}
 	cluster := fake.NewClientBuilder().WithScheme(scheme).WithIndex(&v1alpha1.Termination{}, openByPolicy, policyOfOpenRecord).WithObjects(records...).Build()
-	return &Keeper{client: cluster, kinds: &metawatch.Watcher{}, revisions: revision.Store{Client: cluster, Home: "home"}}
+	return &Reconciler{client: cluster, kinds: &metawatch.Watcher{}, revisions: revision.Store{Client: cluster, SystemNamespace: "home"}}
 }
 
 func TestAnEditedEntryStaysInForceUntilItsRecordsHaveFinished(t *testing.T) {

@@ -33,8 +33,8 @@ const EventKeepTimedOut = "KeepTimedOut"
 
 var serviceKind = schema.GroupKind{Kind: "Service"}
 
-// Keeper reconciles one kept object for all the policies that keep it.
-type Keeper struct {
+// Reconciler reconciles one kept object for all the policies that keep it.
+type Reconciler struct {
 	client    client.Client
 	live      client.Reader
 	kinds     *metawatch.Watcher
@@ -48,11 +48,11 @@ type Keeper struct {
 }
 
 // Reconcile implements [reconcile.TypedReconciler].
-func (k *Keeper) Reconcile(ctx context.Context, ref metawatch.Ref) (reconcile.Result, error) {
+func (k *Reconciler) Reconcile(ctx context.Context, ref metawatch.Ref) (reconcile.Result, error) {
 	return requeue.Result(k.reconcile(ctx, ref))
 }
 
-func (k *Keeper) reconcile(ctx context.Context, ref metawatch.Ref) (recheckIn time.Duration, err error) {
+func (k *Reconciler) reconcile(ctx context.Context, ref metawatch.Ref) (recheckIn time.Duration, err error) {
 	object, err := k.kinds.Find(ctx, ref)
 	if err != nil {
 		return 0, err
@@ -80,7 +80,7 @@ func (k *Keeper) reconcile(ctx context.Context, ref metawatch.Ref) (recheckIn ti
 }
 
 // protect gives a living object the finalizer ahead of time: one added during its delete is ignored.
-func (k *Keeper) protect(ctx context.Context, object *metav1.PartialObjectMetadata, claims []claim) error {
+func (k *Reconciler) protect(ctx context.Context, object *metav1.PartialObjectMetadata, claims []claim) error {
 	if len(claims) == 0 {
 		return finalizer.Remove(ctx, k.client, object, v1alpha1.FinalizerKeep)
 	}
@@ -88,7 +88,7 @@ func (k *Keeper) protect(ctx context.Context, object *metav1.PartialObjectMetada
 }
 
 // hold keeps a deleted object working, or lets it go and returns zero.
-func (k *Keeper) hold(ctx context.Context, object *metav1.PartialObjectMetadata, claims []claim) (recheckIn time.Duration, err error) {
+func (k *Reconciler) hold(ctx context.Context, object *metav1.PartialObjectMetadata, claims []claim) (recheckIn time.Duration, err error) {
 	var service *corev1.Service
 	if metawatch.RefOf(object).Kind == serviceKind {
 		if service, err = kubeclient.Find[corev1.Service](ctx, k.live, object.Namespace, object.Name); err != nil || service == nil {
@@ -126,7 +126,7 @@ func (k *Keeper) hold(ctx context.Context, object *metav1.PartialObjectMetadata,
 
 // retireStandIns removes the stand-ins of a Service that is not being held. One
 // that was published for a delete which is still being admitted stays for now.
-func (k *Keeper) retireStandIns(ctx context.Context, ref metawatch.Ref) (recheckIn time.Duration, err error) {
+func (k *Reconciler) retireStandIns(ctx context.Context, ref metawatch.Ref) (recheckIn time.Duration, err error) {
 	newest, found := k.published.newest(ref)
 	if !found {
 		return 0, nil
@@ -153,7 +153,7 @@ type Standing struct {
 }
 
 // Standing looks at what a policy of either kind keeps.
-func (k *Keeper) Standing(ctx context.Context, policy client.Object) (Standing, error) {
+func (k *Reconciler) Standing(ctx context.Context, policy client.Object) (Standing, error) {
 	var s Standing
 	entries, err := k.entriesInForce(ctx, policy)
 	if err != nil {
@@ -182,7 +182,7 @@ func (k *Keeper) Standing(ctx context.Context, policy client.Object) (Standing, 
 	return s, nil
 }
 
-func (k *Keeper) selectKept(ctx context.Context, policy client.Object, keep v1alpha1.Keep) ([]*metav1.PartialObjectMetadata, error) {
+func (k *Reconciler) selectKept(ctx context.Context, policy client.Object, keep v1alpha1.Keep) ([]*metav1.PartialObjectMetadata, error) {
 	selection := metawatch.Kept(policy.GetNamespace(), keep)
 	if err := k.kinds.CanKeep(selection.Kind); err != nil {
 		return nil, err

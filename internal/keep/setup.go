@@ -30,7 +30,7 @@ type Deps struct {
 }
 
 // Setup adds the controller to the manager.
-func Setup(ctx context.Context, mgr manager.Manager, deps Deps) (*Keeper, error) {
+func Setup(ctx context.Context, mgr manager.Manager, deps Deps) (*Reconciler, error) {
 	if err := mgr.GetFieldIndexer().IndexField(ctx, &v1alpha1.Termination{}, openByPolicy, policyOfOpenRecord); err != nil {
 		return nil, fmt.Errorf("indexing records: %w", err)
 	}
@@ -38,7 +38,7 @@ func Setup(ctx context.Context, mgr manager.Manager, deps Deps) (*Keeper, error)
 	if err != nil {
 		return nil, err
 	}
-	k := &Keeper{
+	k := &Reconciler{
 		client: mgr.GetClient(), live: mgr.GetAPIReader(), kinds: deps.Kinds, gatherer: deps.Gatherer, revisions: deps.Revisions,
 		events:   mgr.GetEventRecorder("postlude"),
 		standIns: standIns{mgr.GetClient(), mgr.GetAPIReader()}, published: published,
@@ -61,14 +61,14 @@ func Setup(ctx context.Context, mgr manager.Manager, deps Deps) (*Keeper, error)
 
 // keptBy lists a policy's objects. A kind that cannot be watched now is started
 // by the policy's own controller, and its objects then arrive as new.
-func (k *Keeper) keptBy(ctx context.Context, policy client.Object) []metawatch.Ref {
+func (k *Reconciler) keptBy(ctx context.Context, policy client.Object) []metawatch.Ref {
 	entries, _ := k.entriesInForce(ctx, policy) // The present entries come back in any case.
 	return k.refsOf(ctx, policy, entries)
 }
 
 // keptFor lists the objects for which a change of this record matters: the deleted
 // ones, and those of the version of its policy that it may be the last to use.
-func (k *Keeper) keptFor(ctx context.Context, object client.Object) []metawatch.Ref {
+func (k *Reconciler) keptFor(ctx context.Context, object client.Object) []metawatch.Ref {
 	ref := object.(*v1alpha1.Termination).Spec.PolicyRef
 	if len(policyOfOpenRecord(object)) == 0 {
 		return nil // The event that ends a record also shows it as it was before.
@@ -84,7 +84,7 @@ func (k *Keeper) keptFor(ctx context.Context, object client.Object) []metawatch.
 	return refs
 }
 
-func (k *Keeper) refsOf(ctx context.Context, policy client.Object, entries []v1alpha1.Keep) []metawatch.Ref {
+func (k *Reconciler) refsOf(ctx context.Context, policy client.Object, entries []v1alpha1.Keep) []metawatch.Ref {
 	var refs []metawatch.Ref
 	for _, keep := range entries {
 		objects, _ := k.selectKept(ctx, policy, keep)
@@ -96,7 +96,7 @@ func (k *Keeper) refsOf(ctx context.Context, policy client.Object, entries []v1a
 }
 
 // concerned lists the objects for which a change of this one matters.
-func (k *Keeper) concerned(ctx context.Context, object *metav1.PartialObjectMetadata) []metawatch.Ref {
+func (k *Reconciler) concerned(ctx context.Context, object *metav1.PartialObjectMetadata) []metawatch.Ref {
 	var refs []metawatch.Ref
 	if finalizer.Has(object, v1alpha1.FinalizerTeardown) {
 		refs = k.held.in(metav1.NamespaceAll)

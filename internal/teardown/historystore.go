@@ -58,9 +58,9 @@ func decodeHistory(data []byte) (h history, err error) {
 // historyStore keeps histories as ConfigMaps in Postlude's own namespace. Only
 // the leader writes them, so it reads them once.
 type historyStore struct {
-	client client.Client
-	live   client.Reader
-	home   string
+	client          client.Client
+	live            client.Reader
+	systemNamespace string
 
 	mu sync.Mutex
 	// stored is nil until it is loaded.
@@ -100,7 +100,7 @@ func digest(ref metawatch.Ref) string {
 
 func (s *historyStore) holder(ref metawatch.Ref) *corev1.ConfigMap {
 	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{
-		Namespace: s.home, Name: "nodes-" + digest(ref), Labels: map[string]string{v1alpha1.LabelState: historyLabel},
+		Namespace: s.systemNamespace, Name: "nodes-" + digest(ref), Labels: map[string]string{v1alpha1.LabelState: historyLabel},
 	}}
 }
 
@@ -162,7 +162,7 @@ func (s *historyStore) load(ctx context.Context) error {
 		return nil
 	}
 	var holders corev1.ConfigMapList
-	if err := s.live.List(ctx, &holders, client.InNamespace(s.home), client.MatchingLabels{v1alpha1.LabelState: historyLabel}); err != nil {
+	if err := s.live.List(ctx, &holders, client.InNamespace(s.systemNamespace), client.MatchingLabels{v1alpha1.LabelState: historyLabel}); err != nil {
 		return fmt.Errorf("reading the histories of targets: %w", err)
 	}
 	s.stored = map[metawatch.Ref]history{}

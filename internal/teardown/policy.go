@@ -70,7 +70,7 @@ func (p *policyReconciler) reconcile(ctx context.Context, policy *v1alpha1.Teard
 	if err := revision.Save(ctx, p.Revisions, policy, policy.Spec); err != nil {
 		return 0, err
 	}
-	kept, err := p.Keeper.Standing(ctx, policy)
+	kept, err := p.Keep.Standing(ctx, policy)
 	if err != nil {
 		return 0, err
 	}

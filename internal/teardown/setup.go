@@ -37,14 +37,14 @@ import (
 
 // Deps is what the controllers share with others.
 type Deps struct {
-	// Home is Postlude's own namespace.
-	Home      string
-	Kinds     *metawatch.Watcher
-	Keeper    *keep.Keeper
-	Hooks     *hook.Runner
-	Records   *store.Store
-	Revisions revision.Store
-	Notes     deletenote.Store
+	// SystemNamespace is Postlude's own namespace.
+	SystemNamespace string
+	Kinds           *metawatch.Watcher
+	Keep            *keep.Reconciler
+	Hooks           *hook.Runner
+	Records         *store.Store
+	Revisions       revision.Store
+	Notes           deletenote.Store
 }
 
 // Setup adds the controllers of targets and of policies to the manager.
@@ -52,7 +52,7 @@ func Setup(ctx context.Context, mgr manager.Manager, deps Deps) error {
 	if err := addIndexes(ctx, mgr.GetFieldIndexer()); err != nil {
 		return fmt.Errorf("indexing teardowns: %w", err)
 	}
-	histories := &historyStore{client: mgr.GetClient(), live: mgr.GetAPIReader(), home: deps.Home}
+	histories := &historyStore{client: mgr.GetClient(), live: mgr.GetAPIReader(), systemNamespace: deps.SystemNamespace}
 	if err := setupTargets(mgr, deps, histories); err != nil {
 		return err
 	}

@@ -33,9 +33,9 @@ const controllerWait = 45 * time.Second
 // Uninstaller does the last part of `helm uninstall`.
 type Uninstaller struct {
 	// Client reads live.
-	Client client.Client
-	Home   string
-	Grants kube.Grants
+	Client          client.Client
+	SystemNamespace string
+	Grants          kube.Grants
 }
 
 // Run frees first, since that is what others wait for, and then tidies up. It
@@ -50,14 +50,14 @@ func (u Uninstaller) Run(ctx context.Context) error {
 		// These are the Jobs of subjects that had no finalizer. One that has yet to start must not fire after a reinstall.
 		u.deleteAll(ctx, batchv1.SchemeGroupVersion.WithKind("Job"), "", v1alpha1.LabelSubjectUID),
 		u.deleteAll(ctx, discoveryv1.SchemeGroupVersion.WithKind("EndpointSlice"), "", v1alpha1.LabelStandIn),
-		u.deleteAll(ctx, corev1.SchemeGroupVersion.WithKind("ConfigMap"), u.Home, v1alpha1.LabelState),
+		u.deleteAll(ctx, corev1.SchemeGroupVersion.WithKind("ConfigMap"), u.SystemNamespace, v1alpha1.LabelState),
 		u.deleteAll(ctx, appsv1.SchemeGroupVersion.WithKind("ControllerRevision"), "", v1alpha1.LabelState),
 	)
 }
 
 func (u Uninstaller) controllerGone(ctx context.Context) (bool, error) {
 	var pods corev1.PodList
-	err := u.Client.List(ctx, &pods, client.InNamespace(u.Home),
+	err := u.Client.List(ctx, &pods, client.InNamespace(u.SystemNamespace),
 		client.MatchingLabels{"app.kubernetes.io/name": "postlude", "app.kubernetes.io/component": "controller"})
 	for i := range pods.Items {
 		if !kube.Finished(&pods.Items[i]) {
@@ -88,7 +88,7 @@ func (silence) Announce(_, _ *v1alpha1.Termination) {}
 
 // closeRecords makes each unfinished record say that its cleanup was given up.
 func (u Uninstaller) closeRecords(ctx context.Context) error {
-	records := store.New(u.Client, u.Client, u.Home, silence{})
+	records := store.New(u.Client, u.Client, u.SystemNamespace, silence{})
 	var errs []error
 	for next := ""; ; {
 		var page v1alpha1.TerminationList

@@ -57,15 +57,15 @@ func (c cluster) must(err error) {
 	}
 }
 
-func (c cluster) replica() *Keeper {
-	k := NewKeeper(Options{Writer: c, Live: c, Credentials: credentials{}, Clock: clock.RealClock{},
+func (c cluster) replica() *Reconciler {
+	k := NewReconciler(Options{Writer: c, Live: c, Credentials: credentials{}, Clock: clock.RealClock{},
 		Service: &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "postlude"}}})
 	c.sync(k)
 	c.must(k.Ready())
 	return k
 }
 
-func (c cluster) sync(k *Keeper) { c.must(k.Sync(c.t.Context())) }
+func (c cluster) sync(k *Reconciler) { c.must(k.Sync(c.t.Context())) }
 
 func (c cluster) read() *admissionv1.MutatingWebhookConfiguration {
 	object := &admissionv1.MutatingWebhookConfiguration{}
@@ -83,7 +83,7 @@ func (c cluster) paths() (paths []string) {
 	return paths
 }
 
-func (c cluster) call(ctx context.Context, k *Keeper, path string) int {
+func (c cluster) call(ctx context.Context, k *Reconciler, path string) int {
 	response := httptest.NewRecorder()
 	k.Guard(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		if r.URL.Path != handler || r.RequestURI != handler {
@@ -93,7 +93,7 @@ func (c cluster) call(ctx context.Context, k *Keeper, path string) int {
 	return response.Code
 }
 
-func (c cluster) expect(k *Keeper, status int, paths ...string) {
+func (c cluster) expect(k *Reconciler, status int, paths ...string) {
 	c.t.Helper()
 	for _, path := range paths {
 		if got := c.call(c.t.Context(), k, path); got != status {
@@ -129,7 +129,7 @@ func TestEveryReplicaAnswersBothSidesOfARotation(t *testing.T) {
 		time.Sleep(lifetime)
 		c.sync(rotating)
 		started := c.replica()
-		for _, k := range []*Keeper{rotating, unaware, started} {
+		for _, k := range []*Reconciler{rotating, unaware, started} {
 			c.expect(k, http.StatusOK, slices.Concat(old, c.paths())...)
 		}
 		c.expect(started, http.StatusForbidden, oldest...)
@@ -191,20 +191,20 @@ func TestCopiesFollowTheChart(t *testing.T) {
 }
 
 func TestWhatCausesARotation(t *testing.T) {
-	ready := func(status corev1.ConditionStatus) func(cluster, *Keeper) {
-		return func(c cluster, _ *Keeper) {
+	ready := func(status corev1.ConditionStatus) func(cluster, *Reconciler) {
+		return func(c cluster, _ *Reconciler) {
 			c.must(c.Create(c.t.Context(), &corev1.Pod{
 				ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "replica", Labels: map[string]string{labelSignedPaths: "true"}},
 				Status:     corev1.PodStatus{Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: status, LastTransitionTime: metav1.Now()}}},
 			}))
 		}
 	}
-	request := func(c cluster, _ *Keeper) {
+	request := func(c cluster, _ *Reconciler) {
 		object := c.read()
 		object.Annotations = map[string]string{AnnotationRotate: ""}
 		c.must(c.Update(c.t.Context(), object))
 	}
-	abandon := func(c cluster, k *Keeper) {
+	abandon := func(c cluster, k *Reconciler) {
 		ctx, cancel := context.WithCancel(c.t.Context())
 		cancel()
 		c.call(ctx, k, c.paths()[0])
@@ -212,9 +212,9 @@ func TestWhatCausesARotation(t *testing.T) {
 	for name, tc := range map[string]struct {
 		// The event happens at the first age of the paths, and they are replaced at the second.
 		at, want time.Duration
-		event    func(cluster, *Keeper)
+		event    func(cluster, *Reconciler)
 	}{
-		"a day passes":                    {0, lifetime, func(cluster, *Keeper) {}},
+		"a day passes":                    {0, lifetime, func(cluster, *Reconciler) {}},
 		"a replica returns":               {time.Hour, time.Hour + endpointsDelay + time.Second, ready(corev1.ConditionTrue)},
 		"a replica has yet to return":     {time.Hour, lifetime, ready(corev1.ConditionFalse)},
 		"a person asks":                   {time.Hour, time.Hour + time.Second, request},

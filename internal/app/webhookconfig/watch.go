@@ -14,9 +14,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// Watch starts a pass of [Keeper.Run] whenever a configuration or a replica changes, until ctx ends.
+// Watch starts a pass of [Reconciler.Run] whenever a configuration or a replica changes, until ctx ends.
 // It has a cache of its own, since the manager's holds only the pods that name a policy.
-func (k *Keeper) Watch(ctx context.Context, config *rest.Config) error {
+func (k *Reconciler) Watch(ctx context.Context, config *rest.Config) error {
 	service := k.options.Service
 	byName := cache.ByObject{Field: fields.OneTermEqualSelector("metadata.name", service.Name)}
 	watched := map[client.Object]cache.ByObject{

@@ -29,8 +29,8 @@ type Cluster struct {
 	client.WithWatch
 	Config    *rest.Config
 	Discovery discovery.DiscoveryInterface
-	// Namespace is from -n or the context. Home is Postlude's own.
-	Namespace, Home string
+	// Namespace is from -n or the context. SystemNamespace is Postlude's own.
+	Namespace, SystemNamespace string
 	// Warn tells the user of something that does not stop the command.
 	Warn func(text string)
 }
@@ -46,7 +46,7 @@ func Scheme() (*runtime.Scheme, error) {
 
 // Connect prepares a client as kubectl would. It sends no request.
 func Connect(flags *genericclioptions.ConfigFlags, home string, warn func(string)) (*Cluster, error) {
-	c := &Cluster{Home: home, Warn: warn}
+	c := &Cluster{SystemNamespace: home, Warn: warn}
 	var err error
 	if c.Config, err = flags.ToRESTConfig(); err != nil {
 		return nil, err

@@ -47,14 +47,14 @@ func (c *Cluster) TeardownsOf(ctx context.Context, object client.Object) ([]v1al
 	}), nil
 }
 
-// Keeper is a policy's entry that keeps an object.
-type Keeper struct {
+// Keep is a policy's entry that keeps an object.
+type Keep struct {
 	Policy v1alpha1.PolicyReference
 	Keep   v1alpha1.Keep
 }
 
 // KeepersOf lists the entries that keep an object.
-func (c *Cluster) KeepersOf(ctx context.Context, object client.Object) ([]Keeper, error) {
+func (c *Cluster) KeepersOf(ctx context.Context, object client.Object) ([]Keep, error) {
 	var forPods v1alpha1.TerminationPolicyList
 	var forTeardown v1alpha1.TeardownPolicyList
 	for _, list := range []client.ObjectList{&forPods, &forTeardown} {
@@ -62,11 +62,11 @@ func (c *Cluster) KeepersOf(ctx context.Context, object client.Object) ([]Keeper
 			return nil, fmt.Errorf("listing policies: %w", err)
 		}
 	}
-	var keepers []Keeper
+	var keepers []Keep
 	add := func(kind, name string, entries []v1alpha1.Keep) {
 		for _, keep := range entries {
 			if names(object, keep.APIVersion, keep.Kind, keep.Name, keep.Selector) {
-				keepers = append(keepers, Keeper{v1alpha1.PolicyReference{Kind: kind, Name: name}, keep})
+				keepers = append(keepers, Keep{v1alpha1.PolicyReference{Kind: kind, Name: name}, keep})
 			}
 		}
 	}

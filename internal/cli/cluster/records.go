@@ -31,9 +31,9 @@ const pageSize = 500
 // It includes those that went to Postlude's own while the namespace was terminating.
 func (c *Cluster) Records(ctx context.Context, namespace string, selector labels.Selector) ([]*v1alpha1.Termination, error) {
 	records, err := c.recordsIn(ctx, namespace, selector)
-	if err == nil && namespace != "" && namespace != c.Home {
+	if err == nil && namespace != "" && namespace != c.SystemNamespace {
 		var moved []*v1alpha1.Termination
-		if moved, err = c.recordsIn(ctx, c.Home, selector); apierrors.IsForbidden(err) {
+		if moved, err = c.recordsIn(ctx, c.SystemNamespace, selector); apierrors.IsForbidden(err) {
 			err = nil
 		}
 		records = append(records, slices.DeleteFunc(moved, func(rec *v1alpha1.Termination) bool { return !belongs(rec, namespace) })...)
@@ -107,8 +107,8 @@ func forOutput(rec *v1alpha1.Termination) *v1alpha1.Termination {
 func (c *Cluster) WatchRecords(ctx context.Context, namespace string) <-chan *v1alpha1.Termination {
 	changes := make(chan *v1alpha1.Termination)
 	places := []string{namespace}
-	if namespace != "" && namespace != c.Home && c.List(ctx, &v1alpha1.TerminationList{}, client.InNamespace(c.Home), client.Limit(1)) == nil {
-		places = append(places, c.Home)
+	if namespace != "" && namespace != c.SystemNamespace && c.List(ctx, &v1alpha1.TerminationList{}, client.InNamespace(c.SystemNamespace), client.Limit(1)) == nil {
+		places = append(places, c.SystemNamespace)
 	}
 	for _, place := range places {
 		events := c.follow(ctx, &v1alpha1.Termination{}, &v1alpha1.TerminationList{}, client.ListOptions{Namespace: place})

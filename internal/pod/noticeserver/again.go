@@ -23,7 +23,7 @@ const replaceWindow = time.Second
 
 // lookAgain checks the notice against the live cluster where that may have changed it, and returns
 // the reason and intention to tell. ctx ends when the answer is due; what cannot be checked by then is Unknown.
-func (d *Desk) lookAgain(ctx context.Context, rec *v1alpha1.Termination, pod *corev1.Pod, sequence needs.Sequence, question plan.Question) (notice.Reason, notice.Intention) {
+func (d *Server) lookAgain(ctx context.Context, rec *v1alpha1.Termination, pod *corev1.Pod, sequence needs.Sequence, question plan.Question) (notice.Reason, notice.Intention) {
 	told := record.Notice(rec, nil)
 	if !podrecord.Revocable(rec) || !(reason.RestsOnAbsence(told.Reason) || question.Deferred) {
 		return told.Reason, told.Intention
@@ -32,7 +32,7 @@ func (d *Desk) lookAgain(ctx context.Context, rec *v1alpha1.Termination, pod *co
 		due, _ := ctx.Deadline()
 		time.Sleep(min(time.Until(record.Began(rec).Add(replaceWindow)), time.Until(due)/2, podrecord.Grace(rec)/4))
 	}
-	again, err := d.Teller.LookAgain(ctx, rec, pod)
+	again, err := d.Resolver.LookAgain(ctx, rec, pod)
 	if err != nil {
 		log.FromContext(ctx).Error(err, "Could not check a notice in time")
 		return notice.ReasonUnknown, notice.IntentionUnknown

@@ -38,7 +38,7 @@ const (
 var errForgotten = refusal{http.StatusGone, "the token's pod is gone and has no record"}
 
 // Answer implements [Backend].
-func (d *Desk) Answer(ctx context.Context, ref podrecord.Ref, question plan.Question) (plan.Answer, error) {
+func (d *Server) Answer(ctx context.Context, ref podrecord.Ref, question plan.Question) (plan.Answer, error) {
 	wait := cmp.Or(question.Wait, plan.NoticeWait)
 	due, cancel := context.WithTimeout(ctx, max(wait-replyMargin, wait/2))
 	defer cancel()
@@ -56,7 +56,7 @@ func (d *Desk) Answer(ctx context.Context, ref podrecord.Ref, question plan.Ques
 	}
 	var sequence needs.Sequence
 	// Without the policy, the agent goes by the needs in its plan.
-	if spec, err := d.Teller.Spec(due, rec); err == nil && spec != nil {
+	if spec, err := d.Resolver.Spec(due, rec); err == nil && spec != nil {
 		sequence = podrecord.Sequence(rec, *spec, pod)
 	}
 	answer := d.answerFrom(ctx, rec, pod)
@@ -70,7 +70,7 @@ func (d *Desk) Answer(ctx context.Context, ref podrecord.Ref, question plan.Ques
 	return answer, nil
 }
 
-func (d *Desk) answerFrom(ctx context.Context, rec *v1alpha1.Termination, pod *corev1.Pod) plan.Answer {
+func (d *Server) answerFrom(ctx context.Context, rec *v1alpha1.Termination, pod *corev1.Pod) plan.Answer {
 	answer := plan.Answer{Version: plan.Version, Notice: record.Notice(rec, nil), Grace: podrecord.Grace(rec)}
 	if pod != nil {
 		if rec.Spec.Container == "" {
@@ -109,7 +109,7 @@ func neededIn(sequence needs.Sequence, container string, told notice.Notice) []s
 
 // recall returns a deleted pod and its record if that has the reason already, and otherwise nil.
 // It reads only caches: in a drain, the API server may need longer than the agent waits.
-func (d *Desk) recall(ctx context.Context, ref podrecord.Ref, container string) (*corev1.Pod, *v1alpha1.Termination, error) {
+func (d *Server) recall(ctx context.Context, ref podrecord.Ref, container string) (*corev1.Pod, *v1alpha1.Termination, error) {
 	seen := d.Pods.Get(ref.UID)
 	if seen.Gone() || seen.Pod.DeletionTimestamp == nil {
 		return nil, nil, nil
@@ -122,8 +122,8 @@ func (d *Desk) recall(ctx context.Context, ref podrecord.Ref, container string) 
 }
 
 // decide waits until the given time for a better answer than Unknown. Its Pod is nil for a pod that went long ago.
-func (d *Desk) decide(ctx context.Context, ref podrecord.Ref, container string, until time.Time) (podrecord.Beginning, error) {
-	hurried := d.Teller
+func (d *Server) decide(ctx context.Context, ref podrecord.Ref, container string, until time.Time) (podrecord.Beginning, error) {
+	hurried := d.Resolver
 	hurried.Evidence.NodePatience = nodePatience
 	for {
 		pod, err := d.find(ctx, ref)
@@ -147,7 +147,7 @@ func (d *Desk) decide(ctx context.Context, ref podrecord.Ref, container string, 
 
 // tell returns the record that holds the notice. A notice that is stored already stands.
 // If ctx ends before a new one is stored, it is not certain, since another writer may come first with another.
-func (d *Desk) tell(ctx context.Context, ref podrecord.Ref, container string, b podrecord.Beginning) (rec *v1alpha1.Termination, certain bool, err error) {
+func (d *Server) tell(ctx context.Context, ref podrecord.Ref, container string, b podrecord.Beginning) (rec *v1alpha1.Termination, certain bool, err error) {
 	if !b.Verdict.PodEnds {
 		// The event that told an earlier container of the pod's end may have aged since.
 		if whole, err := d.Records.Open(ctx, podrecord.Blank(ref, "")); err != nil {
@@ -177,7 +177,7 @@ func (d *Desk) tell(ctx context.Context, ref podrecord.Ref, container string, b 
 		case draft.Exists() && draft.Record.Status.Notice.ID == id:
 			podrecord.Refine(draft.Record, b.Verdict)
 		default:
-			err = d.Teller.Begin(context.WithoutCancel(ctx), draft, b)
+			err = d.Resolver.Begin(context.WithoutCancel(ctx), draft, b)
 		}
 		// A stamp gives every reader the same notice, so the hook need not wait for a write.
 		return (b.Stamp == nil || b.Stamp.Reason != b.Verdict.Reason) && recorded(b.Pod), err

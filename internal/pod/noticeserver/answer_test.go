@@ -46,7 +46,7 @@ func evictedPod(t *testing.T) *corev1.Pod {
 }
 
 // slowDesk has instant caches, and an API server that takes lag for each read and create.
-func slowDesk(t *testing.T, lag time.Duration, pod *corev1.Pod, more ...client.Object) *Desk {
+func slowDesk(t *testing.T, lag time.Duration, pod *corev1.Pod, more ...client.Object) *Server {
 	t.Helper()
 	scheme := runtime.NewScheme()
 	builder := runtime.NewSchemeBuilder(corev1.AddToScheme, appsv1.AddToScheme, v1alpha1.AddToScheme)
@@ -78,9 +78,9 @@ func slowDesk(t *testing.T, lag time.Duration, pod *corev1.Pod, more ...client.O
 	})
 	pods := tracker.New("home")
 	pods.Observe(pod, time.Time{})
-	return &Desk{
+	return &Server{
 		Cached: cached, Live: live, Pods: pods, Records: store.New(writer, live, "home", silence{}),
-		Teller: resolver.Teller{Evidence: evidence.Gatherer{Live: live, Cached: cached}},
+		Resolver: resolver.Resolver{Evidence: evidence.Gatherer{Live: live, Cached: cached}},
 	}
 }
 

@@ -28,17 +28,17 @@ const storeTimeout = 10 * time.Second
 // contention is for a record that several containers and the controller write at once.
 var contention = wait.Backoff{Steps: 12, Duration: 5 * time.Millisecond, Factor: 1.5, Jitter: 1}
 
-// Desk is the [Backend] that works on the cluster. Every replica runs one.
-type Desk struct {
-	Cached  client.Reader
-	Live    client.Reader
-	Pods    *tracker.Pods
-	Records *store.Store
-	Teller  resolver.Teller
+// Server is the [Backend] that works on the cluster. Every replica runs one.
+type Server struct {
+	Cached   client.Reader
+	Live     client.Reader
+	Pods     *tracker.Pods
+	Records  *store.Store
+	Resolver resolver.Resolver
 }
 
 // find returns the pod as it is now, or as it last was. It is nil for one that went long ago.
-func (d *Desk) find(ctx context.Context, ref podrecord.Ref) (*corev1.Pod, error) {
+func (d *Server) find(ctx context.Context, ref podrecord.Ref) (*corev1.Pod, error) {
 	seen := d.Pods.Get(ref.UID)
 	if !seen.Gone() && seen.Pod.DeletionTimestamp != nil {
 		return seen.Pod, nil
@@ -78,7 +78,7 @@ func recorded(pod *corev1.Pod) bool {
 type change func(*store.Draft) (save bool, err error)
 
 // update changes a record, and reads it live and tries again if another writer came first.
-func (d *Desk) update(ctx context.Context, blank *v1alpha1.Termination, change change) (*v1alpha1.Termination, error) {
+func (d *Server) update(ctx context.Context, blank *v1alpha1.Termination, change change) (*v1alpha1.Termination, error) {
 	open := d.Records.Open
 	var draft *store.Draft
 	err := retry.OnError(contention, kube.IsStale, func() (err error) {
@@ -99,7 +99,7 @@ func (d *Desk) update(ctx context.Context, blank *v1alpha1.Termination, change c
 
 // updateWithin is update, except that it lets the write go on once ctx has ended. It then returns
 // the record as it is being stored, which another writer may yet contradict, and stored is false.
-func (d *Desk) updateWithin(ctx context.Context, blank *v1alpha1.Termination, change change) (rec *v1alpha1.Termination, stored bool, err error) {
+func (d *Server) updateWithin(ctx context.Context, blank *v1alpha1.Termination, change change) (rec *v1alpha1.Termination, stored bool, err error) {
 	type outcome struct {
 		rec *v1alpha1.Termination
 		err error

@@ -36,7 +36,7 @@ func TestAnAnswerWaitsOnlySoLongForAWriteThatStillLands(t *testing.T) {
 					return c.Create(ctx, object, options...)
 				},
 			}).Build()
-			desk := Desk{Records: store.New(cluster, cluster, "home", silence{})}
+			desk := Server{Records: store.New(cluster, cluster, "home", silence{})}
 			blank := podrecord.Blank(podrecord.Ref{Namespace: "shop", Name: "db", UID: "uid"}, "")
 			request, hangUp := context.WithTimeout(t.Context(), writePatience)
 			started := time.Now()

@@ -11,7 +11,7 @@ import (
 )
 
 // Take implements [Backend].
-func (d *Desk) Take(ctx context.Context, ref podrecord.Ref, report plan.Report) error {
+func (d *Server) Take(ctx context.Context, ref podrecord.Ref, report plan.Report) error {
 	if report.NoticeID != string(ref.UID) {
 		if taken, err := d.takeForContainer(ctx, ref, report); taken || err != nil {
 			return err
@@ -31,7 +31,7 @@ func (d *Desk) Take(ctx context.Context, ref podrecord.Ref, report plan.Report) 
 }
 
 // begin gives a report its record. It returns false where there is none to give.
-func (d *Desk) begin(ctx context.Context, draft *store.Draft, ref podrecord.Ref, container string) (begun bool, err error) {
+func (d *Server) begin(ctx context.Context, draft *store.Draft, ref podrecord.Ref, container string) (begun bool, err error) {
 	pod, err := d.find(ctx, ref)
 	if err != nil {
 		return false, err
@@ -41,7 +41,7 @@ func (d *Desk) begin(ctx context.Context, draft *store.Draft, ref podrecord.Ref,
 			return false, err
 		}
 		if kube.Ending(pod) && recorded(pod) {
-			return true, d.Teller.Tell(ctx, draft, pod)
+			return true, d.Resolver.Tell(ctx, draft, pod)
 		}
 	}
 	// The other replica may just have stored one.
@@ -53,7 +53,7 @@ func (d *Desk) begin(ctx context.Context, draft *store.Draft, ref podrecord.Ref,
 	return live.Exists(), nil
 }
 
-func (d *Desk) takeForContainer(ctx context.Context, ref podrecord.Ref, report plan.Report) (taken bool, err error) {
+func (d *Server) takeForContainer(ctx context.Context, ref podrecord.Ref, report plan.Report) (taken bool, err error) {
 	blank := podrecord.Blank(ref, report.Container)
 	_, err = d.update(ctx, blank, func(draft *store.Draft) (save bool, err error) {
 		if draft.Record.Status.Notice.ID != report.NoticeID {

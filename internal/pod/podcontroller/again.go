@@ -29,7 +29,7 @@ func (p *pass) lookAgain(ctx context.Context, c cleanup) (*reason.Verdict, error
 	if !podrecord.Revocable(rec) || (!firstLook && len(dependentHooks(c)) == 0) {
 		return nil, nil
 	}
-	again, err := p.Teller.LookAgain(ctx, rec, p.pod)
+	again, err := p.Resolver.LookAgain(ctx, rec, p.pod)
 	if again != nil {
 		podrecord.Undo(rec, c.sequence, *again)
 		p.judgeWorkInside(c)

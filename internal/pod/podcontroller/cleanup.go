@@ -116,7 +116,7 @@ func (p *pass) wakeFunc() func() {
 }
 
 func (p *pass) cleanupOf(ctx context.Context, draft *store.Draft) (cleanup, error) {
-	spec, err := p.Teller.Spec(ctx, draft.Record)
+	spec, err := p.Resolver.Spec(ctx, draft.Record)
 	if err != nil {
 		return cleanup{}, err
 	}

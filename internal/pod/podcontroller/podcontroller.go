@@ -33,12 +33,12 @@ type Hooks interface {
 // Reconciler is the controller. It works by a pod's UID, since names get reused.
 type Reconciler struct {
 	// Client reads from the cache.
-	Client  client.Client
-	Live    client.Reader
-	Pods    *tracker.Pods
-	Records *store.Store
-	Teller  resolver.Teller
-	Hooks   Hooks
+	Client   client.Client
+	Live     client.Reader
+	Pods     *tracker.Pods
+	Records  *store.Store
+	Resolver resolver.Resolver
+	Hooks    Hooks
 
 	waker waker
 }

@@ -111,8 +111,8 @@ func (r *rig) pass() *v1alpha1.Termination {
 	ctx, ref := r.t.Context(), podrecord.RefOf(r.pod)
 	controller := &Reconciler{
 		Client: r.cluster, Live: r.cluster, Pods: tracker.New("home"), Hooks: &r.hooks,
-		Records: store.New(r.cluster, r.cluster, "home", silence{}),
-		Teller:  resolver.Teller{Evidence: evidence.Gatherer{Live: r.cluster, Cached: r.cluster}, Revisions: revision.Store{Client: r.cluster, Home: "home"}},
+		Records:  store.New(r.cluster, r.cluster, "home", silence{}),
+		Resolver: resolver.Resolver{Evidence: evidence.Gatherer{Live: r.cluster, Cached: r.cluster}, Revisions: revision.Store{Client: r.cluster, SystemNamespace: "home"}},
 	}
 	controller.Pods.Observe(r.pod.DeepCopy(), time.Time{})
 	if _, err := controller.Reconcile(ctx, ref); err != nil && r.writes != r.failAt {

@@ -13,7 +13,7 @@ func (p *pass) containerDrafts() []*store.Draft {
 	for i := range p.open {
 		rec := &p.open[i]
 		ours := rec.Name == podrecord.Blank(p.ref, rec.Spec.Container).Name &&
-			(rec.Namespace == p.ref.Namespace || rec.Namespace == p.Teller.Revisions.Home)
+			(rec.Namespace == p.ref.Namespace || rec.Namespace == p.Resolver.Revisions.SystemNamespace)
 		if draft := p.Records.Edit(rec); ours && rec.Spec.Container != "" && !draft.Record.Status.Phase.Finished() {
 			drafts = append(drafts, draft)
 		}

@@ -109,7 +109,7 @@ func (p *pass) wantsFinalizer(ctx context.Context, reader client.Reader) (bool, 
 		return false, nil
 	}
 	// The garbage collector can take longer than the linger to get through a large workload.
-	e, err := p.Teller.Evidence.Gather(ctx, p.pod)
+	e, err := p.Resolver.Evidence.Gather(ctx, p.pod)
 	if err != nil {
 		return false, err
 	}

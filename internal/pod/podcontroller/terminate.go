@@ -66,7 +66,7 @@ func (p *pass) terminate(ctx context.Context) error {
 // advance moves the record on and stores it. It reports whether the pod is still owed cleanup.
 func (p *pass) advance(ctx context.Context, draft *store.Draft) (owed bool, err error) {
 	if p.pod != nil {
-		if err := p.Teller.Tell(ctx, draft, p.pod); err != nil {
+		if err := p.Resolver.Tell(ctx, draft, p.pod); err != nil {
 			return false, err
 		}
 	}

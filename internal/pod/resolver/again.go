@@ -16,7 +16,7 @@ import (
 // LookAgain checks a record's revocable notice against the live cluster. It returns
 // the verdict that replaces it if the pod's place is wanted again, and otherwise nil.
 // pod is nil if it has gone.
-func (t Teller) LookAgain(ctx context.Context, rec *v1alpha1.Termination, pod *corev1.Pod) (*reason.Verdict, error) {
+func (t Resolver) LookAgain(ctx context.Context, rec *v1alpha1.Termination, pod *corev1.Pod) (*reason.Verdict, error) {
 	pod = withFormerOwner(rec, pod)
 	gatherer := t.Evidence
 	if _, recorded := evidence.Lineage(pod); recorded {

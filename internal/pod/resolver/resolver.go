@@ -22,8 +22,8 @@ import (
 	"postlude.dev/postlude/notice"
 )
 
-// Teller decides notices and begins records.
-type Teller struct {
+// Resolver decides notices and begins records.
+type Resolver struct {
 	Evidence  evidence.Gatherer
 	Revisions revision.Store
 }
@@ -31,7 +31,7 @@ type Teller struct {
 // Decide gives the verdict for a pod: from its stamp if that counts, and
 // otherwise from its conditions, owners and events. container is the one whose
 // hook is asking, if one is.
-func (t Teller) Decide(ctx context.Context, pod *corev1.Pod, container string) (podrecord.Beginning, error) {
+func (t Resolver) Decide(ctx context.Context, pod *corev1.Pod, container string) (podrecord.Beginning, error) {
 	b := podrecord.Beginning{Pod: pod, Stamp: reason.Stamped(pod), Now: time.Now()}
 	b.Owners, _ = evidence.Lineage(pod)
 	if owner := evidence.Controller(pod); owner != nil && (len(b.Owners) == 0 || b.Owners[0].Kind != owner.Kind) {
@@ -63,7 +63,7 @@ func (t Teller) Decide(ctx context.Context, pod *corev1.Pod, container string) (
 
 // Tell puts the notice into the draft of a pod that is ending. It begins a new
 // record, and lets one leave Unknown for as long as the containers are waited for.
-func (t Teller) Tell(ctx context.Context, draft *store.Draft, pod *corev1.Pod) error {
+func (t Resolver) Tell(ctx context.Context, draft *store.Draft, pod *corev1.Pod) error {
 	if draft.Exists() && (!podrecord.IsUnknown(draft.Record) || draft.Record.Status.StoppedAt != nil) {
 		return nil
 	}
@@ -79,7 +79,7 @@ func (t Teller) Tell(ctx context.Context, draft *store.Draft, pod *corev1.Pod) e
 }
 
 // Begin starts the draft's record under the pod's policy as it stands.
-func (t Teller) Begin(ctx context.Context, draft *store.Draft, b podrecord.Beginning) (err error) {
+func (t Resolver) Begin(ctx context.Context, draft *store.Draft, b podrecord.Beginning) (err error) {
 	if b.Policy, err = t.Policy(ctx, b.Pod.Namespace, b.Pod.Labels[v1alpha1.LabelPolicy]); err != nil {
 		return err
 	}
@@ -89,7 +89,7 @@ func (t Teller) Begin(ctx context.Context, draft *store.Draft, b podrecord.Begin
 
 // Spec returns the version of the policy that a record is pinned to, or nil if the policy is gone.
 // A record can only choose among the policies of its pod's own namespace.
-func (t Teller) Spec(ctx context.Context, rec *v1alpha1.Termination) (*v1alpha1.TerminationPolicySpec, error) {
+func (t Resolver) Spec(ctx context.Context, rec *v1alpha1.Termination) (*v1alpha1.TerminationPolicySpec, error) {
 	ref := rec.Spec.PolicyRef
 	policy, err := t.Policy(ctx, rec.Spec.Subject.Namespace, ref.Name)
 	if err == nil && policy != nil && policy.UID == ref.UID && policy.Generation < ref.Generation {
@@ -104,7 +104,7 @@ func (t Teller) Spec(ctx context.Context, rec *v1alpha1.Termination) (*v1alpha1.
 }
 
 // Policy returns a policy, or nil. It believes the cache that one exists, but not that one does not.
-func (t Teller) Policy(ctx context.Context, namespace, name string) (*v1alpha1.TerminationPolicy, error) {
+func (t Resolver) Policy(ctx context.Context, namespace, name string) (*v1alpha1.TerminationPolicy, error) {
 	if name == "" {
 		return nil, nil
 	}

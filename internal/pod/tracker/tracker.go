@@ -55,8 +55,8 @@ func (s Seen) Removed() *corev1.Pod {
 
 // Pods is the watch. Every replica runs one.
 type Pods struct {
-	home   string
-	synced chan struct{}
+	systemNamespace string
+	synced          chan struct{}
 
 	mu       sync.RWMutex
 	byUID    map[types.UID]Seen
@@ -72,13 +72,13 @@ type activePods struct {
 }
 
 // New returns an empty watch, which leaves out the pods of Postlude's own namespace.
-func New(home string) *Pods {
+func New(systemNamespace string) *Pods {
 	return &Pods{
-		home:     home,
-		synced:   make(chan struct{}),
-		byUID:    map[types.UID]Seen{},
-		byPolicy: map[types.NamespacedName]map[types.UID]struct{}{},
-		active:   map[types.UID]*activePods{},
+		systemNamespace: systemNamespace,
+		synced:          make(chan struct{}),
+		byUID:           map[types.UID]Seen{},
+		byPolicy:        map[types.NamespacedName]map[types.UID]struct{}{},
+		active:          map[types.UID]*activePods{},
 	}
 }
 
@@ -200,7 +200,7 @@ func (p *Pods) Settle(uid types.UID) {
 
 // Observe takes in the state of a pod. goneAt is zero for one that is still there.
 func (p *Pods) Observe(pod *corev1.Pod, goneAt time.Time) {
-	if pod.Namespace == p.home || kube.IsMirror(pod) || kube.IsWindows(&pod.Spec) {
+	if pod.Namespace == p.systemNamespace || kube.IsMirror(pod) || kube.IsWindows(&pod.Spec) {
 		return
 	}
 	p.mu.Lock()

@@ -41,7 +41,7 @@ type Reconciler struct {
 	Client    client.Client
 	Pods      *tracker.Pods
 	Revisions revision.Store
-	Keeper    *keep.Keeper
+	Keep      *keep.Reconciler
 }
 
 // Setup adds the controller to the manager.
@@ -79,7 +79,7 @@ func (r *Reconciler) reconcile(ctx context.Context, policy *v1alpha1.Termination
 	if err := revision.Save(ctx, r.Revisions, policy, policy.Spec); err != nil {
 		return 0, err
 	}
-	kept, err := r.Keeper.Standing(ctx, policy)
+	kept, err := r.Keep.Standing(ctx, policy)
 	if err != nil {
 		return 0, err
 	}

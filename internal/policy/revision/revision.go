@@ -35,8 +35,8 @@ type Spec interface {
 type Store struct {
 	// Client reads from the cache.
 	Client client.Client
-	// Home is Postlude's own namespace.
-	Home string
+	// SystemNamespace is Postlude's own namespace.
+	SystemNamespace string
 }
 
 type content[S Spec] struct {
@@ -54,7 +54,7 @@ func Name(policy metav1.Object, generation int64) string {
 // Save stores the policy's present spec, unless it is stored already.
 func Save[S Spec](ctx context.Context, s Store, policy metav1.Object, spec S) error {
 	name := Name(policy, policy.GetGeneration())
-	if stored, err := kubeclient.Find[appsv1.ControllerRevision](ctx, s.Client, s.Home, name); err != nil || stored != nil {
+	if stored, err := kubeclient.Find[appsv1.ControllerRevision](ctx, s.Client, s.SystemNamespace, name); err != nil || stored != nil {
 		return err
 	}
 	data, err := json.Marshal(content[S]{Version: version, Spec: spec})
@@ -62,7 +62,7 @@ func Save[S Spec](ctx context.Context, s Store, policy metav1.Object, spec S) er
 		return fmt.Errorf("encoding revision %s: %w", name, err)
 	}
 	err = s.Client.Create(ctx, &appsv1.ControllerRevision{
-		ObjectMeta: metav1.ObjectMeta{Namespace: s.Home, Name: name, Labels: map[string]string{
+		ObjectMeta: metav1.ObjectMeta{Namespace: s.SystemNamespace, Name: name, Labels: map[string]string{
 			v1alpha1.LabelState: State,
 			LabelPolicyUID:      string(policy.GetUID()),
 		}},
@@ -83,7 +83,7 @@ func AsOf[S Spec](ctx context.Context, s Store, policy metav1.Object, present S,
 		return present, nil
 	}
 	name := Name(policy, ref.Generation)
-	stored, err := kubeclient.Find[appsv1.ControllerRevision](ctx, s.Client, s.Home, name)
+	stored, err := kubeclient.Find[appsv1.ControllerRevision](ctx, s.Client, s.SystemNamespace, name)
 	if err != nil || stored == nil {
 		return present, err
 	}

@@ -56,8 +56,8 @@ func (n *Note) Describes(deleted *metav1.Time) bool {
 type Store struct {
 	Writer client.Writer
 	// Live reads past the cache, since the other replica may just have written.
-	Live client.Reader
-	Home string
+	Live            client.Reader
+	SystemNamespace string
 }
 
 func name(uid types.UID) string { return "farewell-" + string(uid) }
@@ -70,7 +70,7 @@ func (s Store) Leave(ctx context.Context, uid types.UID, note Note) error {
 		return fmt.Errorf("encoding the note: %w", err)
 	}
 	holder := &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Namespace: s.Home, Name: name(uid), Labels: map[string]string{v1alpha1.LabelState: State}},
+		ObjectMeta: metav1.ObjectMeta{Namespace: s.SystemNamespace, Name: name(uid), Labels: map[string]string{v1alpha1.LabelState: State}},
 		Data:       map[string]string{dataKey: string(data)},
 	}
 	if err = s.Writer.Create(ctx, holder); apierrors.IsAlreadyExists(err) {
@@ -84,7 +84,7 @@ func (s Store) Leave(ctx context.Context, uid types.UID, note Note) error {
 
 // Find returns the note for the object with this UID, or nil.
 func (s Store) Find(ctx context.Context, uid types.UID) (*Note, error) {
-	holder, err := kubeclient.Find[corev1.ConfigMap](ctx, s.Live, s.Home, name(uid))
+	holder, err := kubeclient.Find[corev1.ConfigMap](ctx, s.Live, s.SystemNamespace, name(uid))
 	if err != nil {
 		return nil, fmt.Errorf("reading %s: %w", name(uid), err)
 	}

@@ -24,9 +24,9 @@ const sweepPeriod = time.Minute
 // Bookkeeping removes the policy revisions and the notes of deletes that nothing needs any more.
 type Bookkeeping struct {
 	// Client reads from the cache.
-	Client client.Client
-	Live   client.Reader
-	Home   string
+	Client          client.Client
+	Live            client.Reader
+	SystemNamespace string
 
 	// unused holds the revisions that nothing needed at the last sweep.
 	unused sets.Set[string]
@@ -46,7 +46,7 @@ func (b *Bookkeeping) Start(ctx context.Context) error {
 // termination that has just begun under it may have no record yet.
 func (b *Bookkeeping) sweepRevisions(ctx context.Context) error {
 	var revisions appsv1.ControllerRevisionList
-	if err := b.Client.List(ctx, &revisions, client.InNamespace(b.Home), client.MatchingLabels{v1alpha1.LabelState: revision.State}); err != nil {
+	if err := b.Client.List(ctx, &revisions, client.InNamespace(b.SystemNamespace), client.MatchingLabels{v1alpha1.LabelState: revision.State}); err != nil {
 		return fmt.Errorf("listing revisions: %w", err)
 	}
 	used, err := b.usedRevisions(ctx)
@@ -96,7 +96,7 @@ func (b *Bookkeeping) usedRevisions(ctx context.Context) (sets.Set[string], erro
 
 func (b *Bookkeeping) sweepNotes(ctx context.Context) error {
 	var holders corev1.ConfigMapList
-	if err := b.Live.List(ctx, &holders, client.InNamespace(b.Home), client.MatchingLabels{v1alpha1.LabelState: deletenote.State}); err != nil {
+	if err := b.Live.List(ctx, &holders, client.InNamespace(b.SystemNamespace), client.MatchingLabels{v1alpha1.LabelState: deletenote.State}); err != nil {
 		return fmt.Errorf("listing the notes of deletes: %w", err)
 	}
 	var errs []error

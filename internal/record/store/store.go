@@ -31,10 +31,10 @@ type Announcer interface {
 
 // Store reads and writes records.
 type Store struct {
-	client    client.Client
-	live      client.Reader
-	home      string
-	announcer Announcer
+	client          client.Client
+	live            client.Reader
+	systemNamespace string
+	announcer       Announcer
 
 	mu sync.Mutex
 	// recent holds our own writes until the cache shows them.
@@ -46,10 +46,10 @@ type written struct {
 	at     time.Time
 }
 
-// New returns a store. cached reads from the cache, and home is Postlude's own
+// New returns a store. cached reads from the cache, and systemNamespace is Postlude's own
 // namespace, which takes the records that their own namespace refuses.
-func New(cached client.Client, live client.Reader, home string, announcer Announcer) *Store {
-	return &Store{client: cached, live: live, home: home, announcer: announcer, recent: lru.New(recentLimit)}
+func New(cached client.Client, live client.Reader, systemNamespace string, announcer Announcer) *Store {
+	return &Store{client: cached, live: live, systemNamespace: systemNamespace, announcer: announcer, recent: lru.New(recentLimit)}
 }
 
 // Draft is a record that is being worked on.
@@ -90,7 +90,7 @@ func (s *Store) draft(stored *v1alpha1.Termination) *Draft {
 func (s *Store) open(ctx context.Context, reader client.Reader, blank *v1alpha1.Termination,
 	pick func(client.ObjectKey, *v1alpha1.Termination) *v1alpha1.Termination,
 ) (*Draft, error) {
-	for _, namespace := range []string{s.home, blank.Namespace} {
+	for _, namespace := range []string{s.systemNamespace, blank.Namespace} {
 		key := client.ObjectKey{Namespace: namespace, Name: blank.Name}
 		stored, err := kubeclient.Find[v1alpha1.Termination](ctx, reader, key.Namespace, key.Name)
 		if err != nil {
@@ -169,7 +169,7 @@ func (d *Draft) write(ctx context.Context, next *v1alpha1.Termination) error {
 		return err
 	}
 	err := s.client.Create(ctx, next)
-	if next.Namespace == s.home || (!apierrors.IsForbidden(err) && !apierrors.IsNotFound(err)) {
+	if next.Namespace == s.systemNamespace || (!apierrors.IsForbidden(err) && !apierrors.IsNotFound(err)) {
 		return err
 	}
 	// The namespace is terminating, gone or out of quota. It refuses a create even of a record that exists.
@@ -180,7 +180,7 @@ func (d *Draft) write(ctx context.Context, next *v1alpha1.Termination) error {
 	if existing != nil {
 		return apierrors.NewAlreadyExists(v1alpha1.GroupVersion.WithResource("terminations").GroupResource(), next.Name)
 	}
-	next.Namespace = s.home
+	next.Namespace = s.systemNamespace
 	return s.client.Create(ctx, next)
 }
 

@@ -19,8 +19,8 @@ func TestKeeperRotatesUnderOneCA(t *testing.T) {
 		}
 	}
 	cluster := fake.NewClientBuilder().Build()
-	replica := func() *Keeper {
-		return &Keeper{Writer: cluster, Live: cluster, Secret: client.ObjectKey{Namespace: "ns", Name: "certs"}, ServerName: "postlude.ns.svc"}
+	replica := func() *Rotator {
+		return &Rotator{Writer: cluster, Live: cluster, Secret: client.ObjectKey{Namespace: "ns", Name: "certs"}, ServerName: "postlude.ns.svc"}
 	}
 	first, second, now, secret := replica(), replica(), time.Now(), &corev1.Secret{}
 	if first.Ready() == nil {
@@ -33,7 +33,7 @@ func TestKeeperRotatesUnderOneCA(t *testing.T) {
 	roots.AppendCertsFromPEM([]byte(first.CA()))
 
 	// serves returns the serial number of a certificate that a pod of the first day accepts.
-	serves := func(k *Keeper, at time.Time) string {
+	serves := func(k *Rotator, at time.Time) string {
 		t.Helper()
 		check(k.Sync(t.Context(), at))
 		serving, err := k.Certificate(nil)

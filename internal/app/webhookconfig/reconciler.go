@@ -30,7 +30,7 @@ type Credentials interface {
 	SigningKey() []byte
 }
 
-// Options is what a [Keeper] works with.
+// Options is what a [Reconciler] works with.
 type Options struct {
 	Writer      client.Writer
 	Live        client.Reader
@@ -40,25 +40,25 @@ type Options struct {
 	Service *corev1.Service
 }
 
-// Keeper keeps the CA and the signed entries in both configurations, and guards the
+// Reconciler keeps the CA and the signed entries in both configurations, and guards the
 // webhooks' port. Every replica runs one; optimistic locks settle their races.
-type Keeper struct {
+type Reconciler struct {
 	gate
 	options   Options
 	changed   chan struct{}
 	published atomic.Bool
 }
 
-// NewKeeper returns a keeper that refuses every call until it has read the configurations.
-func NewKeeper(options Options) *Keeper {
-	return &Keeper{
+// NewReconciler returns a keeper that refuses every call until it has read the configurations.
+func NewReconciler(options Options) *Reconciler {
+	return &Reconciler{
 		gate:    gate{clock: options.Clock, called: map[string][]path{}, failed: map[string]serial{}},
 		options: options, changed: make(chan struct{}, 1),
 	}
 }
 
 // Ready returns an error until the API server has been told to trust us.
-func (k *Keeper) Ready() error {
+func (k *Reconciler) Ready() error {
 	if !k.published.Load() {
 		return errors.New("the webhook configurations do not have the CA yet")
 	}
@@ -66,7 +66,7 @@ func (k *Keeper) Ready() error {
 }
 
 // Run keeps the configurations until ctx ends.
-func (k *Keeper) Run(ctx context.Context) error {
+func (k *Reconciler) Run(ctx context.Context) error {
 	var lastProblem string
 	for {
 		pause := checkPeriod
@@ -88,7 +88,7 @@ func (k *Keeper) Run(ctx context.Context) error {
 var errNoCredentials = errors.New("the certificates have not been loaded yet")
 
 // Sync makes one pass. It writes nothing where all is well.
-func (k *Keeper) Sync(ctx context.Context) error {
+func (k *Reconciler) Sync(ctx context.Context) error {
 	if k.options.Credentials.CA() == "" {
 		return errNoCredentials
 	}
@@ -102,7 +102,7 @@ func (k *Keeper) Sync(ctx context.Context) error {
 	return err
 }
 
-func publish[W any](ctx context.Context, k *Keeper, kind string, c configuration[W]) error {
+func publish[W any](ctx context.Context, k *Reconciler, kind string, c configuration[W]) error {
 	o := k.options
 	if err := o.Live.Get(ctx, client.ObjectKey{Name: o.Service.Name}, c.Object); err != nil {
 		return fmt.Errorf("reading %s %s: %w", kind, o.Service.Name, err)

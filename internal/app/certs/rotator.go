@@ -30,8 +30,8 @@ const (
 	keyCAKey  = "ca.key"
 )
 
-// Keeper keeps the certificates in a Secret. Every replica runs one; optimistic locks settle their races.
-type Keeper struct {
+// Rotator keeps the certificates in a Secret. Every replica runs one; optimistic locks settle their races.
+type Rotator struct {
 	Writer client.Writer
 	Live   client.Reader
 	// Secret is where the certificates are kept.
@@ -50,7 +50,7 @@ type loaded struct {
 var errNotLoaded = errors.New("the serving certificate has not been loaded yet")
 
 // Certificate is for [tls.Config.GetCertificate].
-func (k *Keeper) Certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+func (k *Rotator) Certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 	if now := k.loaded.Load(); now != nil {
 		return &now.serving, nil
 	}
@@ -58,7 +58,7 @@ func (k *Keeper) Certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 }
 
 // CA returns the CA as PEM. It is there by the time that a request can be served.
-func (k *Keeper) CA() string {
+func (k *Rotator) CA() string {
 	if now := k.loaded.Load(); now != nil {
 		return string(now.bundle.ca.cert)
 	}
@@ -66,7 +66,7 @@ func (k *Keeper) CA() string {
 }
 
 // SigningKey returns a secret that all replicas share for as long as they share the CA.
-func (k *Keeper) SigningKey() []byte {
+func (k *Rotator) SigningKey() []byte {
 	now := k.loaded.Load()
 	if now == nil {
 		return nil
@@ -77,7 +77,7 @@ func (k *Keeper) SigningKey() []byte {
 }
 
 // Ready returns an error until there is a certificate to serve.
-func (k *Keeper) Ready() error {
+func (k *Rotator) Ready() error {
 	if k.loaded.Load() == nil {
 		return errNotLoaded
 	}
@@ -85,10 +85,10 @@ func (k *Keeper) Ready() error {
 }
 
 // NeedLeaderElection tells the manager that every replica runs it.
-func (*Keeper) NeedLeaderElection() bool { return false }
+func (*Rotator) NeedLeaderElection() bool { return false }
 
 // Start keeps the certificates until ctx ends.
-func (k *Keeper) Start(ctx context.Context) error {
+func (k *Rotator) Start(ctx context.Context) error {
 	var lastProblem string
 	for {
 		pause := checkPeriod
@@ -107,7 +107,7 @@ func (k *Keeper) Start(ctx context.Context) error {
 }
 
 // Sync makes one pass. It writes nothing where all is well.
-func (k *Keeper) Sync(ctx context.Context, now time.Time) error {
+func (k *Rotator) Sync(ctx context.Context, now time.Time) error {
 	current, err := k.store(ctx, now)
 	if err != nil {
 		return fmt.Errorf("keeping Secret %s: %w", k.Secret, err)
@@ -121,7 +121,7 @@ func (k *Keeper) Sync(ctx context.Context, now time.Time) error {
 	return nil
 }
 
-func (k *Keeper) store(ctx context.Context, now time.Time) (bundle, error) {
+func (k *Rotator) store(ctx context.Context, now time.Time) (bundle, error) {
 	secret, err := kubeclient.Find[corev1.Secret](ctx, k.Live, k.Secret.Namespace, k.Secret.Name)
 	if err != nil {
 		return bundle{}, err
