@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 
+	"k8s.io/utils/clock"
+
 	"postlude.dev/postlude/internal/hook"
 	"postlude.dev/postlude/internal/keep"
 	"postlude.dev/postlude/internal/kube/metawatch"
@@ -30,7 +32,7 @@ func (p *parts) addControllers(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	pods := &podcontroller.Reconciler{Client: cached, Live: live, Pods: p.pods, Records: p.records, Resolver: p.resolver, Hooks: hooks}
+	pods := &podcontroller.Reconciler{Client: cached, Live: live, Pods: p.pods, Records: p.records, Resolver: p.resolver, Hooks: hooks, Clock: clock.RealClock{}}
 	policies := &policycontroller.Reconciler{Client: cached, Pods: p.pods, Revisions: revisions, Keep: keeper}
 	records := &expiry.Records{Client: cached, Max: p.maxRecords}
 	return errors.Join(

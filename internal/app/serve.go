@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"time"
 
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -109,7 +110,7 @@ func newParts(o *options) (*parts, error) {
 	p := &parts{
 		options: o,
 		mgr:     mgr,
-		pods:    tracker.New(o.namespace),
+		pods:    tracker.New(o.namespace, clock.RealClock{}),
 		records: store.New(cached, live, o.namespace, store.Publisher{Events: mgr.GetEventRecorder(name)}),
 		notes:   deletenote.Store{Writer: cached, Live: live, SystemNamespace: o.namespace},
 		certs: &certs.Rotator{
@@ -119,6 +120,7 @@ func newParts(o *options) (*parts, error) {
 		},
 	}
 	p.resolver = resolver.Resolver{
+		Clock:     clock.RealClock{},
 		Evidence:  evidence.Gatherer{Live: live, Cached: cached, Notes: p.notes, Siblings: p.pods.Siblings},
 		Revisions: revision.Store{Client: cached, SystemNamespace: o.namespace},
 	}

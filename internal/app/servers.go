@@ -51,10 +51,10 @@ func (p *parts) addServers(ctx context.Context, stopping <-chan struct{}) error 
 	if err != nil {
 		return fmt.Errorf("making a client for the cluster's token keys: %w", err)
 	}
-	tokens := noticeserver.NewTokens(core.RESTClient(), p.mgr.GetClient())
+	tokens := noticeserver.NewTokens(core.RESTClient(), p.mgr.GetClient(), clock.RealClock{})
 	notices := noticeserver.NewHandler(
 		tokens,
-		&noticeserver.Server{Cached: p.mgr.GetClient(), Live: p.mgr.GetAPIReader(), Pods: p.pods, Records: p.records, Resolver: p.resolver},
+		&noticeserver.Server{Cached: p.mgr.GetClient(), Live: p.mgr.GetAPIReader(), Pods: p.pods, Records: p.records, Resolver: p.resolver, Clock: clock.RealClock{}},
 	)
 	return errors.Join(
 		p.mgr.Add(everyReplica{tokens.KeepFresh}),

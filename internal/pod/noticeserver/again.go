@@ -30,7 +30,8 @@ func (d *Server) lookAgain(ctx context.Context, rec *v1alpha1.Termination, pod *
 	}
 	if told.Reason == notice.ReasonOwnerDeletion {
 		due, _ := ctx.Deadline()
-		time.Sleep(min(time.Until(record.Began(rec).Add(replaceWindow)), time.Until(due)/2, podrecord.Grace(rec)/4))
+		now := d.Clock.Now()
+		d.Clock.Sleep(min(record.Began(rec).Add(replaceWindow).Sub(now), due.Sub(now)/2, podrecord.Grace(rec)/4))
 	}
 	again, err := d.Resolver.LookAgain(ctx, rec, pod)
 	if err != nil {

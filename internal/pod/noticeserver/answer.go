@@ -46,7 +46,7 @@ func (d *Server) Answer(ctx context.Context, ref podrecord.Ref, question plan.Qu
 	pod, rec, err := d.recall(ctx, ref, question.Container)
 	if err == nil && rec == nil {
 		var b podrecord.Beginning
-		if b, err = d.decide(ctx, ref, question.Container, time.Now().Add(min(maxPatience, wait/2))); err == nil {
+		if b, err = d.decide(ctx, ref, question.Container, d.Clock.Now().Add(min(maxPatience, wait/2))); err == nil {
 			pod = b.Pod
 			rec, certain, err = d.tell(due, ref, question.Container, b)
 		}
@@ -134,13 +134,13 @@ func (d *Server) decide(ctx context.Context, ref podrecord.Ref, container string
 			return podrecord.Beginning{}, err
 		}
 		b, err := hurried.Decide(ctx, pod, container)
-		if err != nil || b.Verdict.PodEnds || b.Verdict.Reason != notice.ReasonUnknown || time.Until(until) < patienceStep {
+		if err != nil || b.Verdict.PodEnds || b.Verdict.Reason != notice.ReasonUnknown || until.Sub(d.Clock.Now()) < patienceStep {
 			return b, err
 		}
 		select {
 		case <-ctx.Done():
 			return b, ctx.Err()
-		case <-time.After(patienceStep):
+		case <-d.Clock.After(patienceStep):
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
@@ -76,11 +77,12 @@ func slowDesk(t *testing.T, lag time.Duration, pod *corev1.Pod, more ...client.O
 			return slowly(ctx, func() error { return c.Create(ctx, object) })
 		},
 	})
-	pods := tracker.New("home")
+	pods := tracker.New("home", clock.RealClock{})
 	pods.Observe(pod, time.Time{})
 	return &Server{
 		Cached: cached, Live: live, Pods: pods, Records: store.New(writer, live, "home", silence{}),
-		Resolver: resolver.Resolver{Evidence: evidence.Gatherer{Live: live, Cached: cached}},
+		Clock:    clock.RealClock{},
+		Resolver: resolver.Resolver{Clock: clock.RealClock{}, Evidence: evidence.Gatherer{Live: live, Cached: cached}},
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
@@ -35,6 +36,7 @@ type Server struct {
 	Pods     *tracker.Pods
 	Records  *store.Store
 	Resolver resolver.Resolver
+	Clock    clock.Clock
 }
 
 // find returns the pod as it is now, or as it last was. It is nil for one that went long ago.

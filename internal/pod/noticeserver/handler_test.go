@@ -86,7 +86,7 @@ const question = `{"v": 1, "container": "app"}`
 
 func TestHandlerAnswersOnlyAGoodTokenAndBody(t *testing.T) {
 	cluster := newIssuer(t, "k")
-	h := NewHandler(newTokens(cluster.keys, refuseAll), echo{})
+	h := NewHandler(testTokens(cluster.keys, refuseAll), echo{})
 	for name, c := range map[string]struct {
 		token, body string
 		status      int
@@ -116,7 +116,7 @@ func TestHandlerAnswersOnlyAGoodTokenAndBody(t *testing.T) {
 
 func TestHandlerLimitsEachPodOnItsOwn(t *testing.T) {
 	cluster := newIssuer(t, "k")
-	h, token := NewHandler(newTokens(cluster.keys, refuseAll), echo{}), cluster.token()
+	h, token := NewHandler(testTokens(cluster.keys, refuseAll), echo{}), cluster.token()
 	answered := 0
 	for ; answered < 10*RequestBurst; answered++ {
 		if status, _ := post(t, h, plan.PathNotice, token, question); status == http.StatusTooManyRequests {
@@ -134,7 +134,7 @@ func TestHandlerLimitsEachPodOnItsOwn(t *testing.T) {
 func TestClusterThatPublishesNoKeysIsAsked(t *testing.T) {
 	noKeys := func(context.Context) ([]byte, error) { return nil, errors.New("404") }
 	for user, want := range map[string]int{"system:serviceaccount:shop:default": 200, "oidc:admin": 401, "": 503} {
-		h := NewHandler(newTokens(noKeys, func(_ context.Context, review *authenticationv1.TokenReview) error {
+		h := NewHandler(testTokens(noKeys, func(_ context.Context, review *authenticationv1.TokenReview) error {
 			review.Status = authenticationv1.TokenReviewStatus{Authenticated: true, Audiences: review.Spec.Audiences, User: authenticationv1.UserInfo{Username: user}}
 			if user == "" {
 				return errors.New("the API server is down")

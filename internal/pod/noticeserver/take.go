@@ -2,7 +2,6 @@ package noticeserver
 
 import (
 	"context"
-	"time"
 
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/pod/podrecord"
@@ -24,7 +23,7 @@ func (d *Server) Take(ctx context.Context, ref podrecord.Ref, report plan.Report
 				return false, err
 			}
 		}
-		podrecord.Apply(draft.Record, report, time.Now())
+		podrecord.Apply(draft.Record, report, d.Clock.Now())
 		return true, nil
 	})
 	return err
@@ -65,7 +64,7 @@ func (d *Server) takeForContainer(ctx context.Context, ref podrecord.Ref, report
 			*draft = *live
 		}
 		if taken = draft.Exists() && draft.Record.Status.Notice.ID == report.NoticeID; taken {
-			podrecord.Apply(draft.Record, report, time.Now())
+			podrecord.Apply(draft.Record, report, d.Clock.Now())
 		}
 		return taken, nil
 	})

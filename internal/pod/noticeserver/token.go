@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -46,6 +47,7 @@ type Tokens struct {
 	review func(context.Context, *authenticationv1.TokenReview) error
 	// reviews keeps strangers from making us flood the API server.
 	reviews *rate.Limiter
+	clock   clock.PassiveClock
 
 	// mu is never held during a fetch.
 	mu      sync.Mutex
@@ -56,17 +58,18 @@ type Tokens struct {
 }
 
 // NewTokens returns a checker of the tokens of the cluster that these clients talk to.
-func NewTokens(raw rest.Interface, writer client.Writer) *Tokens {
+func NewTokens(raw rest.Interface, writer client.Writer, clock clock.PassiveClock) *Tokens {
 	return newTokens(
 		func(ctx context.Context) ([]byte, error) { return raw.Get().AbsPath("/openid/v1/jwks").DoRaw(ctx) },
 		func(ctx context.Context, review *authenticationv1.TokenReview) error {
 			return writer.Create(ctx, review)
 		},
+		clock,
 	)
 }
 
-func newTokens(fetch func(context.Context) ([]byte, error), review func(context.Context, *authenticationv1.TokenReview) error) *Tokens {
-	return &Tokens{fetch: fetch, review: review, reviews: rate.NewLimiter(100, 300)}
+func newTokens(fetch func(context.Context) ([]byte, error), review func(context.Context, *authenticationv1.TokenReview) error, clock clock.PassiveClock) *Tokens {
+	return &Tokens{fetch: fetch, review: review, reviews: rate.NewLimiter(100, 300), clock: clock}
 }
 
 type claims struct {
@@ -94,7 +97,7 @@ func (t *Tokens) Pod(ctx context.Context, token string) (podrecord.Ref, error) {
 		return podrecord.Ref{}, errors.New("the token is not of this cluster")
 	}
 	pod := podrecord.Ref{Namespace: said.Kubernetes.Namespace, Name: said.Kubernetes.Pod.Name, UID: said.Kubernetes.Pod.UID}
-	switch err := said.Validate(jwt.Expected{AnyAudience: jwt.Audience{plan.Audience}}); {
+	switch err := said.Validate(jwt.Expected{AnyAudience: jwt.Audience{plan.Audience}, Time: t.clock.Now()}); {
 	case errors.Is(err, jwt.ErrInvalidAudience):
 		return podrecord.Ref{}, fmt.Errorf("the token's audience is not %s", plan.Audience)
 	case err != nil || said.Expiry == nil:
@@ -146,9 +149,9 @@ func (t *Tokens) known(id string) []jose.JSONWebKey {
 func (t *Tokens) refresh(ctx context.Context) <-chan struct{} {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if time.Since(t.triedAt) > keysRetry {
+	if t.clock.Since(t.triedAt) > keysRetry {
 		fetched := make(chan struct{})
-		t.triedAt, t.fetched = time.Now(), fetched
+		t.triedAt, t.fetched = t.clock.Now(), fetched
 		go func() {
 			defer close(fetched)
 			// The end of one request must not cost the others their keys.

@@ -7,9 +7,14 @@ import (
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
+	"k8s.io/utils/clock"
 
 	"postlude.dev/postlude/internal/wire/plan"
 )
+
+func testTokens(fetch func(context.Context) ([]byte, error), review func(context.Context, *authenticationv1.TokenReview) error) *Tokens {
+	return newTokens(fetch, review, clock.RealClock{})
+}
 
 func hang(ctx context.Context) ([]byte, error) {
 	<-ctx.Done()
@@ -28,7 +33,7 @@ func expectCheck(t *testing.T, tokens *Tokens, token string, good bool, takes ti
 func TestSlowKeyFetchDelaysNoTokenOfAKnownKey(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cluster := newIssuer(t, "k")
-		tokens := newTokens(cluster.keys, refuseAll)
+		tokens := testTokens(cluster.keys, refuseAll)
 		expectCheck(t, tokens, cluster.token(), true, 0)
 		tokens.fetch = hang
 		time.Sleep(time.Hour)
@@ -44,7 +49,7 @@ func TestSlowKeyFetchDelaysNoTokenOfAKnownKey(t *testing.T) {
 
 func TestSlowKeyFetchDelaysNoTokenThatTheAPIServerVouchesFor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		tokens := newTokens(hang, func(_ context.Context, review *authenticationv1.TokenReview) error {
+		tokens := testTokens(hang, func(_ context.Context, review *authenticationv1.TokenReview) error {
 			review.Status = authenticationv1.TokenReviewStatus{
 				Authenticated: true, Audiences: review.Spec.Audiences, User: authenticationv1.UserInfo{Username: "system:serviceaccount:shop:default"},
 			}
@@ -62,7 +67,7 @@ func TestKeysFollowTheCluster(t *testing.T) {
 		published <- first
 		published <- second
 		published <- third
-		tokens := newTokens(func(ctx context.Context) ([]byte, error) { return (<-published).keys(ctx) }, refuseAll)
+		tokens := testTokens(func(ctx context.Context) ([]byte, error) { return (<-published).keys(ctx) }, refuseAll)
 		go func() { _ = tokens.KeepFresh(t.Context()) }()
 		expectCheck(t, tokens, first.token(), true, 0)
 

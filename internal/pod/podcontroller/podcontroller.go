@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -39,6 +40,7 @@ type Reconciler struct {
 	Records  *store.Store
 	Resolver resolver.Resolver
 	Hooks    Hooks
+	Clock    clock.PassiveClock
 
 	waker waker
 }
@@ -60,7 +62,7 @@ type pass struct {
 
 // Reconcile takes one pod as far as it can go now.
 func (r *Reconciler) Reconcile(ctx context.Context, ref request) (reconcile.Result, error) {
-	p := &pass{Reconciler: r, ref: ref, now: time.Now()}
+	p := &pass{Reconciler: r, ref: ref, now: r.Clock.Now()}
 	err := p.run(ctx)
 	return requeue.Result(p.recheckIn, err)
 }
@@ -90,7 +92,7 @@ func (p *pass) run(ctx context.Context) error {
 	switch {
 	case !p.gone && !kube.Ending(p.pod):
 		return p.tend(ctx)
-	case !p.gone && seen.Settled:
+	case !p.gone && seen.Done:
 		return nil // It has been released, whatever the watch still shows.
 	case !p.gone && p.pod.Annotations[v1alpha1.AnnotationRecorded] == string(p.ref.UID):
 		return p.release(ctx)

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
@@ -110,9 +111,10 @@ func (r *rig) pass() *v1alpha1.Termination {
 	r.t.Helper()
 	ctx, ref := r.t.Context(), podrecord.RefOf(r.pod)
 	controller := &Reconciler{
-		Client: r.cluster, Live: r.cluster, Pods: tracker.New("home"), Hooks: &r.hooks,
+		Client: r.cluster, Live: r.cluster, Pods: tracker.New("home", clock.RealClock{}), Hooks: &r.hooks,
 		Records:  store.New(r.cluster, r.cluster, "home", silence{}),
-		Resolver: resolver.Resolver{Evidence: evidence.Gatherer{Live: r.cluster, Cached: r.cluster}, Revisions: revision.Store{Client: r.cluster, SystemNamespace: "home"}},
+		Clock:    clock.RealClock{},
+		Resolver: resolver.Resolver{Clock: clock.RealClock{}, Evidence: evidence.Gatherer{Live: r.cluster, Cached: r.cluster}, Revisions: revision.Store{Client: r.cluster, SystemNamespace: "home"}},
 	}
 	controller.Pods.Observe(r.pod.DeepCopy(), time.Time{})
 	if _, err := controller.Reconcile(ctx, ref); err != nil && r.writes != r.failAt {

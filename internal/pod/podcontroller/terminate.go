@@ -26,7 +26,7 @@ func (p *pass) terminate(ctx context.Context) error {
 		if err := p.release(ctx); err != nil {
 			return err
 		}
-		p.Pods.Settle(p.ref.UID)
+		p.Pods.MarkDone(p.ref.UID)
 		return nil
 	}
 	if !draft.Exists() && !p.gone && p.pod.DeletionTimestamp == nil && neverHeld(p.pod) {
@@ -59,7 +59,7 @@ func (p *pass) terminate(ctx context.Context) error {
 	if err := p.markRecorded(ctx); err != nil {
 		return err
 	}
-	p.Pods.Settle(p.ref.UID)
+	p.Pods.MarkDone(p.ref.UID)
 	return nil
 }
 

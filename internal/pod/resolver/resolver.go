@@ -6,9 +6,9 @@ package resolver
 import (
 	"context"
 	"fmt"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
@@ -26,13 +26,14 @@ import (
 type Resolver struct {
 	Evidence  evidence.Gatherer
 	Revisions revision.Store
+	Clock     clock.PassiveClock
 }
 
 // Decide gives the verdict for a pod: from its stamp if that counts, and
 // otherwise from its conditions, owners and events. container is the one whose
 // hook is asking, if one is.
 func (t Resolver) Decide(ctx context.Context, pod *corev1.Pod, container string) (podrecord.Beginning, error) {
-	b := podrecord.Beginning{Pod: pod, Stamp: reason.Stamped(pod), Now: time.Now()}
+	b := podrecord.Beginning{Pod: pod, Stamp: reason.Stamped(pod), Now: t.Clock.Now()}
 	b.Owners, _ = evidence.Lineage(pod)
 	if owner := evidence.Controller(pod); owner != nil && (len(b.Owners) == 0 || b.Owners[0].Kind != owner.Kind) {
 		b.Owners = []v1alpha1.Owner{*owner}

@@ -34,7 +34,7 @@ func (h handler) OnDelete(object any) {
 		object = missed.Obj
 	}
 	if pod, ok := object.(*corev1.Pod); ok {
-		h.pods.Observe(pod, time.Now())
+		h.pods.Observe(pod, h.pods.clock.Now())
 	}
 }
 

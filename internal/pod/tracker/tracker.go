@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 
 	"postlude.dev/postlude/api/v1alpha1"
@@ -33,8 +34,8 @@ type Seen struct {
 	Pod *corev1.Pod
 	// GoneAt is set once the pod has been removed, or has lost its policy label.
 	GoneAt time.Time
-	// Settled means that this process has seen the pod's termination through.
-	Settled bool
+	// Done means that this process has seen the pod's termination through.
+	Done bool
 	// joined is when its controller created or adopted it.
 	joined time.Time
 }
@@ -56,6 +57,7 @@ func (s Seen) Removed() *corev1.Pod {
 // Pods is the watch. Every replica runs one.
 type Pods struct {
 	systemNamespace string
+	clock           clock.PassiveClock
 	synced          chan struct{}
 
 	mu       sync.RWMutex
@@ -72,9 +74,10 @@ type activePods struct {
 }
 
 // New returns an empty watch, which leaves out the pods of Postlude's own namespace.
-func New(systemNamespace string) *Pods {
+func New(systemNamespace string, clock clock.PassiveClock) *Pods {
 	return &Pods{
 		systemNamespace: systemNamespace,
+		clock:           clock,
 		synced:          make(chan struct{}),
 		byUID:           map[types.UID]Seen{},
 		byPolicy:        map[types.NamespacedName]map[types.UID]struct{}{},
@@ -100,7 +103,7 @@ func (p *Pods) Run(ctx context.Context, informers cache.Informers) error {
 	if toolscache.WaitForCacheSync(ctx.Done(), registration.HasSynced) {
 		close(p.synced)
 	}
-	wait.Until(func() { p.forget(time.Now().Add(-memory)) }, memory/8, ctx.Done())
+	wait.Until(func() { p.forget(p.clock.Now().Add(-memory)) }, memory/8, ctx.Done())
 	return nil
 }
 
@@ -184,16 +187,16 @@ func (p *Pods) ActiveUnder(controller types.UID) (pods []*corev1.Pod) {
 	return pods
 }
 
-// Settle notes that a pod's termination is over, so that an outdated view of the
+// MarkDone notes that a pod's termination is over, so that an outdated view of the
 // pod does not begin another. A pod that has gone is forgotten. One that is not
 // ending has got its label back, and its termination is yet to come.
-func (p *Pods) Settle(uid types.UID) {
+func (p *Pods) MarkDone(uid types.UID) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if seen := p.byUID[uid]; seen.Gone() {
 		delete(p.byUID, uid)
 	} else if kube.Ending(seen.Pod) {
-		seen.Settled = true
+		seen.Done = true
 		p.byUID[uid] = seen
 	}
 }
@@ -206,10 +209,10 @@ func (p *Pods) Observe(pod *corev1.Pod, goneAt time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	before := p.byUID[pod.UID]
-	now := Seen{Pod: pod, GoneAt: goneAt, Settled: before.Settled, joined: joinedAt(before, pod)}
+	now := Seen{Pod: pod, GoneAt: goneAt, Done: before.Done, joined: p.joinedAt(before, pod)}
 	p.unindex(before)
 	p.index(now)
-	if p.byUID[pod.UID] = now; now.Gone() && now.Settled {
+	if p.byUID[pod.UID] = now; now.Gone() && now.Done {
 		delete(p.byUID, pod.UID)
 	}
 	for _, changed := range p.listeners {
@@ -221,12 +224,12 @@ func (p *Pods) Observe(pod *corev1.Pod, goneAt time.Time) {
 }
 
 // joinedAt dates a pod's creation, or the change of its controller.
-func joinedAt(before Seen, pod *corev1.Pod) time.Time {
+func (p *Pods) joinedAt(before Seen, pod *corev1.Pod) time.Time {
 	switch {
 	case before.Pod == nil:
 		return pod.CreationTimestamp.Time
 	case controllerOf(before.Pod) != controllerOf(pod):
-		return time.Now()
+		return p.clock.Now()
 	}
 	return before.joined
 }

@@ -38,7 +38,7 @@ func assess(policy *v1alpha1.TerminationPolicy, pods []tracker.Seen, kept keep.S
 	digest := inject.Digest(policy.Spec)
 	for _, seen := range pods {
 		pod, held := seen.Pod, finalizer.Has(seen.Pod, v1alpha1.FinalizerCleanup)
-		if held || (pod.DeletionTimestamp != nil && !seen.Settled && now.Before(pod.DeletionTimestamp.Add(stuckAfter))) {
+		if held || (pod.DeletionTimestamp != nil && !seen.Done && now.Before(pod.DeletionTimestamp.Add(stuckAfter))) {
 			dependent++
 		}
 		if kube.Ending(pod) {
