@@ -16,6 +16,7 @@ import (
 	"postlude.dev/postlude/internal/agent/podfs"
 	"postlude.dev/postlude/internal/agent/session"
 	"postlude.dev/postlude/internal/wire/plan"
+	"postlude.dev/postlude/internal/wire/timing"
 	"postlude.dev/postlude/notice"
 )
 
@@ -379,7 +380,7 @@ func TestGuardedDeferredCommandLooksAgain(t *testing.T) {
 				p.endpoint.Close()
 			}
 			result := c.finishDeferred(unix.SIGTERM, tc.want, tc.words)
-			if wiped := exists(p.path("wiped")); wiped != (tc.want == plan.Succeeded) || (wiped && result.StartedAt.Sub(deleted) < plan.LookAgainAfter) {
+			if wiped := exists(p.path("wiped")); wiped != (tc.want == plan.Succeeded) || (wiped && result.StartedAt.Sub(deleted) < timing.LookAgainAfter) {
 				t.Errorf("the command ran: %t, with the result %+v for a deletion at %s", wiped, result, deleted)
 			}
 		})

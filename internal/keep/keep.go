@@ -19,13 +19,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"postlude.dev/postlude/api/v1alpha1"
-	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/kube/finalizer"
 	"postlude.dev/postlude/internal/kube/kubeclient"
 	"postlude.dev/postlude/internal/kube/metawatch"
 	"postlude.dev/postlude/internal/kube/requeue"
 	"postlude.dev/postlude/internal/policy/revision"
 	"postlude.dev/postlude/internal/reason/evidence"
+	"postlude.dev/postlude/internal/wire/timing"
 )
 
 // EventKeepTimedOut is the reason of the warning that an object went while it was still needed.
@@ -136,7 +136,7 @@ func (k *Reconciler) retireStandIns(ctx context.Context, ref metawatch.Ref) (rec
 		return 0, err
 	}
 	kept := service != nil && finalizer.Has(service, v1alpha1.FinalizerKeep)
-	if kept && (service.DeletionTimestamp != nil || time.Since(newest) < kube.AdmissionTimeout) {
+	if kept && (service.DeletionTimestamp != nil || time.Since(newest) < timing.AdmissionTimeout) {
 		return recheck, k.standIns.publish(ctx, service)
 	}
 	return 0, k.standIns.apply(ctx, ref.Namespace, ref.Name, nil)

@@ -2,17 +2,12 @@ package kube
 
 import (
 	"errors"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
-
-// AdmissionTimeout is how long the API server may take over a request. A delete
-// that a webhook saw this long ago, and that has not taken effect, was denied.
-const AdmissionTimeout = 35 * time.Second
 
 // MaxOwnerDepth bounds a chain of owners, which nothing keeps from being a cycle.
 const MaxOwnerDepth = 5

@@ -8,6 +8,7 @@ import (
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/wire/plan"
+	"postlude.dev/postlude/internal/wire/timing"
 	"postlude.dev/postlude/notice"
 )
 
@@ -18,7 +19,7 @@ const (
 	// StampReuse is how long an equal stamp is left alone: the longest timeout of a webhook.
 	StampReuse = 30 * time.Second
 	// StampExpiry is when the stamp of a delete that never came is removed: past the API server's request timeout.
-	StampExpiry = kube.AdmissionTimeout
+	StampExpiry = timing.AdmissionTimeout
 )
 
 // maxRewrites ends a contest between deletes, each of which would for ever replace the other's stamp.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"postlude.dev/postlude/internal/wire/plan"
+	"postlude.dev/postlude/internal/wire/timing"
 	"postlude.dev/postlude/notice"
 )
 
@@ -87,14 +88,14 @@ func (s Session) AdmitDeferred(d plan.Deferred) Refusal {
 		return Refusal{}
 	case !s.ConfirmableAt().Before(s.Notice.Deadline):
 		return Refusal{plan.Missed, fmt.Sprintf("%s can be confirmed only after %s, and the grace period is %s; raise terminationGracePeriodSeconds",
-			s.Notice.Reason, plan.LookAgainAfter, s.Grace)}
+			s.Notice.Reason, timing.LookAgainAfter, s.Grace)}
 	}
 	return Refusal{plan.Missed, fmt.Sprintf("the controller did not confirm that the reason is still %s; "+
 		"see that the pod can reach it, or add Unknown to when.reasons if running regardless is safe", s.Notice.Reason)}
 }
 
 // ConfirmableAt is when an owner that is being replaced has had the time to come back.
-func (s Session) ConfirmableAt() time.Time { return s.Began.Add(plan.LookAgainAfter) }
+func (s Session) ConfirmableAt() time.Time { return s.Began.Add(timing.LookAgainAfter) }
 
 // AwaitsConfirmation reports whether a guarded deferred container would run on a
 // reason that may be out of date, and that the endpoint has not checked late enough.

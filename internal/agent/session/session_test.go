@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"postlude.dev/postlude/internal/wire/plan"
+	"postlude.dev/postlude/internal/wire/timing"
 	"postlude.dev/postlude/notice"
 )
 
@@ -80,7 +81,7 @@ func TestWhetherADeferredContainerRuns(t *testing.T) {
 		deferred plan.Deferred
 		want     string
 	}{
-		"a reason that was confirmed late enough":  {told(ownerDeletion), confirmedAfter(plan.LookAgainAfter), on(ownerDeletion), runs},
+		"a reason that was confirmed late enough":  {told(ownerDeletion), confirmedAfter(timing.LookAgainAfter), on(ownerDeletion), runs},
 		"a reason that was confirmed too early":    {told(ownerDeletion), confirmedAfter(time.Second), on(ownerDeletion), unconfirmed},
 		"an unconfirmed NodeMismatch":              {told(notice.ReasonNodeMismatch), nil, on(notice.ReasonNodeMismatch), unconfirmed},
 		"an unconfirmed ScaleDown of a member":     {told(scaleDown), nil, on(scaleDown), unconfirmed},

@@ -14,6 +14,7 @@ import (
 	"postlude.dev/postlude/internal/agent/uplink"
 	"postlude.dev/postlude/internal/wire/plan"
 	"postlude.dev/postlude/internal/wire/thisrun"
+	"postlude.dev/postlude/internal/wire/timing"
 	"postlude.dev/postlude/notice"
 )
 
@@ -37,11 +38,11 @@ type Source struct {
 
 // Begin learns the notice of a stop whose grace period began at started.
 func (src Source) Begin(ctx context.Context, started time.Time) Session {
-	wait := min(plan.NoticeWait, max(src.Plan.Grace/2, plan.NoticeWaitWithStamp))
+	wait := min(timing.NoticeWait, max(src.Plan.Grace/2, timing.NoticeWaitWithStamp))
 	if _, fresh := src.stamp(started); fresh && src.Client != nil {
 		// An endpoint that is only slow is worth the whole wait: it knows whether the stamp's delete was denied.
 		var cancel context.CancelFunc
-		ctx, cancel = src.Client.WithinReach(ctx, plan.NoticeWaitWithStamp)
+		ctx, cancel = src.Client.WithinReach(ctx, timing.NoticeWaitWithStamp)
 		defer cancel()
 	}
 	s := Session{Container: src.Plan.Container, Began: started, Started: started, Results: pending(src.Plan)}
@@ -63,11 +64,11 @@ func (src Source) Begin(ctx context.Context, started time.Time) Session {
 // Refine asks again for a deferred container whose peers have exited, since their exit codes,
 // and some reasons, show only then. It also reads how their actions went, which needs no endpoint.
 func (src Source) Refine(ctx context.Context, s Session) Session {
-	wait := plan.NoticeWait
+	wait := timing.NoticeWait
 	if s.AwaitsConfirmation(s.Deferred(src.Plan)) && !time.Now().Before(s.ConfirmableAt()) {
 		wait = confirmationWait
 	} else if !s.Online {
-		wait = plan.NoticeWaitWithStamp
+		wait = timing.NoticeWaitWithStamp
 	}
 	asked := time.Now()
 	if answer, ok := src.ask(ctx, plan.Question{Wait: min(wait, s.Notice.Deadline.Sub(asked)/4), Deferred: true}); ok {

@@ -21,6 +21,7 @@ import (
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/kube/kubeclient"
+	"postlude.dev/postlude/internal/wire/timing"
 )
 
 const (
@@ -121,7 +122,7 @@ func (r Releaser) finish(ctx context.Context, open []*release) error {
 
 // advance frees the object, or else sets what it waits for.
 func (r Releaser) advance(ctx context.Context, rel *release) error {
-	ctx, cancel := context.WithTimeout(ctx, kube.AdmissionTimeout)
+	ctx, cancel := context.WithTimeout(ctx, timing.AdmissionTimeout)
 	defer cancel()
 	name := fmt.Sprintf("%s/%s in namespace %s", strings.ToLower(rel.held.Kind), rel.held.Name, rel.held.Namespace)
 	object, ending, err := r.read(ctx, rel.held)

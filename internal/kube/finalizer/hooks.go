@@ -16,6 +16,7 @@ import (
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/kube/kubeclient"
+	"postlude.dev/postlude/internal/wire/timing"
 )
 
 // controllerLag is how long a running controller may take to see the annotation. Until then it may start a hook.
@@ -76,7 +77,7 @@ func (r Releaser) mayStart(ctx context.Context, rel *release) string {
 	_ = r.listFor(ctx, rel.held, &records) // A release must work without the records, and without their CRD.
 	for i := range records.Items {
 		for _, action := range records.Items[i].Status.Actions {
-			if action.Job != "" && !rel.jobs.Has(action.Job) && waited < kube.AdmissionTimeout {
+			if action.Job != "" && !rel.jobs.Has(action.Job) && waited < timing.AdmissionTimeout {
 				return fmt.Sprintf("Job %s, which Postlude's controller may be creating", action.Job)
 			}
 		}

@@ -17,6 +17,7 @@ import (
 	"postlude.dev/postlude/internal/record"
 	"postlude.dev/postlude/internal/record/store"
 	"postlude.dev/postlude/internal/wire/plan"
+	"postlude.dev/postlude/internal/wire/timing"
 	"postlude.dev/postlude/notice"
 )
 
@@ -39,7 +40,7 @@ var errForgotten = refusal{http.StatusGone, "the token's pod is gone and has no 
 
 // Answer implements [Backend].
 func (d *Server) Answer(ctx context.Context, ref podrecord.Ref, question plan.Question) (plan.Answer, error) {
-	wait := cmp.Or(question.Wait, plan.NoticeWait)
+	wait := cmp.Or(question.Wait, timing.NoticeWait)
 	due, cancel := context.WithTimeout(ctx, max(wait-replyMargin, wait/2))
 	defer cancel()
 	certain := true

@@ -22,6 +22,7 @@ import (
 	"postlude.dev/postlude/internal/reason/evidence"
 	"postlude.dev/postlude/internal/record/store"
 	"postlude.dev/postlude/internal/wire/plan"
+	"postlude.dev/postlude/internal/wire/timing"
 	"postlude.dev/postlude/notice"
 )
 
@@ -95,12 +96,12 @@ func TestAnEvictedPodIsToldInTimeThoughTheAPIServerIsSlow(t *testing.T) {
 		// unstored means that the answer is due before the record holds the reason, so that another writer may contradict it.
 		unstored bool
 	}{
-		"a quick server is read and written":      {lag: quick, wait: plan.NoticeWait, want: 2 * quick},
-		"a slower one is waited for":              {lag: time.Second, wait: plan.NoticeWait, want: nodePatience + time.Second},
-		"a slow one is given up on":               {lag: slow, wait: plan.NoticeWait, want: plan.NoticeWait - replyMargin, unstored: true},
+		"a quick server is read and written":      {lag: quick, wait: timing.NoticeWait, want: 2 * quick},
+		"a slower one is waited for":              {lag: time.Second, wait: timing.NoticeWait, want: nodePatience + time.Second},
+		"a slow one is given up on":               {lag: slow, wait: timing.NoticeWait, want: timing.NoticeWait - replyMargin, unstored: true},
 		"sooner for an agent that is out of time": {lag: slow, wait: 600 * time.Millisecond, want: 350 * time.Millisecond, unstored: true},
-		"a recorded reason takes no call":         {lag: slow, wait: plan.NoticeWait, recorded: true},
-		"a DaemonSet and its node are read live":  {lag: slow, wait: plan.NoticeWait, daemon: true, want: 2 * slow, unstored: true},
+		"a recorded reason takes no call":         {lag: slow, wait: timing.NoticeWait, recorded: true},
+		"a DaemonSet and its node are read live":  {lag: slow, wait: timing.NoticeWait, daemon: true, want: 2 * slow, unstored: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

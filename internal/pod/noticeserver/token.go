@@ -23,6 +23,7 @@ import (
 
 	"postlude.dev/postlude/internal/pod/podrecord"
 	"postlude.dev/postlude/internal/wire/plan"
+	"postlude.dev/postlude/internal/wire/timing"
 )
 
 const (
@@ -164,7 +165,7 @@ func (t *Tokens) refresh(ctx context.Context) <-chan struct{} {
 }
 
 func (t *Tokens) fetchKeys(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, plan.NoticeWait)
+	ctx, cancel := context.WithTimeout(ctx, timing.NoticeWait)
 	defer cancel()
 	data, err := t.fetch(ctx)
 	if err != nil {

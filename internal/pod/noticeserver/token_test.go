@@ -9,7 +9,7 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	"k8s.io/utils/clock"
 
-	"postlude.dev/postlude/internal/wire/plan"
+	"postlude.dev/postlude/internal/wire/timing"
 )
 
 func testTokens(fetch func(context.Context) ([]byte, error), review func(context.Context, *authenticationv1.TokenReview) error) *Tokens {
@@ -40,10 +40,10 @@ func TestSlowKeyFetchDelaysNoTokenOfAKnownKey(t *testing.T) {
 		expectCheck(t, tokens, cluster.token(), true, 0)
 
 		time.Sleep(time.Hour)
-		go expectCheck(t, tokens, newIssuer(t, "unknown").token(), false, plan.NoticeWait)
+		go expectCheck(t, tokens, newIssuer(t, "unknown").token(), false, timing.NoticeWait)
 		synctest.Wait()
 		expectCheck(t, tokens, cluster.token(), true, 0)
-		time.Sleep(2 * plan.NoticeWait)
+		time.Sleep(2 * timing.NoticeWait)
 	})
 }
 
@@ -56,7 +56,7 @@ func TestSlowKeyFetchDelaysNoTokenThatTheAPIServerVouchesFor(t *testing.T) {
 			return nil
 		})
 		expectCheck(t, tokens, newIssuer(t, "k").token(), true, 0)
-		time.Sleep(2 * plan.NoticeWait)
+		time.Sleep(2 * timing.NoticeWait)
 	})
 }
 

@@ -11,7 +11,7 @@ import (
 	"postlude.dev/postlude/internal/policy/needs"
 	"postlude.dev/postlude/internal/reason"
 	"postlude.dev/postlude/internal/record"
-	"postlude.dev/postlude/internal/wire/plan"
+	"postlude.dev/postlude/internal/wire/timing"
 )
 
 const (
@@ -50,7 +50,7 @@ func dependentHooks(c cleanup) needs.Sequence {
 
 // awaitReversal holds the hooks back for the first moments of a termination that may be taken back.
 func awaitReversal(c cleanup, now time.Time) (wait hook.Progress, waiting bool) {
-	until := record.Began(c.Record).Add(plan.LookAgainAfter)
+	until := record.Began(c.Record).Add(timing.LookAgainAfter)
 	waiting = now.Before(until) && podrecord.Revocable(c.Record) && slices.ContainsFunc(dependentHooks(c), needs.Action.Guarded)
 	return hook.Progress{Waiting: "waiting a moment, in case the pod's place is wanted again", Until: until, RecheckIn: until.Sub(now)}, waiting
 }

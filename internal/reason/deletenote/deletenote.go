@@ -19,8 +19,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
-	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/kube/kubeclient"
+	"postlude.dev/postlude/internal/wire/timing"
 )
 
 const (
@@ -49,7 +49,7 @@ type Note struct {
 // Describes reports whether the note is of the delete that set this deletion
 // timestamp, and not of an earlier one that was denied.
 func (n *Note) Describes(deleted *metav1.Time) bool {
-	return n != nil && deleted != nil && deleted.Sub(n.At).Abs() <= kube.AdmissionTimeout
+	return n != nil && deleted != nil && deleted.Sub(n.At).Abs() <= timing.AdmissionTimeout
 }
 
 // Store keeps notes as ConfigMaps in Postlude's own namespace.

@@ -21,16 +21,6 @@ const (
 	MaxOutputBytes = 2 << 10
 )
 
-// How long the agent waits for its notice.
-const (
-	NoticeWait          = 2 * time.Second
-	NoticeWaitWithStamp = 500 * time.Millisecond
-)
-
-// LookAgainAfter is how long into a deletion guarded work waits before it relies on a reason that
-// may become Update. A forced replace or a reinstall creates the owner again within that time.
-const LookAgainAfter = 4 * time.Second
-
 // MayBecomeUpdate reports whether a notice says that the pod's place is not wanted, which can be undone.
 func MayBecomeUpdate(told notice.Notice) bool {
 	switch told.Reason {
