@@ -20,7 +20,7 @@ import (
 func (p *parts) addControllers(ctx context.Context) error {
 	mgr, cached, live := p.mgr, p.mgr.GetClient(), p.mgr.GetAPIReader()
 	revisions := p.resolver.Revisions
-	hooks, err := hook.NewRunner(mgr, hook.Options{MaxJobs: p.maxJobs})
+	hooks, err := hook.NewRunner(mgr, hook.Options{MaxJobs: p.maxJobs, Clock: clock.RealClock{}})
 	if err != nil {
 		return err
 	}
@@ -34,7 +34,7 @@ func (p *parts) addControllers(ctx context.Context) error {
 	}
 	pods := &podcontroller.Reconciler{Client: cached, Live: live, Pods: p.pods, Records: p.records, Resolver: p.resolver, Hooks: hooks, Clock: clock.RealClock{}}
 	policies := &policycontroller.Reconciler{Client: cached, Pods: p.pods, Revisions: revisions, Keep: keeper}
-	records := &expiry.Records{Client: cached, Max: p.maxRecords}
+	records := &expiry.Records{Client: cached, Max: p.maxRecords, Clock: clock.RealClock{}}
 	return errors.Join(
 		pods.Setup(ctx, mgr),
 		policies.Setup(mgr),
@@ -42,7 +42,7 @@ func (p *parts) addControllers(ctx context.Context) error {
 			SystemNamespace: p.namespace, Kinds: watcher, Keep: keeper, Hooks: hooks, Records: p.records, Revisions: revisions, Notes: p.notes,
 		}),
 		records.Setup(mgr),
-		mgr.Add(&expiry.Bookkeeping{Client: cached, Live: live, SystemNamespace: p.namespace}),
-		mgr.Add(metrics.State{Cached: cached}),
+		mgr.Add(&expiry.Bookkeeping{Client: cached, Live: live, SystemNamespace: p.namespace, Clock: clock.RealClock{}}),
+		mgr.Add(metrics.State{Cached: cached, Clock: clock.RealClock{}}),
 	)
 }

@@ -111,7 +111,7 @@ func newParts(o *options) (*parts, error) {
 		options: o,
 		mgr:     mgr,
 		pods:    tracker.New(o.namespace, clock.RealClock{}),
-		records: store.New(cached, live, o.namespace, store.Publisher{Events: mgr.GetEventRecorder(name)}),
+		records: store.New(cached, live, o.namespace, store.Publisher{Events: mgr.GetEventRecorder(name)}, clock.RealClock{}),
 		notes:   deletenote.Store{Writer: cached, Live: live, SystemNamespace: o.namespace},
 		certs: &certs.Rotator{
 			Writer: cached, Live: live,

@@ -21,6 +21,7 @@ const DefaultMaxJobs = 40
 type Options struct {
 	// MaxJobs caps the hook Jobs that run at once. One namespace gets at most half.
 	MaxJobs int
+	Clock   clock.PassiveClock
 }
 
 // Runner starts, watches and stops the attempts of hooks. One serves all
@@ -52,16 +53,16 @@ func NewRunner(mgr manager.Manager, options Options) (*Runner, error) {
 		lines := int64(maxOutputBytes / 2)
 		return core.Pods(pod.Namespace).GetLogs(pod.Name, &corev1.PodLogOptions{Container: container, TailLines: &lines}).Stream(ctx)
 	}
-	r := newRunner(mgr.GetClient(), mgr.GetAPIReader(), logs, clock.RealClock{}, options)
+	r := newRunner(mgr.GetClient(), mgr.GetAPIReader(), logs, options)
 	if err := mgr.Add(manager.RunnableFunc(r.keepHouse)); err != nil {
 		return nil, fmt.Errorf("adding the hooks' housekeeping: %w", err)
 	}
 	return r, nil
 }
 
-func newRunner(cached client.Client, live client.Reader, logs logOpener, clk clock.PassiveClock, options Options) *Runner {
+func newRunner(cached client.Client, live client.Reader, logs logOpener, options Options) *Runner {
 	return &Runner{
-		cached: cached, live: live, logs: logs, clock: clk,
+		cached: cached, live: live, logs: logs, clock: options.Clock,
 		attempts: newAttempts(),
 		slots:    newSlots(cmp.Or(options.MaxJobs, DefaultMaxJobs)),
 		caller:   newCaller(live),

@@ -119,7 +119,7 @@ func (w *world) restart() {
 	logs := func(context.Context, *corev1.Pod, string) (io.ReadCloser, error) {
 		return io.NopCloser(strings.NewReader("its log\n")), nil
 	}
-	w.runner = newRunner(w.client, w.client, logs, w.clock, Options{})
+	w.runner = newRunner(w.client, w.client, logs, Options{Clock: w.clock})
 }
 
 func (w *world) pass(d time.Duration) { w.clock.SetTime(w.clock.Now().Add(d)) }

@@ -88,7 +88,7 @@ func (silence) Announce(_, _ *v1alpha1.Termination) {}
 
 // closeRecords makes each unfinished record say that its cleanup was given up.
 func (u Uninstaller) closeRecords(ctx context.Context) error {
-	records := store.New(u.Client, u.Client, u.SystemNamespace, silence{})
+	records := store.New(u.Client, u.Client, u.SystemNamespace, silence{}, clock.RealClock{})
 	var errs []error
 	for next := ""; ; {
 		var page v1alpha1.TerminationList

@@ -81,7 +81,7 @@ func slowDesk(t *testing.T, lag time.Duration, pod *corev1.Pod, more ...client.O
 	pods := tracker.New("home", clock.RealClock{})
 	pods.Observe(pod, time.Time{})
 	return &Server{
-		Cached: cached, Live: live, Pods: pods, Records: store.New(writer, live, "home", silence{}),
+		Cached: cached, Live: live, Pods: pods, Records: store.New(writer, live, "home", silence{}, clock.RealClock{}),
 		Clock:    clock.RealClock{},
 		Resolver: resolver.Resolver{Clock: clock.RealClock{}, Evidence: evidence.Gatherer{Live: live, Cached: cached}},
 	}

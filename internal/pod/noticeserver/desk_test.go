@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
@@ -36,7 +37,7 @@ func TestAnAnswerWaitsOnlySoLongForAWriteThatStillLands(t *testing.T) {
 					return c.Create(ctx, object, options...)
 				},
 			}).Build()
-			desk := Server{Records: store.New(cluster, cluster, "home", silence{})}
+			desk := Server{Records: store.New(cluster, cluster, "home", silence{}, clock.RealClock{})}
 			blank := podrecord.Blank(podrecord.Ref{Namespace: "shop", Name: "db", UID: "uid"}, "")
 			request, hangUp := context.WithTimeout(t.Context(), writePatience)
 			started := time.Now()

@@ -112,7 +112,7 @@ func (r *rig) pass() *v1alpha1.Termination {
 	ctx, ref := r.t.Context(), podrecord.RefOf(r.pod)
 	controller := &Reconciler{
 		Client: r.cluster, Live: r.cluster, Pods: tracker.New("home", clock.RealClock{}), Hooks: &r.hooks,
-		Records:  store.New(r.cluster, r.cluster, "home", silence{}),
+		Records:  store.New(r.cluster, r.cluster, "home", silence{}, clock.RealClock{}),
 		Clock:    clock.RealClock{},
 		Resolver: resolver.Resolver{Clock: clock.RealClock{}, Evidence: evidence.Gatherer{Live: r.cluster, Cached: r.cluster}, Revisions: revision.Store{Client: r.cluster, SystemNamespace: "home"}},
 	}

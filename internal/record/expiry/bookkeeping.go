@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -21,11 +22,12 @@ import (
 
 const sweepPeriod = time.Minute
 
-// Bookkeeping removes the policy revisions and the notes of deletes that nothing needs any more.
+// Bookkeeping removes the policy revisions and the delete notes that nothing needs any more.
 type Bookkeeping struct {
 	// Client reads from the cache.
 	Client          client.Client
 	Live            client.Reader
+	Clock           clock.PassiveClock
 	SystemNamespace string
 
 	// unused holds the revisions that nothing needed at the last sweep.
@@ -95,18 +97,18 @@ func (b *Bookkeeping) usedRevisions(ctx context.Context) (sets.Set[string], erro
 }
 
 func (b *Bookkeeping) sweepNotes(ctx context.Context) error {
-	var holders corev1.ConfigMapList
-	if err := b.Live.List(ctx, &holders, client.InNamespace(b.SystemNamespace), client.MatchingLabels{v1alpha1.LabelState: deletenote.State}); err != nil {
-		return fmt.Errorf("listing the notes of deletes: %w", err)
+	var configMaps corev1.ConfigMapList
+	if err := b.Live.List(ctx, &configMaps, client.InNamespace(b.SystemNamespace), client.MatchingLabels{v1alpha1.LabelState: deletenote.State}); err != nil {
+		return fmt.Errorf("listing the delete notes: %w", err)
 	}
 	var errs []error
-	for _, holder := range holders.Items {
-		left := holder.CreationTimestamp.Time
-		if note := deletenote.Decode(&holder); note != nil {
-			left = note.At
+	for _, configMap := range configMaps.Items {
+		written := configMap.CreationTimestamp.Time
+		if note := deletenote.Decode(&configMap); note != nil {
+			written = note.At
 		}
-		if time.Since(left) > deletenote.Lifetime {
-			err := b.Client.Delete(ctx, &holder, client.Preconditions{ResourceVersion: &holder.ResourceVersion})
+		if b.Clock.Since(written) > deletenote.Lifetime {
+			err := b.Client.Delete(ctx, &configMap, client.Preconditions{ResourceVersion: &configMap.ResourceVersion})
 			errs = append(errs, client.IgnoreNotFound(err))
 		}
 	}

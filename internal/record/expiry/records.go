@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"k8s.io/client-go/util/workqueue"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
@@ -31,6 +32,7 @@ const batchDelay = 2 * time.Second
 type Records struct {
 	// Client reads from the cache.
 	Client client.Client
+	Clock  clock.PassiveClock
 	// Max is how many finished records a namespace keeps.
 	Max int
 }
@@ -55,7 +57,7 @@ func (r *Records) Reconcile(ctx context.Context, namespace string) (reconcile.Re
 	if err := r.Client.List(ctx, &records, client.InNamespace(namespace), client.UnsafeDisableDeepCopy); err != nil {
 		return reconcile.Result{}, fmt.Errorf("listing the records of namespace %s: %w", namespace, err)
 	}
-	expired, next := pickExpired(records.Items, r.Max, time.Now())
+	expired, next := pickExpired(records.Items, r.Max, r.Clock.Now())
 	for _, rec := range expired {
 		// A container's record begins again at its next restart.
 		unchanged := client.Preconditions{UID: &rec.UID, ResourceVersion: &rec.ResourceVersion}
@@ -66,7 +68,7 @@ func (r *Records) Reconcile(ctx context.Context, namespace string) (reconcile.Re
 	if next.IsZero() {
 		return reconcile.Result{}, nil
 	}
-	return reconcile.Result{RequeueAfter: max(time.Until(next), batchDelay)}, nil
+	return reconcile.Result{RequeueAfter: max(next.Sub(r.Clock.Now()), batchDelay)}, nil
 }
 
 // pickExpired picks the finished records that are past their time or, oldest first,

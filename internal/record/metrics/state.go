@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 
@@ -24,7 +25,10 @@ var (
 )
 
 // State exports gauges that are counted from the cache at each scrape, so they cannot drift.
-type State struct{ Cached client.Reader }
+type State struct {
+	Cached client.Reader
+	Clock  clock.PassiveClock
+}
 
 // Start exports the gauges until ctx ends. Only the leader runs it, so that they can be summed.
 func (s State) Start(ctx context.Context) error {
@@ -56,7 +60,7 @@ func (s State) Collect(out chan<- prometheus.Metric) {
 		}
 	}
 
-	phases, late, now := map[v1alpha1.Phase]int{}, 0, time.Now()
+	phases, late, now := map[v1alpha1.Phase]int{}, 0, s.Clock.Now()
 	for i := range records.Items {
 		status := &records.Items[i].Status
 		phases[status.Phase]++

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/clock"
 	"k8s.io/utils/lru"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -18,13 +19,13 @@ import (
 	"postlude.dev/postlude/internal/kube/kubeclient"
 )
 
-// The cache is taken to have seen a write after recentFor, or after recentLimit more.
+// The cache is assumed to show a write once recentFor has passed, or recentLimit more writes have followed.
 const (
 	recentFor   = 30 * time.Second
 	recentLimit = 2048
 )
 
-// Announcer hears of each stored change. before is nil for a new record.
+// Announcer is told of each stored change. before is nil for a new record.
 type Announcer interface {
 	Announce(before, after *v1alpha1.Termination)
 }
@@ -35,6 +36,7 @@ type Store struct {
 	live            client.Reader
 	systemNamespace string
 	announcer       Announcer
+	clock           clock.PassiveClock
 
 	mu sync.Mutex
 	// recent holds our own writes until the cache shows them.
@@ -48,8 +50,8 @@ type written struct {
 
 // New returns a store. cached reads from the cache, and systemNamespace is Postlude's own
 // namespace, which takes the records that their own namespace refuses.
-func New(cached client.Client, live client.Reader, systemNamespace string, announcer Announcer) *Store {
-	return &Store{client: cached, live: live, systemNamespace: systemNamespace, announcer: announcer, recent: lru.New(recentLimit)}
+func New(cached client.Client, live client.Reader, systemNamespace string, announcer Announcer, clk clock.PassiveClock) *Store {
+	return &Store{client: cached, live: live, systemNamespace: systemNamespace, announcer: announcer, clock: clk, recent: lru.New(recentLimit)}
 }
 
 // Draft is a record that is being worked on.
@@ -61,13 +63,13 @@ type Draft struct {
 	store  *Store
 }
 
-// Open returns the stored record that blank, from [record.New], stands for, or
-// else blank itself. It sees this process's own writes, and may lag behind the other replica's.
+// Open returns a draft of the stored record that has the name of blank, from [record.New], or
+// of blank if there is none. It sees this process's own writes, and may lag behind the other replica's.
 func (s *Store) Open(ctx context.Context, blank *v1alpha1.Termination) (*Draft, error) {
 	return s.open(ctx, s.client, blank, s.newest)
 }
 
-// OpenLive is [Store.Open] without the cache.
+// OpenLive is like [Store.Open], but reads from the API server.
 func (s *Store) OpenLive(ctx context.Context, blank *v1alpha1.Termination) (*Draft, error) {
 	return s.open(ctx, s.live, blank, func(_ client.ObjectKey, stored *v1alpha1.Termination) *v1alpha1.Termination {
 		if stored != nil {
@@ -86,7 +88,8 @@ func (s *Store) draft(stored *v1alpha1.Termination) *Draft {
 	return &Draft{Record: stored.DeepCopy(), stored: stored, store: s}
 }
 
-// open looks in the two namespaces that a record can be in. pick has the last word on what each holds.
+// open looks in the two namespaces that a record can be in. For each, pick gets
+// the record that was read, or nil, and returns the one to use.
 func (s *Store) open(ctx context.Context, reader client.Reader, blank *v1alpha1.Termination,
 	pick func(client.ObjectKey, *v1alpha1.Termination) *v1alpha1.Termination,
 ) (*Draft, error) {
@@ -113,7 +116,7 @@ func (s *Store) newest(key client.ObjectKey, cached *v1alpha1.Termination) *v1al
 		return cached
 	}
 	caughtUp := cached != nil && cached.UID == own.record.UID && cached.Generation >= own.record.Generation
-	if caughtUp || time.Since(own.at) > recentFor {
+	if caughtUp || s.clock.Since(own.at) > recentFor {
 		s.recent.Remove(key)
 		return cached
 	}
@@ -123,7 +126,7 @@ func (s *Store) newest(key client.ObjectKey, cached *v1alpha1.Termination) *v1al
 func (s *Store) remember(stored *v1alpha1.Termination) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.recent.Add(client.ObjectKeyFromObject(stored), written{record: stored, at: time.Now()})
+	s.recent.Add(client.ObjectKeyFromObject(stored), written{record: stored, at: s.clock.Now()})
 }
 
 // Exists reports whether the record has been stored.
