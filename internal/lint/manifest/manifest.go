@@ -59,8 +59,6 @@ func (e *Error) Unrendered() bool { return e.Remedy == remedyTemplate }
 type Set struct {
 	Objects []*Object
 	Errors  []*Error
-	// Files counts the files that were opened.
-	Files int
 }
 
 // Read adds the objects of one file. A document that cannot be read is added to
@@ -73,7 +71,6 @@ func (s *Set) Read(file string, r io.Reader) {
 
 // read returns an error if the file holds something, but nothing meant for Kubernetes.
 func (s *Set) read(file string, r io.Reader) (foreign *Error) {
-	s.Files++
 	text, err := readText(r)
 	if err != nil {
 		s.fail(file, err)

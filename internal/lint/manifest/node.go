@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -107,12 +108,7 @@ func (n *Node) Keys() []string {
 	if n == nil {
 		return nil
 	}
-	keys := make([]string, 0, len(n.fields))
-	for key := range n.fields {
-		keys = append(keys, key)
-	}
-	slices.Sort(keys)
-	return keys
+	return slices.Sorted(maps.Keys(n.fields))
 }
 
 // Decode reads the named keys of a map into a struct, as the API server would.
@@ -162,37 +158,30 @@ func typeError(line int, key string, value *Node, err error) *Error {
 }
 
 // JSON writes the value as JSON.
-func (n *Node) JSON() []byte { return n.appendJSON(nil) }
-
-func (n *Node) appendJSON(out []byte) []byte {
-	switch {
-	case n == nil:
-		return append(out, "null"...)
-	case n.kind == kindLiteral:
-		return append(out, n.text...)
-	case n.kind == kindText:
-		return appendQuoted(out, n.text)
-	case n.kind == kindList:
-		out = append(out, '[')
-		for i, item := range n.items {
-			if i > 0 {
-				out = append(out, ',')
-			}
-			out = item.appendJSON(out)
-		}
-		return append(out, ']')
-	}
-	out = append(out, '{')
-	for i, key := range n.Keys() {
-		if i > 0 {
-			out = append(out, ',')
-		}
-		out = n.fields[key].value.appendJSON(append(appendQuoted(out, key), ':'))
-	}
-	return append(out, '}')
+func (n *Node) JSON() []byte {
+	data, _ := json.Marshal(n.plain()) //nolint:errchkjson // Strings, literals, lists and maps can always be encoded.
+	return data
 }
 
-func appendQuoted(out []byte, text string) []byte {
-	quoted, _ := json.Marshal(text) //nolint:errchkjson // Every string can be encoded.
-	return append(out, quoted...)
+// plain returns the value in the types that encoding/json takes.
+func (n *Node) plain() any {
+	switch {
+	case n == nil:
+		return nil
+	case n.kind == kindLiteral:
+		return json.RawMessage(n.text)
+	case n.kind == kindText:
+		return n.text
+	case n.kind == kindList:
+		items := make([]any, len(n.items))
+		for i, item := range n.items {
+			items[i] = item.plain()
+		}
+		return items
+	}
+	fields := make(map[string]any, len(n.fields))
+	for key, f := range n.fields {
+		fields[key] = f.value.plain()
+	}
+	return fields
 }

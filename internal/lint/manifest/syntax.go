@@ -27,22 +27,25 @@ func (p part) explain(err error) *Error {
 	if at := p.templateLine(); at > 0 {
 		return TemplateError(at)
 	}
-	line = p.firstBadLine(line, cause)
 	lines := strings.SplitN(p.text, "\n", line+1)
 	// A key that lacks its space is only noticed on the next line.
 	for near := min(line, len(lines)); near >= max(line-1, 1); near-- {
-		if unseen := unseenFault(lines[near-1]); unseen != "" {
-			line, cause = near, unseen
+		if fault := pasteFault(lines[near-1]); fault != "" {
+			line, cause = near, fault
 			break
 		}
 	}
-	return &Error{Line: p.line + line - 1, Cause: "it is not valid YAML: " + cause, Remedy: remedySyntax}
+	return &Error{Line: p.line + line - 1, Cause: "it is not valid YAML: " + cause, Remedy: remedyYAML}
 }
 
-const noBreakSpace = "\u00a0"
+const (
+	noBreakSpace = "\u00a0"
+	// The parser often names the line where the enclosing map or list began.
+	remedyYAML = "Correct the syntax near this line, or further down in the same block."
+)
 
-// unseenFault names what pasting brings into a line, and the parser's own words would not reveal.
-func unseenFault(line string) string {
+// pasteFault names a fault that comes from pasting, and that the parser's message does not reveal.
+func pasteFault(line string) string {
 	switch line = strings.TrimLeft(line, " "); {
 	case strings.HasPrefix(line, "\t"):
 		return "the line is indented with a tab, and YAML takes only spaces"
@@ -75,24 +78,4 @@ func (p part) templateLine() int {
 		}
 	}
 	return 0
-}
-
-// firstBadLine finds the line with which the error first appears. The parser
-// names the line where the enclosing map began, which can be far above.
-func (p part) firstBadLine(from int, cause string) int {
-	const maxSearched = 256 << 10
-	if len(p.text) > maxSearched {
-		return from
-	}
-	lines := strings.SplitAfter(p.text, "\n")
-	low, high := min(from, len(lines)), len(lines)
-	for low < high {
-		middle := (low + high) / 2
-		if _, err := decodeYAML(strings.Join(lines[:middle], "")); err != nil && strings.HasSuffix(err.Error(), cause) {
-			high = middle
-		} else {
-			low = middle + 1
-		}
-	}
-	return low
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -74,13 +75,7 @@ func split(text string) []part {
 		}
 	}
 	parts = append(parts, part{text[start:], startLine})
-	filled := parts[:0]
-	for _, p := range parts {
-		if strings.TrimSpace(p.text) != "" {
-			filled = append(filled, p)
-		}
-	}
-	return filled
+	return slices.DeleteFunc(parts, func(p part) bool { return strings.TrimSpace(p.text) == "" })
 }
 
 // converter resolves aliases and merge keys, within the limits.
@@ -157,7 +152,7 @@ func (n *Node) setFields(pairs []*Node) *Error {
 			return &Error{Line: key.line, Cause: "a list is used as a key", Remedy: remedySyntax}
 		case strings.HasPrefix(key.text, noBreakSpace):
 			// It would pass for a key at the top, and the object would seem to have no spec.
-			return &Error{Line: key.line, Cause: unseenFault(key.text), Remedy: remedySyntax}
+			return &Error{Line: key.line, Cause: pasteFault(key.text), Remedy: remedySyntax}
 		case key.text != "<<":
 			n.fields[key.text] = field{line: key.line, value: value}
 		default:
