@@ -13,19 +13,6 @@ func Finished(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
 
-// Exited reports whether the pod's kubelet has said that nothing of it runs, or it never had a kubelet.
-func Exited(pod *corev1.Pod) bool {
-	if pod.Spec.NodeName == "" {
-		return true
-	}
-	for _, condition := range pod.Status.Conditions {
-		if condition.Type == corev1.DisruptionTarget && condition.Reason == "DeletionByPodGC" {
-			return false // The control plane failed it, knowing nothing.
-		}
-	}
-	return Finished(pod) && len(Running(pod)) == 0
-}
-
 // Ending reports whether the pod has been deleted or has finished.
 func Ending(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil || Finished(pod) }
 
