@@ -18,6 +18,7 @@ import (
 	"postlude.dev/postlude/internal/cli/cluster"
 	"postlude.dev/postlude/internal/cli/screen"
 	"postlude.dev/postlude/internal/cli/view"
+	"postlude.dev/postlude/internal/hook/release"
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/kube/finalizer"
 )
@@ -63,7 +64,7 @@ asks before it changes anything.`,
 	cmd.Flags().BoolVarP(&o.yes, "yes", "y", false, "Do not ask first")
 	cmd.Flags().BoolVar(&o.dryRun, "dry-run", false, "Only say what would be given up")
 	cmd.Flags().BoolVar(&o.force, "force", false, "Free it without waiting for its hooks to stop")
-	cmd.Flags().DurationVar(&o.timeout, "timeout", finalizer.DefaultTimeout, "Fail if a hook has not stopped after this long")
+	cmd.Flags().DurationVar(&o.timeout, "timeout", release.DefaultTimeout, "Fail if a hook has not stopped after this long")
 	o.addFlags(cmd, "objects")
 	return cmd
 }
@@ -123,7 +124,7 @@ func (o releaseOptions) find(ctx context.Context, c *cluster.Cluster, args []str
 }
 
 func (a *app) free(ctx context.Context, c *cluster.Cluster, o releaseOptions, held []*metav1.PartialObjectMetadata) error {
-	freed, err := finalizer.Releaser{
+	freed, err := release.Releaser{
 		Client: c, Clock: clock.RealClock{}, Timeout: o.timeout, Force: o.force,
 		Waiting: func(object *metav1.PartialObjectMetadata, awaited string) {
 			a.out.Say("%s: waiting for %s", cluster.RefOf(object), awaited)
@@ -140,7 +141,7 @@ func (a *app) free(ctx context.Context, c *cluster.Cluster, o releaseOptions, he
 		a.warn(fmt.Sprintf("%s had not been deleted. While Postlude's controller runs, what is not ending gets its finalizer back; delete it first, or take it out of its policy",
 			view.Count(living, "object")))
 	}
-	if errors.Is(err, finalizer.ErrStillHeld) {
+	if errors.Is(err, release.ErrStillHeld) {
 		return fmt.Errorf("%w\nThe hooks stay given up, and a running controller frees the object once they have stopped. "+
 			"Run this again, or pass --force if a hook that still runs can do no harm", err)
 	}

@@ -82,9 +82,9 @@ func (k *Reconciler) reconcile(ctx context.Context, ref metawatch.Ref) (recheckI
 // protect gives a living object the finalizer ahead of time: one added during its delete is ignored.
 func (k *Reconciler) protect(ctx context.Context, object *metav1.PartialObjectMetadata, claims []claim) error {
 	if len(claims) == 0 {
-		return finalizer.Remove(ctx, k.client, object, v1alpha1.FinalizerKeep)
+		return kubeclient.RemoveFinalizers(ctx, k.client, object, v1alpha1.FinalizerKeep)
 	}
-	return finalizer.Add(ctx, k.client, object, v1alpha1.FinalizerKeep)
+	return kubeclient.AddFinalizer(ctx, k.client, object, v1alpha1.FinalizerKeep)
 }
 
 // hold keeps a deleted object working, or lets it go and returns zero.
@@ -114,7 +114,7 @@ func (k *Reconciler) hold(ctx context.Context, object *metav1.PartialObjectMetad
 	} else if recheckIn > 0 {
 		return recheckIn, nil
 	}
-	if err := finalizer.Remove(ctx, k.client, object, v1alpha1.FinalizerKeep); err != nil {
+	if err := kubeclient.RemoveFinalizers(ctx, k.client, object, v1alpha1.FinalizerKeep); err != nil {
 		return 0, err
 	}
 	if overdue != nil {

@@ -64,7 +64,7 @@ func (p *policyReconciler) Reconcile(ctx context.Context, request reconcile.Requ
 }
 
 func (p *policyReconciler) reconcile(ctx context.Context, policy *v1alpha1.TeardownPolicy) (recheckIn time.Duration, err error) {
-	if err := finalizer.Add(ctx, p.client, policy, v1alpha1.FinalizerPolicy); err != nil || !finalizer.Has(policy, v1alpha1.FinalizerPolicy) {
+	if err := kubeclient.AddFinalizer(ctx, p.client, policy, v1alpha1.FinalizerPolicy); err != nil || !finalizer.Has(policy, v1alpha1.FinalizerPolicy) {
 		return 0, err
 	}
 	if err := revision.Save(ctx, p.Revisions, policy, policy.Spec); err != nil {
@@ -93,7 +93,7 @@ func (p *policyReconciler) reconcile(ctx context.Context, policy *v1alpha1.Teard
 		return 0, err
 	}
 	if awaited == "" {
-		return 0, finalizer.Remove(ctx, p.client, policy, v1alpha1.FinalizerPolicy)
+		return 0, kubeclient.RemoveFinalizers(ctx, p.client, policy, v1alpha1.FinalizerPolicy)
 	}
 	deleting := metav1.Condition{Status: metav1.ConditionFalse, Reason: v1alpha1.ReasonDeleting, Message: "The policy is deleted, and stays " + awaited}
 	return max(time.Until(lingerEnd(policy)), lingerRecheck), p.report(ctx, policy, targets, deleting)

@@ -13,7 +13,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"postlude.dev/postlude/api/v1alpha1"
-	"postlude.dev/postlude/internal/kube/finalizer"
 	"postlude.dev/postlude/internal/kube/kubeclient"
 	"postlude.dev/postlude/internal/kube/metawatch"
 	"postlude.dev/postlude/internal/kube/requeue"
@@ -71,14 +70,14 @@ func (r *targetReconciler) protect(ctx context.Context, object *metav1.PartialOb
 	now, ref := time.Now(), metawatch.RefOf(object)
 	policies = slices.DeleteFunc(policies, func(p *v1alpha1.TeardownPolicy) bool { return !inForce(p, now) })
 	if len(policies) == 0 {
-		return 0, errors.Join(r.forget(ctx, ref), finalizer.Remove(ctx, r.client, object, v1alpha1.FinalizerTeardown))
+		return 0, errors.Join(r.forget(ctx, ref), kubeclient.RemoveFinalizers(ctx, r.client, object, v1alpha1.FinalizerTeardown))
 	}
 	for _, policy := range policies {
 		if policy.DeletionTimestamp != nil {
 			recheckIn = requeue.Sooner(recheckIn, lingerEnd(policy).Sub(now))
 		}
 	}
-	if err := finalizer.Add(ctx, r.client, object, v1alpha1.FinalizerTeardown); err != nil {
+	if err := kubeclient.AddFinalizer(ctx, r.client, object, v1alpha1.FinalizerTeardown); err != nil {
 		return 0, err
 	}
 	return recheckIn, r.track(ctx, object, now)

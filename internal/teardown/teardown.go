@@ -63,7 +63,7 @@ func (r *targetReconciler) tearDown(ctx context.Context, object *metav1.PartialO
 	if closing || slices.ContainsFunc(p.open, func(t *teardown) bool { return !t.finished() }) {
 		return p.recheckIn, nil
 	}
-	return 0, finalizer.Remove(ctx, r.client, target.PartialObjectMetadata, v1alpha1.FinalizerTeardown)
+	return 0, kubeclient.RemoveFinalizers(ctx, r.client, target.PartialObjectMetadata, v1alpha1.FinalizerTeardown)
 }
 
 func (h history) hasFinished(t *teardown) bool {

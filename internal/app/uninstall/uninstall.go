@@ -20,8 +20,10 @@ import (
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/hook"
+	"postlude.dev/postlude/internal/hook/release"
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/kube/finalizer"
+	"postlude.dev/postlude/internal/kube/kubeclient"
 	"postlude.dev/postlude/internal/record"
 	"postlude.dev/postlude/internal/record/store"
 )
@@ -68,10 +70,10 @@ func (u Uninstaller) controllerGone(ctx context.Context) (bool, error) {
 }
 
 func (u Uninstaller) free(ctx context.Context) error {
-	held, searchErr := finalizer.Search(ctx, u.Client, u.Client.RESTMapper(), "", finalizer.Holdable(u.Grants))
+	held, searchErr := kubeclient.ListWithFinalizers(ctx, u.Client, u.Client.RESTMapper(), "", finalizer.Holdable(u.Grants))
 	logger := log.FromContext(ctx)
-	freed, err := finalizer.Releaser{
-		Client: u.Client, Clock: clock.RealClock{}, Timeout: finalizer.DefaultTimeout, ControllerGone: true,
+	freed, err := release.Releaser{
+		Client: u.Client, Clock: clock.RealClock{}, Timeout: release.DefaultTimeout, ControllerGone: true,
 		Waiting: func(object *metav1.PartialObjectMetadata, awaited string) {
 			logger.Info("Waiting", "kind", object.Kind, "namespace", object.Namespace, "name", object.Name, "for", awaited)
 		},

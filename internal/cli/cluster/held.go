@@ -12,6 +12,7 @@ import (
 
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/kube/finalizer"
+	"postlude.dev/postlude/internal/kube/kubeclient"
 )
 
 // Held lists every object with one of Postlude's finalizers, in one namespace
@@ -24,7 +25,7 @@ func (c *Cluster) Held(ctx context.Context, namespace string) ([]*metav1.Partial
 	var held []*metav1.PartialObjectMetadata
 	var unsearched []string
 	for _, kind := range c.otherKinds(usual) {
-		found, err := finalizer.Search(ctx, c, c.RESTMapper(), namespace, []schema.GroupKind{kind})
+		found, err := kubeclient.ListWithFinalizers(ctx, c, c.RESTMapper(), namespace, []schema.GroupKind{kind})
 		if held = append(held, found...); err != nil {
 			unsearched = append(unsearched, kind.String())
 		}
@@ -32,7 +33,7 @@ func (c *Cluster) Held(ctx context.Context, namespace string) ([]*metav1.Partial
 	if len(unsearched) > 0 {
 		c.Warn(fmt.Sprintf("could not search %d kinds that Postlude holds only if extraKinds names them, such as %s", len(unsearched), unsearched[0]))
 	}
-	found, err := finalizer.Search(ctx, c, c.RESTMapper(), namespace, usual)
+	found, err := kubeclient.ListWithFinalizers(ctx, c, c.RESTMapper(), namespace, usual)
 	return append(held, found...), err
 }
 

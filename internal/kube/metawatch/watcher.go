@@ -26,7 +26,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"postlude.dev/postlude/internal/kube"
-	"postlude.dev/postlude/internal/kube/finalizer"
+	"postlude.dev/postlude/internal/kube/kubeclient"
 )
 
 // UnavailableRecheck is how often to ask again for a kind that is unavailable.
@@ -115,7 +115,7 @@ func (w *Watcher) watchIfHeld(ctx context.Context, kind schema.GroupKind) error 
 	if _, err := w.probe(ctx, kind); err != nil {
 		return err
 	}
-	held, err := finalizer.Search(ctx, w.live, w.mapper, "", []schema.GroupKind{kind})
+	held, err := kubeclient.ListWithFinalizers(ctx, w.live, w.mapper, "", []schema.GroupKind{kind})
 	if len(held) > 0 {
 		_, err = w.informer(ctx, kind)
 	}

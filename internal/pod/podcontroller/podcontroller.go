@@ -133,7 +133,7 @@ func (p *pass) release(ctx context.Context) error {
 	if !p.held() && !p.unlabelled {
 		return nil
 	}
-	return finalizer.Remove(ctx, p.Client, p.metadata(), v1alpha1.FinalizerCleanup)
+	return kubeclient.RemoveFinalizers(ctx, p.Client, p.metadata(), v1alpha1.FinalizerCleanup)
 }
 
 // metadata returns a copy of the pod's metadata to patch, which spares decoding the whole pod in the reply.

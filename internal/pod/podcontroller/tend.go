@@ -8,7 +8,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
-	"postlude.dev/postlude/internal/kube/finalizer"
 	"postlude.dev/postlude/internal/kube/kubeclient"
 	"postlude.dev/postlude/internal/pod/podrecord"
 	"postlude.dev/postlude/internal/reason"
@@ -48,7 +47,7 @@ func (p *pass) tend(ctx context.Context) error {
 		return p.noteOwnerGeneration(ctx)
 	case wanted:
 		// For a pod that was created before its policy had cleanup, or while we were down.
-		return finalizer.Add(ctx, p.Client, p.metadata(), v1alpha1.FinalizerCleanup)
+		return kubeclient.AddFinalizer(ctx, p.Client, p.metadata(), v1alpha1.FinalizerCleanup)
 	}
 	return p.release(ctx)
 }

@@ -34,7 +34,7 @@ func (p *pass) terminate(ctx context.Context) error {
 		if wanted, err := p.wantsFinalizer(ctx, p.Client); err != nil {
 			return err
 		} else if wanted {
-			return finalizer.Add(ctx, p.Client, p.metadata(), v1alpha1.FinalizerCleanup)
+			return kubeclient.AddFinalizer(ctx, p.Client, p.metadata(), v1alpha1.FinalizerCleanup)
 		}
 	}
 	owed := false

@@ -23,7 +23,6 @@ import (
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/keep"
-	"postlude.dev/postlude/internal/kube/finalizer"
 	"postlude.dev/postlude/internal/kube/kubeclient"
 	"postlude.dev/postlude/internal/kube/requeue"
 	"postlude.dev/postlude/internal/pod/tracker"
@@ -73,7 +72,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 }
 
 func (r *Reconciler) reconcile(ctx context.Context, policy *v1alpha1.TerminationPolicy) (recheckIn time.Duration, err error) {
-	if err := finalizer.Add(ctx, r.Client, policy, v1alpha1.FinalizerPolicy); err != nil {
+	if err := kubeclient.AddFinalizer(ctx, r.Client, policy, v1alpha1.FinalizerPolicy); err != nil {
 		return 0, err
 	}
 	if err := revision.Save(ctx, r.Revisions, policy, policy.Spec); err != nil {
@@ -85,7 +84,7 @@ func (r *Reconciler) reconcile(ctx context.Context, policy *v1alpha1.Termination
 	}
 	next := assess(policy, r.Pods.Of(client.ObjectKeyFromObject(policy)), kept, time.Now())
 	if next.Release {
-		return 0, finalizer.Remove(ctx, r.Client, policy, v1alpha1.FinalizerPolicy)
+		return 0, kubeclient.RemoveFinalizers(ctx, r.Client, policy, v1alpha1.FinalizerPolicy)
 	}
 	return next.RecheckIn, r.saveStatus(ctx, policy, next)
 }

@@ -1,4 +1,4 @@
-package finalizer
+package release
 
 import (
 	"cmp"
@@ -15,6 +15,7 @@ import (
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/kube/finalizer"
 	"postlude.dev/postlude/internal/kube/kubeclient"
 	"postlude.dev/postlude/internal/wire/timing"
 )
@@ -27,7 +28,7 @@ const controllerLag = 3 * time.Second
 //
 // A failed request is waited out like a running hook. It may pass, and a running
 // controller does the same work with rights of its own.
-func (r Releaser) stopHooks(ctx context.Context, rel *release, stillHeld bool) string {
+func (r Releaser) stopHooks(ctx context.Context, rel *progress, stillHeld bool) string {
 	// This comes first, so that a Job which is created meanwhile is listed below.
 	var starting string
 	if stillHeld && !r.ControllerGone {
@@ -58,7 +59,7 @@ func (r Releaser) stopHooks(ctx context.Context, rel *release, stillHeld bool) s
 func (r Releaser) listFor(ctx context.Context, subject metav1.Object, list client.ObjectList) error {
 	label := client.MatchingLabels{v1alpha1.LabelSubjectUID: string(subject.GetUID())}
 	var everywhereErr error
-	if Has(subject, v1alpha1.FinalizerTeardown) {
+	if finalizer.Has(subject, v1alpha1.FinalizerTeardown) {
 		if everywhereErr = r.Client.List(ctx, list, label); !apierrors.IsForbidden(everywhereErr) {
 			return everywhereErr
 		}
@@ -67,7 +68,7 @@ func (r Releaser) listFor(ctx context.Context, subject metav1.Object, list clien
 }
 
 // mayStart says why a controller could yet create a Job for the object, or returns "".
-func (r Releaser) mayStart(ctx context.Context, rel *release) string {
+func (r Releaser) mayStart(ctx context.Context, rel *progress) string {
 	waited := r.Clock.Since(rel.givenUpAt)
 	if waited < controllerLag {
 		return "Postlude's controller, if it runs, to start no more hooks"
@@ -124,7 +125,7 @@ func (r Releaser) stillRunning(ctx context.Context, jobs []batchv1.Job, pods []c
 		job := &jobs[i]
 		hasPod := slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return metav1.IsControlledBy(&pod, job) })
 		// A Job outlasts a pod on an unreachable node. One with no pod may be creating it, until the garbage collector is done.
-		if !hasPod && (job.DeletionTimestamp == nil || Has(job, metav1.FinalizerDeleteDependents)) {
+		if !hasPod && (job.DeletionTimestamp == nil || finalizer.Has(job, metav1.FinalizerDeleteDependents)) {
 			return fmt.Sprintf("Job %s/%s to go", job.Namespace, job.Name)
 		}
 	}

@@ -1,4 +1,4 @@
-package finalizer
+package kubeclient
 
 import (
 	"slices"
@@ -11,6 +11,7 @@ import (
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/kube/finalizer"
 )
 
 func TestRemoveTakesTheForegroundFinalizerOnlyWhereWeAskedForIt(t *testing.T) {
@@ -22,10 +23,10 @@ func TestRemoveTakesTheForegroundFinalizerOnlyWhereWeAskedForIt(t *testing.T) {
 		}}
 		cluster := fake.NewClientBuilder().WithObjects(set).Build()
 		outdated := set.DeepCopy()
-		if err := Remove(t.Context(), cluster, set, All()...); err != nil {
+		if err := RemoveFinalizers(t.Context(), cluster, set, finalizer.All()...); err != nil {
 			t.Fatal(err)
 		}
-		if err := Add(t.Context(), cluster, outdated, v1alpha1.FinalizerKeep); !kube.IsStale(err) {
+		if err := AddFinalizer(t.Context(), cluster, outdated, v1alpha1.FinalizerKeep); !kube.IsStale(err) {
 			t.Errorf("a write from an outdated read gave %v", err)
 		}
 		if err := cluster.Get(t.Context(), client.ObjectKeyFromObject(set), set); err != nil || !slices.Equal(set.Finalizers, want) {

@@ -1,4 +1,4 @@
-package finalizer
+package release
 
 import (
 	"context"
@@ -23,6 +23,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/kube/finalizer"
+	"postlude.dev/postlude/internal/kube/kubeclient"
 )
 
 // lingers keeps a deleted object in the fake cluster, as its kubelet or the garbage collector would.
@@ -80,7 +82,7 @@ func (w *world) asCaller() client.Client {
 			if err := w.refuse("delete", object); err != nil {
 				return err
 			}
-			if !Released(w.reread()) {
+			if !finalizer.Released(w.reread()) {
 				w.t.Errorf("%s was deleted while the controller could still replace it", object.GetName())
 			}
 			_, isPod := object.(*corev1.Pod)
@@ -135,7 +137,9 @@ func attemptIsStored(w *world) {
 		Status: v1alpha1.TerminationStatus{Actions: []v1alpha1.Action{{Result: v1alpha1.ResultRunning, Job: "wipe"}}}}))
 }
 
-func controllerFrees(w *world) { w.must(Remove(w.t.Context(), w.cluster, w.reread(), All()...)) }
+func controllerFrees(w *world) {
+	w.must(kubeclient.RemoveFinalizers(w.t.Context(), w.cluster, w.reread(), finalizer.All()...))
+}
 
 func TestFreeWaitsForHooksToStop(t *testing.T) {
 	const s = time.Second
@@ -199,10 +203,10 @@ func TestFreeWaitsForHooksToStop(t *testing.T) {
 				t.Errorf("it took %s and said %d times what for, want %s", took, waits, tc.took)
 			}
 			after := w.reread()
-			if (len(Ours(after)) == 0) != wantFreed || (len(freed) == 1) != wantFreed {
+			if (len(finalizer.Ours(after)) == 0) != wantFreed || (len(freed) == 1) != wantFreed {
 				t.Errorf("%d were freed, and the finalizers are %v", len(freed), after.GetFinalizers())
 			}
-			if Released(after) == (tc.subject == living) {
+			if finalizer.Released(after) == (tc.subject == living) {
 				t.Errorf("the annotations are %v; only what is ending may be marked as released", after.GetAnnotations())
 			}
 		})

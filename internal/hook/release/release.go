@@ -1,4 +1,6 @@
-package finalizer
+// Package release gives up the hooks of objects, waits for those hooks to stop, and
+// removes our finalizers. The plugin and the uninstaller use it, with or without a controller.
+package release
 
 import (
 	"context"
@@ -20,6 +22,7 @@ import (
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/kube/finalizer"
 	"postlude.dev/postlude/internal/kube/kubeclient"
 	"postlude.dev/postlude/internal/wire/timing"
 )
@@ -50,8 +53,8 @@ type Releaser struct {
 	Waiting func(object *metav1.PartialObjectMetadata, awaited string)
 }
 
-// release is the progress of freeing one object.
-type release struct {
+// progress is the progress of freeing one object.
+type progress struct {
 	// held is the object as the caller found it.
 	held *metav1.PartialObjectMetadata
 	// givenUpAt is when its hooks were given up. It stays zero for an object that can have none.
@@ -67,16 +70,16 @@ type release struct {
 // freed. One that is ending has its hooks killed first, and is freed once they have stopped.
 func (r Releaser) Free(ctx context.Context, held []*metav1.PartialObjectMetadata) (freed []*metav1.PartialObjectMetadata, err error) {
 	// Policies and kept objects go last, since they are there for the sake of the others.
-	var subjects, others []*release
+	var subjects, others []*progress
 	for _, object := range held {
-		if rel := (&release{held: object, jobs: sets.New[string]()}); waitsForHooks(object) {
+		if rel := (&progress{held: object, jobs: sets.New[string]()}); waitsForHooks(object) {
 			subjects = append(subjects, rel)
 		} else {
 			others = append(others, rel)
 		}
 	}
 	var errs []error
-	for _, releases := range [][]*release{subjects, others} {
+	for _, releases := range [][]*progress{subjects, others} {
 		if err := r.finish(ctx, slices.Clone(releases)); err != nil {
 			return freed, err
 		}
@@ -90,11 +93,11 @@ func (r Releaser) Free(ctx context.Context, held []*metav1.PartialObjectMetadata
 }
 
 func waitsForHooks(object metav1.Object) bool {
-	return Has(object, v1alpha1.FinalizerCleanup) || Has(object, v1alpha1.FinalizerTeardown)
+	return finalizer.Has(object, v1alpha1.FinalizerCleanup) || finalizer.Has(object, v1alpha1.FinalizerTeardown)
 }
 
 // finish advances the releases side by side until each has succeeded or failed.
-func (r Releaser) finish(ctx context.Context, open []*release) error {
+func (r Releaser) finish(ctx context.Context, open []*progress) error {
 	for {
 		var group errgroup.Group
 		group.SetLimit(parallelism)
@@ -107,7 +110,7 @@ func (r Releaser) finish(ctx context.Context, open []*release) error {
 		if err := group.Wait(); err != nil {
 			return err
 		}
-		if open = slices.DeleteFunc(open, func(rel *release) bool { return rel.err != nil || rel.awaited == "" }); len(open) == 0 {
+		if open = slices.DeleteFunc(open, func(rel *progress) bool { return rel.err != nil || rel.awaited == "" }); len(open) == 0 {
 			return nil
 		}
 		for _, rel := range open {
@@ -121,7 +124,7 @@ func (r Releaser) finish(ctx context.Context, open []*release) error {
 }
 
 // advance frees the object, or else sets what it waits for.
-func (r Releaser) advance(ctx context.Context, rel *release) error {
+func (r Releaser) advance(ctx context.Context, rel *progress) error {
 	ctx, cancel := context.WithTimeout(ctx, timing.AdmissionTimeout)
 	defer cancel()
 	name := fmt.Sprintf("%s/%s in namespace %s", strings.ToLower(rel.held.Kind), rel.held.Name, rel.held.Namespace)
@@ -150,7 +153,7 @@ func (r Releaser) advance(ctx context.Context, rel *release) error {
 		return nil
 	}
 	if object != nil {
-		if err := Remove(ctx, r.Client, object, All()...); err != nil {
+		if err := kubeclient.RemoveFinalizers(ctx, r.Client, object, finalizer.All()...); err != nil {
 			return err
 		}
 	}
@@ -176,7 +179,7 @@ func (r Releaser) read(ctx context.Context, held *metav1.PartialObjectMetadata) 
 
 // removeStandIns deletes the slices published for a kept Service. They have no owner that would take them along.
 func removeStandIns(ctx context.Context, live client.Client, service *metav1.PartialObjectMetadata) error {
-	if service.GroupVersionKind().GroupKind() != (schema.GroupKind{Kind: "Service"}) || !Has(service, v1alpha1.FinalizerKeep) {
+	if service.GroupVersionKind().GroupKind() != (schema.GroupKind{Kind: "Service"}) || !finalizer.Has(service, v1alpha1.FinalizerKeep) {
 		return nil
 	}
 	var standIns discoveryv1.EndpointSliceList
