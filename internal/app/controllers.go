@@ -28,7 +28,7 @@ func (p *parts) addControllers(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	keeper, err := keep.Setup(ctx, mgr, keep.Deps{Kinds: watcher, Revisions: revisions, Gatherer: p.resolver.Evidence})
+	keeper, err := keep.Setup(ctx, mgr, keep.Deps{Clock: clock.RealClock{}, Kinds: watcher, Revisions: revisions, Gatherer: p.resolver.Evidence})
 	if err != nil {
 		return err
 	}
@@ -39,7 +39,7 @@ func (p *parts) addControllers(ctx context.Context) error {
 		pods.Setup(ctx, mgr),
 		policies.Setup(mgr),
 		teardown.Setup(ctx, mgr, teardown.Deps{
-			SystemNamespace: p.namespace, Kinds: watcher, Keep: keeper, Hooks: hooks, Records: p.records, Revisions: revisions, Notes: p.notes,
+			Clock: clock.RealClock{}, SystemNamespace: p.namespace, Kinds: watcher, Keep: keeper, Hooks: hooks, Records: p.records, Revisions: revisions, Notes: p.notes,
 		}),
 		records.Setup(mgr),
 		mgr.Add(&expiry.Bookkeeping{Client: cached, Live: live, SystemNamespace: p.namespace, Clock: clock.RealClock{}}),

@@ -121,7 +121,7 @@ func newParts(o *options) (*parts, error) {
 	}
 	p.resolver = resolver.Resolver{
 		Clock:     clock.RealClock{},
-		Evidence:  evidence.Gatherer{Live: live, Cached: cached, Notes: p.notes, Siblings: p.pods.Siblings},
+		Evidence:  evidence.Gatherer{Clock: clock.RealClock{}, Live: live, Cached: cached, Notes: p.notes, Siblings: p.pods.Siblings},
 		Revisions: revision.Store{Client: cached, SystemNamespace: o.namespace},
 	}
 	return p, nil

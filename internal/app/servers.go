@@ -84,7 +84,7 @@ func (p *parts) webhooks(service *corev1.Service) (http.Handler, error) {
 	for path, handler := range map[string]admission.Handler{
 		webhookconfig.PathInject:      podwebhook.NewInjector(p.resolver.Evidence, p.mgr.GetEventRecorder(name), agent),
 		webhookconfig.PathStamp:       podwebhook.Stamper{Writer: cached, Evidence: p.resolver.Evidence, Pods: p.pods},
-		webhookconfig.PathNoteDelete:  notewebhook.Noter{Live: live, Notes: p.notes, BeforeServiceCascade: standIn},
+		webhookconfig.PathNoteDelete:  notewebhook.Noter{Clock: clock.RealClock{}, Live: live, Notes: p.notes, BeforeServiceCascade: standIn},
 		webhookconfig.PathWarnHeld:    admission.HandlerFunc(reinstall.WarnHeld),
 		webhookconfig.PathCheckPolicy: policywebhook.PolicyChecker{Writer: cached, Mapper: p.mgr.GetRESTMapper()},
 	} {

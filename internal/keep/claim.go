@@ -66,7 +66,7 @@ func (k *Reconciler) need(ctx context.Context, c claim, deleted time.Time, servi
 	if err != nil {
 		return unused, fmt.Errorf("listing the pods of policy %s: %w", c.policy.GetName(), err)
 	}
-	now := time.Now()
+	now := k.clock.Now()
 	var users []*corev1.Pod
 	for i := range pods.Items {
 		if pod := &pods.Items[i]; uses(pod, deleted, service) && !isOver(pod, k.outOfReach(ctx, pod), now) {

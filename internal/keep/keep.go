@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/tools/events"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -35,6 +36,7 @@ var serviceKind = schema.GroupKind{Kind: "Service"}
 
 // Reconciler reconciles one kept object for all the policies that keep it.
 type Reconciler struct {
+	clock     clock.PassiveClock
 	client    client.Client
 	live      client.Reader
 	kinds     *metawatch.Watcher
@@ -99,12 +101,12 @@ func (k *Reconciler) hold(ctx context.Context, object *metav1.PartialObjectMetad
 	var overdue *claim
 	for _, c := range claims {
 		n, err := k.need(ctx, c, deleted, service)
-		if err != nil && time.Since(deleted) < c.timeout {
+		if err != nil && k.clock.Since(deleted) < c.timeout {
 			return 0, err
 		} else if err != nil {
 			n = ending // The timeout holds all the same, and for all we know the object is needed.
 		}
-		v := decide(n, time.Since(deleted), c.timeout)
+		v := decide(n, k.clock.Since(deleted), c.timeout)
 		if recheckIn = requeue.Sooner(recheckIn, v.recheckIn); v.overdue {
 			overdue = &c
 		}
@@ -136,7 +138,7 @@ func (k *Reconciler) retireStandIns(ctx context.Context, ref metawatch.Ref) (rec
 		return 0, err
 	}
 	kept := service != nil && finalizer.Has(service, v1alpha1.FinalizerKeep)
-	if kept && (service.DeletionTimestamp != nil || time.Since(newest) < timing.AdmissionTimeout) {
+	if kept && (service.DeletionTimestamp != nil || k.clock.Since(newest) < timing.AdmissionTimeout) {
 		return recheck, k.standIns.publish(ctx, service)
 	}
 	return 0, k.standIns.apply(ctx, ref.Namespace, ref.Name, nil)
@@ -146,9 +148,9 @@ func (k *Reconciler) retireStandIns(ctx context.Context, ref metawatch.Ref) (rec
 type Standing struct {
 	// Reason and Message are for the policy's Ready condition. They are empty once every object has its finalizer.
 	Reason, Message string
-	// Held names a deleted object that is being kept, if there is one. A deleted policy lingers until there is none.
-	Held string
-	// RecheckIn is when to ask again if Reason is set. While Held matters, ask every second.
+	// Kept names a deleted object that is being kept, if there is one. A deleted policy lingers until there is none.
+	Kept string
+	// RecheckIn is when to ask again if Reason is set. While Kept matters, ask every second.
 	RecheckIn time.Duration
 }
 
@@ -169,7 +171,7 @@ func (k *Reconciler) Standing(ctx context.Context, policy client.Object) (Standi
 		for _, object := range objects {
 			switch protected := finalizer.Has(object, v1alpha1.FinalizerKeep); {
 			case object.DeletionTimestamp != nil && protected:
-				s.Held = metawatch.RefOf(object).String()
+				s.Kept = metawatch.RefOf(object).String()
 			case object.DeletionTimestamp == nil && !protected && s.Reason == "":
 				s.Reason, s.RecheckIn = v1alpha1.ReasonPending, 100*time.Millisecond
 				s.Message = fmt.Sprintf("%s does not have its finalizer yet", metawatch.RefOf(object))

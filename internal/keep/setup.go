@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
@@ -24,6 +25,7 @@ import (
 
 // Deps is what the controller shares with others.
 type Deps struct {
+	Clock     clock.PassiveClock
 	Kinds     *metawatch.Watcher
 	Gatherer  evidence.Gatherer
 	Revisions revision.Store
@@ -40,6 +42,7 @@ func Setup(ctx context.Context, mgr manager.Manager, deps Deps) (*Reconciler, er
 	}
 	k := &Reconciler{
 		client: mgr.GetClient(), live: mgr.GetAPIReader(), kinds: deps.Kinds, gatherer: deps.Gatherer, revisions: deps.Revisions,
+		clock:    deps.Clock,
 		events:   mgr.GetEventRecorder("postlude"),
 		standIns: standIns{mgr.GetClient(), mgr.GetAPIReader()}, published: published,
 		held: heldSet{refs: map[metawatch.Ref]struct{}{}},

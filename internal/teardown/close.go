@@ -72,7 +72,7 @@ func (r *targetReconciler) closeRecords(ctx context.Context, ref metawatch.Ref, 
 		if rec.Status.Phase.Finished() || slices.ContainsFunc(except, isIt) {
 			continue
 		}
-		now := time.Now()
+		now := r.Clock.Now()
 		hook.Abandon(rec, why, now)
 		stopsIn, err := r.finishOnceStopped(ctx, rec, now)
 		if err != nil {

@@ -149,8 +149,8 @@ func (p *policyReconciler) awaited(ctx context.Context, policy *v1alpha1.Teardow
 		return "", err
 	case len(records) > 0:
 		return fmt.Sprintf("until the teardown of %s has finished", metawatch.RefOfSubject(records[0].Spec.Subject)), nil
-	case kept.Held != "":
-		return fmt.Sprintf("until %s is released", kept.Held), nil
+	case kept.Kept != "":
+		return fmt.Sprintf("until %s is released", kept.Kept), nil
 	}
 	return "", nil
 }

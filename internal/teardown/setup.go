@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/util/workqueue"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
@@ -45,6 +46,7 @@ type Deps struct {
 	Records         *store.Store
 	Revisions       revision.Store
 	Notes           deletenote.Store
+	Clock           clock.PassiveClock
 }
 
 // Setup adds the controllers of targets and of policies to the manager.
@@ -89,7 +91,7 @@ func setupTargets(mgr manager.Manager, deps Deps, histories *historyStore) error
 
 // start runs once this replica leads, before any reconcile.
 func (r *targetReconciler) start(ctx context.Context, queue workqueue.TypedRateLimitingInterface[metawatch.Ref]) error {
-	r.queue, r.leadingSince, r.pods.lifetime = queue, time.Now().Truncate(time.Microsecond), ctx
+	r.queue, r.leadingSince, r.pods.lifetime = queue, r.Clock.Now().Truncate(time.Microsecond), ctx
 	go r.histories.announce(ctx, queue.Add)
 	return nil
 }

@@ -67,7 +67,7 @@ func (r *targetReconciler) protect(ctx context.Context, object *metav1.PartialOb
 	if err != nil {
 		return 0, err
 	}
-	now, ref := time.Now(), metawatch.RefOf(object)
+	now, ref := r.Clock.Now(), metawatch.RefOf(object)
 	policies = slices.DeleteFunc(policies, func(p *v1alpha1.TeardownPolicy) bool { return !inForce(p, now) })
 	if len(policies) == 0 {
 		return 0, errors.Join(r.forget(ctx, ref), kubeclient.RemoveFinalizers(ctx, r.client, object, v1alpha1.FinalizerTeardown))

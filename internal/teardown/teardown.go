@@ -46,7 +46,7 @@ func (r *targetReconciler) tearDown(ctx context.Context, object *metav1.PartialO
 	if err != nil {
 		return 0, err
 	}
-	p := &pass{targetReconciler: r, target: target, memory: r.memories.of(target.ref()), node: r.nodeFinder(ctx), now: time.Now()}
+	p := &pass{targetReconciler: r, target: target, memory: r.memories.of(target.ref()), node: r.nodeFinder(ctx), now: r.Clock.Now()}
 	if p.recheckIn, err = r.closeRecords(ctx, target.ref(), all, "the policy is gone or no longer selects the target"); err != nil {
 		return 0, err
 	}

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
@@ -91,7 +92,7 @@ func names(object client.Object, apiVersion, kind, name string, selector *metav1
 // who may not read nodes or namespaces is told what is assumed of them.
 func (c *Cluster) Evidence(ctx context.Context, pod *corev1.Pod) (reason.Evidence, error) {
 	reader := assuming{Reader: c, warn: c.Warn}
-	return evidence.Gatherer{Live: reader, Cached: reader}.Gather(ctx, pod)
+	return evidence.Gatherer{Clock: clock.RealClock{}, Live: reader, Cached: reader}.Gather(ctx, pod)
 }
 
 type assuming struct {

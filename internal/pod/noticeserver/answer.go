@@ -125,7 +125,7 @@ func (d *Server) recall(ctx context.Context, ref podrecord.Ref, container string
 // decide waits until the given time for a better answer than Unknown. Its Pod is nil for a pod that went long ago.
 func (d *Server) decide(ctx context.Context, ref podrecord.Ref, container string, until time.Time) (podrecord.Beginning, error) {
 	hurried := d.Resolver
-	hurried.Evidence.NodePatience = nodePatience
+	hurried.Evidence.LiveNodeTimeout = nodePatience
 	for {
 		pod, err := d.find(ctx, ref)
 		if err != nil || pod == nil {

@@ -83,7 +83,7 @@ func slowDesk(t *testing.T, lag time.Duration, pod *corev1.Pod, more ...client.O
 	return &Server{
 		Cached: cached, Live: live, Pods: pods, Records: store.New(writer, live, "home", silence{}, clock.RealClock{}),
 		Clock:    clock.RealClock{},
-		Resolver: resolver.Resolver{Clock: clock.RealClock{}, Evidence: evidence.Gatherer{Live: live, Cached: cached}},
+		Resolver: resolver.Resolver{Clock: clock.RealClock{}, Evidence: evidence.Gatherer{Clock: clock.RealClock{}, Live: live, Cached: cached}},
 	}
 }
 

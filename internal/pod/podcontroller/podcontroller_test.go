@@ -114,7 +114,7 @@ func (r *rig) pass() *v1alpha1.Termination {
 		Client: r.cluster, Live: r.cluster, Pods: tracker.New("home", clock.RealClock{}), Hooks: &r.hooks,
 		Records:  store.New(r.cluster, r.cluster, "home", silence{}, clock.RealClock{}),
 		Clock:    clock.RealClock{},
-		Resolver: resolver.Resolver{Clock: clock.RealClock{}, Evidence: evidence.Gatherer{Live: r.cluster, Cached: r.cluster}, Revisions: revision.Store{Client: r.cluster, SystemNamespace: "home"}},
+		Resolver: resolver.Resolver{Clock: clock.RealClock{}, Evidence: evidence.Gatherer{Clock: clock.RealClock{}, Live: r.cluster, Cached: r.cluster}, Revisions: revision.Store{Client: r.cluster, SystemNamespace: "home"}},
 	}
 	controller.Pods.Observe(r.pod.DeepCopy(), time.Time{})
 	if _, err := controller.Reconcile(ctx, ref); err != nil && r.writes != r.failAt {

@@ -32,7 +32,7 @@ func raw[T any](t *testing.T, object T) runtime.RawExtension {
 func TestStamperWritesOnceForEachAnswerAndAdmitsAll(t *testing.T) {
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "db", UID: "uid"}, Spec: corev1.PodSpec{NodeName: "n1"}}
 	cluster := fake.NewClientBuilder().WithObjects(pod, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "shop"}}, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1"}}).Build()
-	stamper := Stamper{Writer: cluster, Evidence: evidence.Gatherer{Live: cluster, Cached: cluster}, Pods: tracker.New("home", clock.RealClock{})}
+	stamper := Stamper{Writer: cluster, Evidence: evidence.Gatherer{Clock: clock.RealClock{}, Live: cluster, Cached: cluster}, Pods: tracker.New("home", clock.RealClock{})}
 	insisting := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{ResourceVersion: new("1")}}
 	for _, step := range []struct {
 		what, user string

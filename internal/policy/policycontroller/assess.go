@@ -64,8 +64,8 @@ func assess(policy *v1alpha1.TerminationPolicy, pods []tracker.Seen, kept keep.S
 	case dependent > 0:
 		a.Ready.Message = fmt.Sprintf("Pods whose termination has yet to finish: %d; see `kubectl get terminations`", dependent)
 		a.RecheckIn = deletingRecheck
-	case kept.Held != "":
-		a.Ready.Message, a.RecheckIn = kept.Held+" is still being kept", deletingRecheck
+	case kept.Kept != "":
+		a.Ready.Message, a.RecheckIn = kept.Kept+" is still being kept", deletingRecheck
 	default:
 		a.Release = true
 	}

@@ -50,7 +50,7 @@ func TestDeletedPolicyGoesOnceNothingDependsOnIt(t *testing.T) {
 		"a pod is stopping":           {age: time.Minute, pod: metav1.ObjectMeta{DeletionTimestamp: ago(0)}},
 		"a pod is stuck on its node":  {age: time.Hour, pod: metav1.ObjectMeta{DeletionTimestamp: ago(time.Hour)}, release: true},
 		"that pod is owed cleanup":    {age: time.Hour, pod: metav1.ObjectMeta{DeletionTimestamp: ago(time.Hour), Finalizers: []string{v1alpha1.FinalizerCleanup}}},
-		"an object is still retained": {age: time.Minute, kept: keep.Standing{Held: "Service db"}},
+		"an object is still retained": {age: time.Minute, kept: keep.Standing{Kept: "Service db"}},
 	} {
 		policy := &v1alpha1.TerminationPolicy{ObjectMeta: metav1.ObjectMeta{DeletionTimestamp: ago(c.age)}}
 		if got := assess(policy, []tracker.Seen{seen(c.pod)}, c.kept, now); got.Release != c.release || (!got.Release && got.RecheckIn <= 0) {

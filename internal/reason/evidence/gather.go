@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/internal/kube"
@@ -27,6 +28,7 @@ type Notes interface {
 
 // Gatherer reads evidence.
 type Gatherer struct {
+	Clock clock.PassiveClock
 	// Live reads owners. A cache could lag behind the controller that is acting on them.
 	Live client.Reader
 	// Cached reads what changes long before a pod ends. It may be Live.
@@ -35,16 +37,16 @@ type Gatherer struct {
 	Notes Notes
 	// Siblings describes the pods of a controller. It may be nil.
 	Siblings func(controller types.UID) reason.Siblings
-	// NodePatience, if set, is how long the node is read live before the cached one will do. It does
+	// LiveNodeTimeout, if set, is how long the node is read live before the cached one will do. It does
 	// not apply to the pod of a DaemonSet, for which a stale node could turn a restart into NoRestart.
-	NodePatience time.Duration
+	LiveNodeTimeout time.Duration
 }
 
 // Gather reads the pod's namespace, owners and node. The caller adds who is
 // deleting or asking. An error means that the cluster did not answer; an owner
 // that we may not read is no error.
 func (g Gatherer) Gather(ctx context.Context, pod *corev1.Pod) (reason.Evidence, error) {
-	e := reason.Evidence{Pod: pod, Now: time.Now()}
+	e := reason.Evidence{Pod: pod, Now: g.Clock.Now()}
 	var err error
 	if e.NamespaceDeleted, err = g.namespaceDeleted(ctx, pod.Namespace); err != nil {
 		return e, fmt.Errorf("reading namespace %s: %w", pod.Namespace, err)
@@ -104,11 +106,11 @@ func (g Gatherer) node(ctx context.Context, pod *corev1.Pod, controller metav1.O
 	_, stateful := controller.(*appsv1.StatefulSet)
 	disrupted := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.DisruptionTarget })
 	wantsLive := stateful || disrupted
-	if daemon || (wantsLive && g.NodePatience == 0) {
+	if daemon || (wantsLive && g.LiveNodeTimeout == 0) {
 		return kubeclient.Find[corev1.Node](ctx, g.Live, "", pod.Spec.NodeName)
 	}
 	if wantsLive {
-		brief, cancel := context.WithTimeout(ctx, g.NodePatience)
+		brief, cancel := context.WithTimeout(ctx, g.LiveNodeTimeout)
 		defer cancel()
 		if node, err := kubeclient.Find[corev1.Node](brief, g.Live, "", pod.Spec.NodeName); err == nil || brief.Err() == nil {
 			return node, err

@@ -5,10 +5,10 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
@@ -25,6 +25,7 @@ import (
 // Noter leaves a note of the delete of a workload whose pods name a policy, or
 // of a teardown's target. It admits every delete.
 type Noter struct {
+	Clock clock.PassiveClock
 	Live  client.Reader
 	Notes deletenote.Store
 	// BeforeServiceCascade runs before a delete that will take a Service's EndpointSlices away.
@@ -67,7 +68,7 @@ func (n Noter) note(ctx context.Context, request admission.Request) error {
 		return nil
 	}
 	return n.Notes.Leave(ctx, stored.UID, deletenote.Note{
-		At:      time.Now(),
+		At:      n.Clock.Now(),
 		Actor:   notice.CleanMessage(request.UserInfo.Username),
 		Message: notice.CleanMessage(stored.Annotations[v1alpha1.AnnotationMessage]),
 		Cascade: cascadeOf(object, options),
