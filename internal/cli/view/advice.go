@@ -70,7 +70,7 @@ func actionAdvice(a v1alpha1.Action) string {
 	case a.Result == v1alpha1.ResultFailed && a.ExitCode != nil && *a.ExitCode == 127:
 		return fmt.Sprintf("%s runs a program that its image does not have.", a.Name)
 	case a.Result == v1alpha1.ResultFailed && inside:
-		return fmt.Sprintf("%s failed, and the pod stops either way. A step can have retries; work that must be done belongs in cleanup.", a.Name)
+		return fmt.Sprintf("%s failed, and the pod stops either way. Fix the cause, and check by hand whether its work is done. A step can have retries.", a.Name)
 	case a.Result == v1alpha1.ResultCancelled:
 		return fmt.Sprintf("Hook %s was stopped after it had begun, so part of its work may be done. Check what it works on.", a.Name)
 	case a.Result == v1alpha1.ResultUnknown:

@@ -89,3 +89,11 @@ func TestWhyFitsWhateverTheRecordHolds(t *testing.T) {
 		}
 	}
 }
+
+// Cleanup runs after the pod has stopped, which is too late for work such as a member's leave.
+func TestAFailedStepIsNotSentToCleanup(t *testing.T) {
+	got := actionAdvice(v1alpha1.Action{Name: "leave", Stage: v1alpha1.StageStep, Result: v1alpha1.ResultFailed})
+	if strings.Contains(got, "cleanup") || !strings.Contains(got, "check by hand") || !strings.Contains(got, "retries") {
+		t.Errorf("got %q", got)
+	}
+}
