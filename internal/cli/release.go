@@ -74,6 +74,11 @@ func (a *app) release(ctx context.Context, o releaseOptions, args []string) erro
 	if err != nil {
 		return err
 	}
+	if !o.all {
+		if done, err := a.releaseWithoutFinalizer(ctx, c, o, args); done || err != nil {
+			return err
+		}
+	}
 	// What was found is released even if the search could not be completed.
 	held, searchErr := o.find(ctx, c, args)
 	if len(held) == 0 {

@@ -41,6 +41,11 @@ func Command(verb string, subject v1alpha1.Subject) string {
 	return fmt.Sprintf("kubectl postlude %s %s -n %s", verb, shellWord(Name(kind.String(), subject.Name)), shellWord(subject.Namespace))
 }
 
+// DeleteJobsCommand is the command that deletes the Jobs of a pod's hooks, ready to be pasted.
+func DeleteJobsCommand(pod v1alpha1.Subject) string {
+	return fmt.Sprintf("kubectl delete job -n %s -l %s=%s", shellWord(pod.Namespace), v1alpha1.LabelSubjectUID, shellWord(string(pod.UID)))
+}
+
 var plainWord = regexp.MustCompile(`^[\w./:-]+$`)
 
 // shellWord quotes what a shell would act on. A hand-made record can name its subject anything.
