@@ -32,14 +32,18 @@ func (p *parts) addControllers(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	targets, err := teardown.Setup(ctx, mgr, teardown.Deps{
+		Clock: clock.RealClock{}, SystemNamespace: p.namespace, Kinds: watcher, Keep: keeper, Hooks: hooks, Records: p.records, Revisions: revisions, Notes: p.notes,
+	})
+	if err != nil {
+		return err
+	}
 	pods := &podcontroller.Reconciler{Client: cached, Live: live, Pods: p.pods, Records: p.records, Resolver: p.resolver, Hooks: hooks, Clock: clock.RealClock{}}
-	policies := &policycontroller.Reconciler{Client: cached, Pods: p.pods, Revisions: revisions, Keep: keeper}
 	records := &expiry.Records{Client: cached, Max: p.maxRecords, Clock: clock.RealClock{}}
 	return errors.Join(
 		pods.Setup(ctx, mgr),
-		policies.Setup(mgr),
-		teardown.Setup(ctx, mgr, teardown.Deps{
-			Clock: clock.RealClock{}, SystemNamespace: p.namespace, Kinds: watcher, Keep: keeper, Hooks: hooks, Records: p.records, Revisions: revisions, Notes: p.notes,
+		policycontroller.Setup(mgr, policycontroller.Deps{
+			Client: cached, Clock: clock.RealClock{}, Revisions: revisions, Keep: keeper, Pods: p.pods, Targets: targets,
 		}),
 		records.Setup(mgr),
 		mgr.Add(&expiry.Bookkeeping{Client: cached, Live: live, SystemNamespace: p.namespace, Clock: clock.RealClock{}}),

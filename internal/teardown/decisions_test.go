@@ -12,7 +12,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"postlude.dev/postlude/api/v1alpha1"
-	"postlude.dev/postlude/internal/keep"
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/reason/deletenote"
 )
@@ -91,13 +90,6 @@ func TestWhichPoliciesOweATeardown(t *testing.T) {
 		if got := owes(&v1alpha1.TeardownPolicy{ObjectMeta: c.meta}, deletedStatefulSet(t).PartialObjectMetadata); got != c.want {
 			t.Errorf("%s: got %t", name, got)
 		}
-	}
-}
-
-func TestAPolicyWithAnEmptySelectorSaysSo(t *testing.T) {
-	policy := &v1alpha1.TeardownPolicy{Spec: v1alpha1.TeardownPolicySpec{Target: v1alpha1.Target{Selector: &metav1.LabelSelector{}}}}
-	if ready := readiness(policy, nil, keep.Standing{}); ready.Status != metav1.ConditionFalse || ready.Reason != v1alpha1.ReasonEmptySelector {
-		t.Errorf("got %+v", ready)
 	}
 }
 

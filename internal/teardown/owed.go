@@ -12,6 +12,7 @@ import (
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/kube/kubeclient"
 	"postlude.dev/postlude/internal/kube/metawatch"
+	"postlude.dev/postlude/internal/policy/binding"
 	"postlude.dev/postlude/internal/policy/revision"
 	"postlude.dev/postlude/internal/record"
 	"postlude.dev/postlude/internal/record/store"
@@ -30,7 +31,7 @@ type teardown struct {
 // its delete. Only stored times count, so that downtime changes nothing.
 func owes(policy *v1alpha1.TeardownPolicy, target *metav1.PartialObjectMetadata) bool {
 	deleted := target.DeletionTimestamp.Time
-	return !policy.CreationTimestamp.After(deleted) && inForce(policy, deleted)
+	return !policy.CreationTimestamp.After(deleted) && binding.InForce(policy, deleted)
 }
 
 func subjectOf(target *metav1.PartialObjectMetadata) v1alpha1.Subject {

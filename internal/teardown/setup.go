@@ -22,7 +22,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"postlude.dev/postlude/api/v1alpha1"
@@ -49,21 +48,13 @@ type Deps struct {
 	Clock           clock.PassiveClock
 }
 
-// Setup adds the controllers of targets and of policies to the manager.
-func Setup(ctx context.Context, mgr manager.Manager, deps Deps) error {
+// Setup adds the controller of targets to the manager.
+func Setup(ctx context.Context, mgr manager.Manager, deps Deps) (*Targets, error) {
 	if err := addIndexes(ctx, mgr.GetFieldIndexer()); err != nil {
-		return fmt.Errorf("indexing teardowns: %w", err)
+		return nil, fmt.Errorf("indexing teardowns: %w", err)
 	}
 	histories := &historyStore{client: mgr.GetClient(), live: mgr.GetAPIReader(), systemNamespace: deps.SystemNamespace}
-	if err := setupTargets(mgr, deps, histories); err != nil {
-		return err
-	}
-	p := &policyReconciler{Deps: deps, client: mgr.GetClient(), histories: histories}
-	return builder.ControllerManagedBy(mgr).
-		For(&v1alpha1.TeardownPolicy{}).
-		WithOptions(controller.Options{MaxConcurrentReconciles: 2, RateLimiter: requeue.Backoff[reconcile.Request]()}).
-		WatchesRawSource(metawatch.Source(deps.Kinds, p.selecting)).
-		Complete(p)
+	return &Targets{deps: deps, client: mgr.GetClient(), histories: histories}, setupTargets(mgr, deps, histories)
 }
 
 func setupTargets(mgr manager.Manager, deps Deps, histories *historyStore) error {

@@ -16,6 +16,7 @@ import (
 	"postlude.dev/postlude/internal/kube/kubeclient"
 	"postlude.dev/postlude/internal/kube/metawatch"
 	"postlude.dev/postlude/internal/kube/requeue"
+	"postlude.dev/postlude/internal/policy/binding"
 )
 
 // targetReconciler holds one target for all of its policies.
@@ -68,13 +69,13 @@ func (r *targetReconciler) protect(ctx context.Context, object *metav1.PartialOb
 		return 0, err
 	}
 	now, ref := r.Clock.Now(), metawatch.RefOf(object)
-	policies = slices.DeleteFunc(policies, func(p *v1alpha1.TeardownPolicy) bool { return !inForce(p, now) })
+	policies = slices.DeleteFunc(policies, func(p *v1alpha1.TeardownPolicy) bool { return !binding.InForce(p, now) })
 	if len(policies) == 0 {
 		return 0, errors.Join(r.forget(ctx, ref), kubeclient.RemoveFinalizers(ctx, r.client, object, v1alpha1.FinalizerTeardown))
 	}
 	for _, policy := range policies {
 		if policy.DeletionTimestamp != nil {
-			recheckIn = requeue.Sooner(recheckIn, lingerEnd(policy).Sub(now))
+			recheckIn = requeue.Sooner(recheckIn, binding.LingerEnd(policy).Sub(now))
 		}
 	}
 	if err := kubeclient.AddFinalizer(ctx, r.client, object, v1alpha1.FinalizerTeardown); err != nil {

@@ -1,105 +1,123 @@
-// Package policycontroller puts a TerminationPolicy in force, counts its pods, and lets a
-// deleted one go once nothing depends on it.
+// Package policycontroller puts policies in force, reports their status, and lets a deleted one go once
+// nothing depends on it. One reconciler serves every kind of policy, and each kind has a file for what differs.
 package policycontroller
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/client-go/util/workqueue"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
-	"sigs.k8s.io/controller-runtime/pkg/event"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
-	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/keep"
+	"postlude.dev/postlude/internal/kube/finalizer"
 	"postlude.dev/postlude/internal/kube/kubeclient"
 	"postlude.dev/postlude/internal/kube/requeue"
+	"postlude.dev/postlude/internal/kube/text"
 	"postlude.dev/postlude/internal/pod/tracker"
 	"postlude.dev/postlude/internal/policy/revision"
+	"postlude.dev/postlude/internal/record"
 )
 
-// countDelay gathers the changes of many pods into one write of the status.
-const countDelay = 2 * time.Second
-
-type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
-
-// Reconciler is the controller.
-type Reconciler struct {
+// Deps is what the controllers share with others.
+type Deps struct {
 	// Client reads from the cache.
 	Client    client.Client
-	Pods      *tracker.Pods
+	Clock     clock.PassiveClock
 	Revisions revision.Store
 	Keep      *keep.Reconciler
+	Pods      *tracker.Pods
+	Targets   Targets
 }
 
-// Setup adds the controller to the manager.
-func (r *Reconciler) Setup(mgr manager.Manager) error {
-	pods := source.Func(func(ctx context.Context, q queue) error {
-		return r.Pods.Subscribe(ctx, func(pod *corev1.Pod) {
-			q.AddAfter(reconcile.Request{NamespacedName: tracker.PolicyOf(pod)}, countDelay)
-		})
-	})
-	// Only a new generation is urgent. While pods come and go, each write of the status would lead straight to the next.
-	updates := handler.Funcs{UpdateFunc: func(_ context.Context, e event.UpdateEvent, q queue) {
-		q.AddAfter(reconcile.Request{NamespacedName: client.ObjectKeyFromObject(e.ObjectNew)}, countDelay)
-	}}
-	return builder.ControllerManagedBy(mgr).
-		For(&v1alpha1.TerminationPolicy{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
-		Watches(&v1alpha1.TerminationPolicy{}, updates).
-		WatchesRawSource(pods).
-		WithOptions(controller.Options{MaxConcurrentReconciles: 4, RateLimiter: requeue.Backoff[reconcile.Request]()}).
-		Complete(r)
+// Setup adds a controller for each kind of policy to the manager.
+func Setup(mgr manager.Manager, deps Deps) error {
+	return errors.Join(terminationKind{deps}.setup(mgr), teardownKind{deps}.setup(mgr))
 }
 
-// Reconcile brings one policy up to date.
-func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	policy, err := kubeclient.Find[v1alpha1.TerminationPolicy](ctx, r.Client, request.Namespace, request.Name)
-	if err != nil || policy == nil {
-		return reconcile.Result{}, err
-	}
+// kind is the part of reconciling that depends on the kind of policy.
+type kind[P client.Object] interface {
+	saveRevision(ctx context.Context, policy P) error
+	// assess decides the policy's state, and writes the kind's own counts into its status.
+	assess(ctx context.Context, policy P, kept keep.Standing) (assessment, error)
+	conditions(policy P) *[]metav1.Condition
+}
+
+// assessment is the state of a policy.
+type assessment struct {
+	ready     metav1.Condition
+	recheckIn time.Duration
+	// finished means that the policy is deleted and nothing depends on it any more.
+	finished bool
+}
+
+func inForce(message string) assessment {
+	return assessment{ready: metav1.Condition{Status: metav1.ConditionTrue, Reason: v1alpha1.ReasonInForce, Message: message}}
+}
+
+func notReady(reason, message string, recheckIn time.Duration) assessment {
+	return assessment{ready: metav1.Condition{Status: metav1.ConditionFalse, Reason: reason, Message: message}, recheckIn: recheckIn}
+}
+
+// reconciler maintains the finalizer, the revision and the status of the policies of one kind.
+type reconciler[P client.Object] struct {
+	Deps
+	kind    kind[P]
+	workers int
+	// needsFinalizer leaves a deleted policy alone, status included, once it lacks our finalizer.
+	needsFinalizer bool
+}
+
+// complete builds the controller from the kind's watches.
+func (r reconciler[P]) complete(watches *builder.Builder) error {
+	options := controller.Options{MaxConcurrentReconciles: r.workers, RateLimiter: requeue.Backoff[reconcile.Request]()}
+	return watches.WithOptions(options).Complete(reconcile.AsReconciler[P](r.Client, r))
+}
+
+// Reconcile implements [reconcile.ObjectReconciler].
+func (r reconciler[P]) Reconcile(ctx context.Context, policy P) (reconcile.Result, error) {
 	return requeue.Result(r.reconcile(ctx, policy))
 }
 
-func (r *Reconciler) reconcile(ctx context.Context, policy *v1alpha1.TerminationPolicy) (recheckIn time.Duration, err error) {
+func (r reconciler[P]) reconcile(ctx context.Context, policy P) (recheckIn time.Duration, err error) {
 	if err := kubeclient.AddFinalizer(ctx, r.Client, policy, v1alpha1.FinalizerPolicy); err != nil {
 		return 0, err
 	}
-	if err := revision.Save(ctx, r.Revisions, policy, policy.Spec); err != nil {
+	if r.needsFinalizer && !finalizer.Has(policy, v1alpha1.FinalizerPolicy) {
+		return 0, nil
+	}
+	if err := r.kind.saveRevision(ctx, policy); err != nil {
 		return 0, err
 	}
 	kept, err := r.Keep.Standing(ctx, policy)
 	if err != nil {
 		return 0, err
 	}
-	next := assess(policy, r.Pods.Of(client.ObjectKeyFromObject(policy)), kept, time.Now())
-	if next.Release {
+	before := policy.DeepCopyObject()
+	next, err := r.kind.assess(ctx, policy, kept)
+	if err != nil {
+		return 0, err
+	}
+	if next.finished {
 		return 0, kubeclient.RemoveFinalizers(ctx, r.Client, policy, v1alpha1.FinalizerPolicy)
 	}
-	return next.RecheckIn, r.saveStatus(ctx, policy, next)
-}
-
-func (r *Reconciler) saveStatus(ctx context.Context, policy *v1alpha1.TerminationPolicy, next assessment) error {
-	before := policy.Status.DeepCopy()
-	status := &policy.Status
-	status.CurrentPods, status.OutdatedPods, status.UnprotectedPods = next.Current, next.Outdated, next.Unprotected
-	next.Ready.Type, next.Ready.ObservedGeneration = v1alpha1.ConditionReady, policy.Generation
-	meta.SetStatusCondition(&status.Conditions, next.Ready)
-	if equality.Semantic.DeepEqual(before, status) {
-		return nil
+	next.ready.Type, next.ready.ObservedGeneration = v1alpha1.ConditionReady, policy.GetGeneration()
+	next.ready.Message = text.Head(next.ready.Message, record.MaxMessageBytes)
+	meta.SetStatusCondition(r.kind.conditions(policy), next.ready)
+	if !equality.Semantic.DeepEqual(before, policy) {
+		if err := r.Client.Status().Update(ctx, policy); client.IgnoreNotFound(err) != nil {
+			return 0, fmt.Errorf("saving the policy's status: %w", err)
+		}
 	}
-	if err := r.Client.Status().Update(ctx, policy); client.IgnoreNotFound(err) != nil {
-		return fmt.Errorf("saving the status: %w", err)
-	}
-	return nil
+	return next.recheckIn, nil
 }

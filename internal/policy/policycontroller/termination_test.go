@@ -26,34 +26,38 @@ func TestAssessCountsThePodsThatRun(t *testing.T) {
 	with := func(key, value string) tracker.Seen {
 		return seen(metav1.ObjectMeta{Annotations: map[string]string{key: value}})
 	}
-	got := assess(policy, []tracker.Seen{
+	pods := []tracker.Seen{
 		with(v1alpha1.AnnotationInjected, inject.Digest(policy.Spec)),
 		with(v1alpha1.AnnotationInjected, "earlier"),
 		with(v1alpha1.AnnotationOwners, "[]"), // Admitted while the policy was empty.
 		seen(metav1.ObjectMeta{}),
 		seen(metav1.ObjectMeta{DeletionTimestamp: ago(0)}),
-	}, keep.Standing{}, now)
-	if got.Current != 1 || got.Outdated != 2 || got.Unprotected != 1 || got.Ready.Status != metav1.ConditionTrue {
+	}
+	countPods(policy, pods)
+	if got := policy.Status; got.CurrentPods != 1 || got.OutdatedPods != 2 || got.UnprotectedPods != 1 {
+		t.Errorf("got %+v", got)
+	}
+	if got := assessPods(policy, pods, keep.Standing{}, now); got.ready.Status != metav1.ConditionTrue {
 		t.Errorf("got %+v", got)
 	}
 }
 
 func TestDeletedPolicyGoesOnceNothingDependsOnIt(t *testing.T) {
 	for name, c := range map[string]struct {
-		age     time.Duration
-		pod     metav1.ObjectMeta
-		kept    keep.Standing
-		release bool
+		age      time.Duration
+		pod      metav1.ObjectMeta
+		kept     keep.Standing
+		finished bool
 	}{
-		"it lingers":                  {age: v1alpha1.Linger - time.Second},
-		"its pods just run":           {age: v1alpha1.Linger, release: true},
-		"a pod is stopping":           {age: time.Minute, pod: metav1.ObjectMeta{DeletionTimestamp: ago(0)}},
-		"a pod is stuck on its node":  {age: time.Hour, pod: metav1.ObjectMeta{DeletionTimestamp: ago(time.Hour)}, release: true},
-		"that pod is owed cleanup":    {age: time.Hour, pod: metav1.ObjectMeta{DeletionTimestamp: ago(time.Hour), Finalizers: []string{v1alpha1.FinalizerCleanup}}},
-		"an object is still retained": {age: time.Minute, kept: keep.Standing{Kept: "Service db"}},
+		"it lingers":                 {age: v1alpha1.Linger - time.Second},
+		"its pods just run":          {age: v1alpha1.Linger, finished: true},
+		"a pod is stopping":          {age: time.Minute, pod: metav1.ObjectMeta{DeletionTimestamp: ago(0)}},
+		"a pod is stuck on its node": {age: time.Hour, pod: metav1.ObjectMeta{DeletionTimestamp: ago(time.Hour)}, finished: true},
+		"that pod is owed cleanup":   {age: time.Hour, pod: metav1.ObjectMeta{DeletionTimestamp: ago(time.Hour), Finalizers: []string{v1alpha1.FinalizerCleanup}}},
+		"an object is still kept":    {age: time.Minute, kept: keep.Standing{Kept: "Service db"}},
 	} {
 		policy := &v1alpha1.TerminationPolicy{ObjectMeta: metav1.ObjectMeta{DeletionTimestamp: ago(c.age)}}
-		if got := assess(policy, []tracker.Seen{seen(c.pod)}, c.kept, now); got.Release != c.release || (!got.Release && got.RecheckIn <= 0) {
+		if got := assessPods(policy, []tracker.Seen{seen(c.pod)}, c.kept, now); got.finished != c.finished || (!got.finished && got.recheckIn <= 0) {
 			t.Errorf("%s: got %+v", name, got)
 		}
 	}
