@@ -19,6 +19,7 @@ import (
 	"postlude.dev/postlude/internal/cli/forecast"
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/kube/finalizer"
+	"postlude.dev/postlude/internal/policy/binding"
 	"postlude.dev/postlude/notice"
 )
 
@@ -127,7 +128,7 @@ func isCustom(ref cluster.Ref) bool {
 
 func heard(object client.Object, pods []*corev1.Pod) bool {
 	return finalizer.Has(object, v1alpha1.FinalizerTeardown) ||
-		slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod.Labels[v1alpha1.LabelPolicy] != "" && !kube.Ending(pod) })
+		slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return binding.Name(pod.Labels) != "" && !kube.Ending(pod) })
 }
 
 // checkEffect refuses a flag that would do nothing, since a person may be counting on it.

@@ -92,7 +92,7 @@ func (a *app) drill(ctx context.Context, o drillOptions, args []string) error {
 	if o.output.structured() {
 		err = a.print(o.output, result)
 	} else {
-		view.Drill(a.out, result, a.now())
+		view.Drill(a.out, result, a.clock.Now())
 	}
 	if err == nil && !result.Passed {
 		err = errors.New("the drill failed: " + strings.Join(result.Faults, "; "))
@@ -120,7 +120,7 @@ func (a *app) runDrill(ctx context.Context, c *cluster.Cluster, o drillOptions, 
 	if port != 0 {
 		address, err := c.Forward(ctx, pod, port)
 		if err == nil {
-			request, err = drill.Hold(ctx, o.scheme+"://"+address+"/"+strings.TrimPrefix(o.path, "/"), o.lead)
+			request, err = drill.Hold(ctx, a.clock, o.scheme+"://"+address+"/"+strings.TrimPrefix(o.path, "/"), o.lead)
 		}
 		if err != nil {
 			return drill.Result{}, fmt.Errorf("nothing was deleted: %w", err)
@@ -134,14 +134,14 @@ func (a *app) runDrill(ctx context.Context, c *cluster.Cluster, o drillOptions, 
 	if err := c.Delete(ctx, pod.DeepCopy(), client.Preconditions{UID: &pod.UID}); err != nil {
 		return drill.Result{}, fmt.Errorf("deleting pod %s: %w", pod.Name, err)
 	}
-	f.progress.Say(a.now(), screen.Plain.Of(cluster.RefOf(pod).String()+" deleted"))
+	f.progress.Say(a.clock.Now(), screen.Plain.Of(cluster.RefOf(pod).String()+" deleted"))
 	if err := f.run(ctx, o.timeout); err != nil {
 		return drill.Result{}, err
 	}
 	seen := drill.Seen{Before: pod, After: pod, Deleted: f.progress.Start}
 	select {
 	case seen.After = <-exit:
-	case <-time.After(recordLag):
+	case <-a.clock.After(recordLag):
 	}
 	if len(f.records) > 0 {
 		seen.Record = f.records[0]

@@ -24,7 +24,7 @@ func (a *app) addGlobalFlags(root *cobra.Command) {
 			flag.Hidden = true
 		}
 	})
-	flags.StringVar(&a.home, "postlude-namespace", "postlude-system", "Where Postlude is installed")
+	flags.StringVar(&a.systemNamespace, "postlude-namespace", "postlude-system", "Where Postlude is installed")
 	root.Long = root.Short + ".\n\nEvery command takes kubectl's connection flags, such as --as and --server."
 	completeFlag(root, "namespace", a.completeNamespaces)
 	completeFlag(root, "context", a.completeContexts)

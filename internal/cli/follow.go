@@ -20,6 +20,7 @@ import (
 	"postlude.dev/postlude/internal/cli/screen"
 	"postlude.dev/postlude/internal/cli/view"
 	"postlude.dev/postlude/internal/kube/finalizer"
+	"postlude.dev/postlude/internal/policy/binding"
 )
 
 const (
@@ -54,7 +55,7 @@ type follower struct {
 }
 
 func (a *app) follower(c *cluster.Cluster, object client.Object, pods []*corev1.Pod, out *screen.Screen) *follower {
-	return &follower{app: a, cluster: c, object: object, pods: pods, progress: view.Progress{Screen: out, Start: a.now()}}
+	return &follower{app: a, cluster: c, object: object, pods: pods, progress: view.Progress{Screen: out, Start: a.clock.Now()}}
 }
 
 // errHeld ends a wait that only a person can end.
@@ -63,7 +64,7 @@ var errHeld = errors.New("is held, since a hook failed or was missed")
 // run returns nil once all is gone. A timeout of 0 is none.
 func (f *follower) run(ctx context.Context, timeout time.Duration) error {
 	var goneAt time.Time
-	said, spokeAt := "", f.now()
+	said, spokeAt := "", f.clock.Now()
 	for failures := 0; ; {
 		pollCtx, cancel := context.WithTimeout(ctx, f.patience(timeout))
 		left, err := f.poll(pollCtx)
@@ -71,7 +72,7 @@ func (f *follower) run(ctx context.Context, timeout time.Duration) error {
 		if failures++; err == nil {
 			failures = 0
 		}
-		switch now := f.now(); {
+		switch now := f.clock.Now(); {
 		case ctx.Err() != nil || timeout > 0 && now.Sub(f.progress.Start) > timeout && (err != nil || left != ""):
 			return fmt.Errorf("stopped waiting, and the deletion goes on\nSee where it stands:\n  %s", view.Command("why", subjectOf(f.object)))
 		case errors.Is(err, errHeld), apierrors.IsForbidden(err), failures > maxFailures:
@@ -92,7 +93,7 @@ func (f *follower) run(ctx context.Context, timeout time.Duration) error {
 		}
 		select {
 		case <-ctx.Done():
-		case <-time.After(pollEvery + time.Duration(len(f.pods))*pollPerPod):
+		case <-f.clock.After(pollEvery + time.Duration(len(f.pods))*pollPerPod):
 		}
 	}
 }
@@ -102,7 +103,7 @@ func (f *follower) patience(timeout time.Duration) time.Duration {
 	if timeout <= 0 {
 		return maxPoll
 	}
-	return min(max(timeout-f.now().Sub(f.progress.Start), minPoll), maxPoll)
+	return min(max(timeout-f.clock.Since(f.progress.Start), minPoll), maxPoll)
 }
 
 // poll tells the news, and says what still exists, or "" if nothing does.
@@ -122,7 +123,7 @@ func (f *follower) poll(ctx context.Context) (string, error) {
 	}
 	f.records = records
 	for _, rec := range records {
-		f.progress.Tell(rec, f.now())
+		f.progress.Tell(rec, f.clock.Now())
 	}
 	for _, rec := range records {
 		if rec.Status.Phase == v1alpha1.PhaseHeld && !slices.Contains(f.heldAt, rec.ResourceVersion) {
@@ -144,7 +145,7 @@ func heldError(rec *v1alpha1.Termination) error {
 func (f *follower) subjects() map[types.UID]bool {
 	subjects := map[types.UID]bool{f.object.GetUID(): finalizer.Has(f.object, v1alpha1.FinalizerTeardown)}
 	for _, pod := range f.pods {
-		subjects[pod.UID] = pod.Labels[v1alpha1.LabelPolicy] != "" && pod.Annotations[v1alpha1.AnnotationRecorded] == ""
+		subjects[pod.UID] = binding.Name(pod.Labels) != "" && pod.Annotations[v1alpha1.AnnotationRecorded] == ""
 	}
 	return subjects
 }
@@ -189,7 +190,7 @@ func withFinalizers(name string, object metav1.Object) string {
 
 // conclude says that it is over, and where to look if it went badly.
 func (f *follower) conclude() {
-	f.out.Say("%s is gone after %s.", cluster.RefOf(f.object), view.Span(f.now().Sub(f.progress.Start)))
+	f.out.Say("%s is gone after %s.", cluster.RefOf(f.object), view.Span(f.clock.Since(f.progress.Start)))
 	failed := slices.DeleteFunc(slices.Clone(f.records), func(rec *v1alpha1.Termination) bool {
 		cancelled := slices.ContainsFunc(rec.Status.Actions, func(a v1alpha1.Action) bool { return a.Result == v1alpha1.ResultCancelled })
 		return rec.Status.Phase != v1alpha1.PhaseFailed && !cancelled

@@ -15,6 +15,7 @@ import (
 	"postlude.dev/postlude/internal/cli/cluster"
 	"postlude.dev/postlude/internal/cli/view"
 	"postlude.dev/postlude/internal/kube/finalizer"
+	"postlude.dev/postlude/internal/policy/binding"
 )
 
 // whyHeld explains a deleted object that no record explains.
@@ -45,7 +46,7 @@ func (a *app) whyHeld(ctx context.Context, c *cluster.Cluster, output format, ob
 	if output.structured() {
 		return a.print(output, h)
 	}
-	view.Holding(a.out, h, a.now())
+	view.Holding(a.out, h, a.clock.Now())
 	return nil
 }
 
@@ -77,7 +78,7 @@ func explainKeep(ctx context.Context, c *cluster.Cluster, object *unstructured.U
 
 // usersOf names the pods of a policy that were there when a kept object was deleted.
 func usersOf(ctx context.Context, c *cluster.Cluster, object *unstructured.Unstructured, policy string) ([]string, error) {
-	selector := labels.Set{v1alpha1.LabelPolicy: policy}
+	selector := binding.PodsOf(policy)
 	if object.GroupVersionKind() == corev1.SchemeGroupVersion.WithKind("Service") {
 		selects, _, _ := unstructured.NestedStringMap(object.Object, "spec", "selector")
 		selector = labels.Merge(selects, selector)
@@ -106,7 +107,7 @@ func explainLinger(ctx context.Context, c *cluster.Cluster, policy *unstructured
 	if len(open) > 0 {
 		h.Waiting = append(h.Waiting, "for its terminations under way to finish: "+view.Some(slices.Compact(open)))
 	} else {
-		h.Until = h.DeletedAt.Add(v1alpha1.Linger)
+		h.Until = binding.LingerEnd(policy)
 		h.Waiting = append(h.Waiting, fmt.Sprintf("for %s, in case its workloads are being deleted with it", v1alpha1.Linger))
 	}
 	return err

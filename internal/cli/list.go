@@ -98,7 +98,7 @@ func (a *app) list(ctx context.Context, o listOptions, args []string) error {
 	if err != nil {
 		return err
 	}
-	records := slices.DeleteFunc(slices.Clone(all), func(rec *v1alpha1.Termination) bool { return !o.wants(rec, a.now()) })
+	records := slices.DeleteFunc(slices.Clone(all), func(rec *v1alpha1.Termination) bool { return !o.wants(rec, a.clock.Now()) })
 	if o.output.structured() && !o.watch {
 		return a.print(o.output, listOf(records))
 	}
@@ -115,7 +115,7 @@ func (a *app) list(ctx context.Context, o listOptions, args []string) error {
 		case <-ctx.Done():
 			return nil
 		case rec := <-changes:
-			if o.wants(rec, a.now()) {
+			if o.wants(rec, a.clock.Now()) {
 				err = l.show(rec)
 			}
 		}
@@ -176,7 +176,7 @@ func (l *lister) show(records ...*v1alpha1.Termination) error {
 				return err
 			}
 		default:
-			rows = append(rows, columns.Row(rec, l.now()))
+			rows = append(rows, columns.Row(rec, l.clock.Now()))
 		}
 	}
 	if len(rows) > 0 && !l.noHeaders {

@@ -54,7 +54,7 @@ func TestReleaseOfAPodWhoseCleanupHasNoFinalizer(t *testing.T) {
 			}
 			streams, _, out, errOut := genericiooptions.NewTestIOStreams()
 			a := newApp(streams)
-			c := &cluster.Cluster{WithWatch: builder.Build(), Namespace: "shop", SystemNamespace: "postlude-system", Warn: a.warn}
+			c := &cluster.Cluster{WithWatch: builder.Build(), Namespace: "shop", SystemNamespace: "postlude-system", Clock: a.clock, Warn: a.warn}
 			a.connect = func() (*cluster.Cluster, error) { return c, nil }
 
 			exit := a.run(t.Context(), strings.Fields("release "+tc.args))

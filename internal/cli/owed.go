@@ -12,6 +12,7 @@ import (
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/cli/cluster"
 	"postlude.dev/postlude/internal/kube/finalizer"
+	"postlude.dev/postlude/internal/policy/binding"
 )
 
 // openHooks names the hooks that each object is still owed, by its records or else by its policies.
@@ -19,7 +20,7 @@ import (
 func openHooks(ctx context.Context, c *cluster.Cluster, held []*metav1.PartialObjectMetadata) map[types.UID][]string {
 	owed, byPolicy := map[types.UID][]string{}, map[client.ObjectKey][]string{}
 	for _, object := range held {
-		switch key := (client.ObjectKey{Namespace: object.Namespace, Name: object.Labels[v1alpha1.LabelPolicy]}); {
+		switch key := binding.Of(object); {
 		case finalizer.Has(object, v1alpha1.FinalizerCleanup):
 			if _, read := byPolicy[key]; !read {
 				byPolicy[key] = nil

@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/internal/cli/cluster"
@@ -130,7 +129,7 @@ func (o releaseOptions) find(ctx context.Context, c *cluster.Cluster, args []str
 
 func (a *app) free(ctx context.Context, c *cluster.Cluster, o releaseOptions, held []*metav1.PartialObjectMetadata) error {
 	freed, err := release.Releaser{
-		Client: c, Clock: clock.RealClock{}, Timeout: o.timeout, Force: o.force,
+		Client: c, Clock: a.clock, Timeout: o.timeout, Force: o.force,
 		Waiting: func(object *metav1.PartialObjectMetadata, awaited string) {
 			a.out.Say("%s: waiting for %s", cluster.RefOf(object), awaited)
 		},

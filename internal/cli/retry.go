@@ -69,7 +69,7 @@ func (a *app) retry(ctx context.Context, o retryOptions, args []string) error {
 	if len(f.heldAt) == 0 {
 		return fmt.Errorf("%s is not held by a failed or missed hook, so there is nothing to run again\nSee where it stands:\n  %s", ref, view.Command("why", subjectOf(object)))
 	}
-	if err := c.Annotate(ctx, object, o.annotations(a.now())); err != nil {
+	if err := c.Annotate(ctx, object, o.annotations(a.clock.Now())); err != nil {
 		return err
 	}
 	a.out.Say("%s: asked Postlude to run the hook again", ref)

@@ -11,7 +11,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -20,6 +19,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
@@ -33,14 +33,15 @@ type app struct {
 	streams  genericiooptions.IOStreams
 	out, err *screen.Screen
 	config   *genericclioptions.ConfigFlags
-	home     string
-	now      func() time.Time
+	clock    clock.WithDelayedExecution
 	connect  func() (*cluster.Cluster, error)
+
+	systemNamespace string
 }
 
 func newApp(streams genericiooptions.IOStreams) *app {
-	a := &app{streams: streams, out: screen.New(streams.Out), err: screen.New(streams.ErrOut), config: genericclioptions.NewConfigFlags(true), now: time.Now}
-	a.connect = func() (*cluster.Cluster, error) { return cluster.Connect(a.config, a.home, a.warn) }
+	a := &app{streams: streams, out: screen.New(streams.Out), err: screen.New(streams.ErrOut), config: genericclioptions.NewConfigFlags(true), clock: clock.RealClock{}}
+	a.connect = func() (*cluster.Cluster, error) { return cluster.Connect(a.config, a.systemNamespace, a.clock, a.warn) }
 	return a
 }
 

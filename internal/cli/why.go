@@ -16,6 +16,7 @@ import (
 	"postlude.dev/postlude/internal/cli/cluster"
 	"postlude.dev/postlude/internal/cli/view"
 	"postlude.dev/postlude/internal/kube/finalizer"
+	"postlude.dev/postlude/internal/policy/binding"
 	"postlude.dev/postlude/internal/record"
 )
 
@@ -71,8 +72,8 @@ func (a *app) why(ctx context.Context, output format, args []string) error {
 	if output.structured() {
 		return a.print(output, rec)
 	}
-	view.Why(a.out, rec, a.now(), output == formatWide)
-	view.Others(a.out, records[1:], a.now())
+	view.Why(a.out, rec, a.clock.Now(), output == formatWide)
+	view.Others(a.out, records[1:], a.clock.Now())
 	if live != nil && live.GetName() == rec.Spec.Subject.Name && live.GetUID() != rec.Spec.Subject.UID {
 		a.out.Line()
 		a.out.Say("This is about an earlier %s. A new one has its name now.", rec.Spec.Subject.Kind)
@@ -137,7 +138,7 @@ func noRecord(ref cluster.Ref, live *unstructured.Unstructured) error {
 	switch {
 	case live == nil:
 		return fmt.Errorf("no record of %s in namespace %s. Only what has a policy is recorded, and records expire.\nSee those that exist:\n  kubectl postlude list -A", ref, ref.Namespace)
-	case live.GroupVersionKind() == cluster.PodKind && live.GetLabels()[v1alpha1.LabelPolicy] == "":
+	case live.GroupVersionKind() == cluster.PodKind && binding.Name(live.GetLabels()) == "":
 		return errors.New(cluster.RefOf(live).String() + " has no record, and will get none: it lacks the label " + v1alpha1.LabelPolicy)
 	}
 	return fmt.Errorf("%s is not ending and has no record\nSee what would happen:\n  %s", cluster.RefOf(live), view.Command("plan", subjectOf(live)))

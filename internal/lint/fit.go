@@ -20,7 +20,7 @@ import (
 func (c *checker) checkFit(w *workload, p *policy) {
 	fit := fitting{checker: c, w: w, p: p}
 	if kube.IsWindows(&w.spec) && len(p.pods.Containers)+len(p.pods.DeferContainers) > 0 {
-		c.add(w.at(w.template.Line("metadata", "labels", v1alpha1.LabelPolicy), ""), RuleNeverRuns, Error,
+		c.add(w.policyLabel(), RuleNeverRuns, Error,
 			"steps, stop and deferred containers do not run in Windows pods.", "Use the container's own preStop hook.")
 		return
 	}

@@ -11,6 +11,7 @@ import (
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/lint/shell"
+	"postlude.dev/postlude/internal/policy/binding"
 )
 
 // checkHook checks a container's own preStop hook.
@@ -104,14 +105,14 @@ func (c *checker) checkPlacement(w *workload) {
 			}
 		}
 	}
-	if w.labels[v1alpha1.LabelPolicy] != "" {
+	if w.policyName() != "" {
 		return
 	}
 	remedy := "Make it a label of the pod template."
 	if w.template.Get("metadata", "annotations", v1alpha1.LabelPolicy) != nil {
 		c.add(w.at(w.template.Line("metadata", "annotations", v1alpha1.LabelPolicy), ""), RuleNeverRuns, Error,
 			v1alpha1.LabelPolicy+" is an annotation here, so the pods get no policy.", remedy)
-	} else if w.Labels[v1alpha1.LabelPolicy] != "" {
+	} else if binding.Name(w.Labels) != "" {
 		c.add(w.at(w.Root.Line("metadata", "labels", v1alpha1.LabelPolicy), ""), RuleNeverRuns, Error,
 			fmt.Sprintf("%s is on the %s and not on its pods, so they get no policy.", v1alpha1.LabelPolicy, w.Kind), remedy)
 	}

@@ -12,6 +12,7 @@ import (
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/lint/manifest"
+	"postlude.dev/postlude/internal/policy/binding"
 	"postlude.dev/postlude/internal/policy/validate"
 )
 
@@ -70,10 +71,17 @@ func (p *policy) field(path string) place {
 	return p.at(line, path)
 }
 
+func (w *workload) policyName() string { return binding.Name(w.labels) }
+
+// policyLabel is the place of the label that names the workload's policy.
+func (w *workload) policyLabel() place {
+	return w.at(w.template.Line("metadata", "labels", v1alpha1.LabelPolicy), "")
+}
+
 // policyOf returns the policy that the workload's label names, or nil.
 func (i *inventory) policyOf(w *workload) *policy {
 	for _, p := range i.policies {
-		if p.Kind == v1alpha1.KindTerminationPolicy && p.Name == w.labels[v1alpha1.LabelPolicy] && sameNamespace(p.Namespace, w.Namespace) {
+		if p.Kind == v1alpha1.KindTerminationPolicy && p.Name == w.policyName() && sameNamespace(p.Namespace, w.Namespace) {
 			return p
 		}
 	}
@@ -117,7 +125,7 @@ func (w *workload) stopOf(ct container) *v1alpha1.Stop {
 
 // checkPolicyOf checks a workload against the policy that it names.
 func (c *checker) checkPolicyOf(w *workload) {
-	name, p := w.labels[v1alpha1.LabelPolicy], w.policy
+	name, p := w.policyName(), w.policy
 	if name == "" {
 		return
 	}
@@ -134,7 +142,7 @@ func (c *checker) checkPolicyOf(w *workload) {
 	if w.labels[v1alpha1.LabelRequired] == "true" {
 		effect = "Without it they are refused."
 	}
-	c.add(w.at(w.template.Line("metadata", "labels", v1alpha1.LabelPolicy), ""), RulePolicyMissing, severity,
+	c.add(w.policyLabel(), RulePolicyMissing, severity,
 		fmt.Sprintf("its pods name the TerminationPolicy %q, and %s. %s", name, where, effect), remedy)
 }
 

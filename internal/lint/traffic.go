@@ -12,7 +12,7 @@ import (
 
 // checkTraffic finds a pod that is signalled while proxies still send it connections.
 func (c *checker) checkTraffic(w *workload) {
-	if w.finishes() || w.labels[v1alpha1.LabelPolicy] != "" && w.policy == nil {
+	if w.finishes() || w.policyName() != "" && w.policy == nil {
 		return
 	}
 	for _, s := range c.services {

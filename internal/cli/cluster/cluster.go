@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/discovery"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
@@ -29,6 +30,7 @@ type Cluster struct {
 	client.WithWatch
 	Config    *rest.Config
 	Discovery discovery.DiscoveryInterface
+	Clock     clock.Clock
 	// Namespace is from -n or the context. SystemNamespace is Postlude's own.
 	Namespace, SystemNamespace string
 	// Warn tells the user of something that does not stop the command.
@@ -45,8 +47,8 @@ func Scheme() (*runtime.Scheme, error) {
 }
 
 // Connect prepares a client as kubectl would. It sends no request.
-func Connect(flags *genericclioptions.ConfigFlags, home string, warn func(string)) (*Cluster, error) {
-	c := &Cluster{SystemNamespace: home, Warn: warn}
+func Connect(flags *genericclioptions.ConfigFlags, systemNamespace string, clock clock.Clock, warn func(string)) (*Cluster, error) {
+	c := &Cluster{SystemNamespace: systemNamespace, Clock: clock, Warn: warn}
 	var err error
 	if c.Config, err = flags.ToRESTConfig(); err != nil {
 		return nil, err

@@ -44,7 +44,7 @@ func (c *Cluster) WatchExit(ctx context.Context, pod *corev1.Pod) (<-chan *corev
 		if !open {
 			return nil, context.Cause(ctx)
 		}
-	case <-time.After(watchTimeout):
+	case <-c.Clock.After(watchTimeout):
 		return nil, fmt.Errorf("the watch did not show pod %s within %s; run the command again", pod.Name, watchTimeout)
 	}
 	last := make(chan *corev1.Pod, 1)

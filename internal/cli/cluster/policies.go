@@ -10,26 +10,22 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
-	"postlude.dev/postlude/internal/kube/kubeclient"
+	"postlude.dev/postlude/internal/policy/binding"
+	"postlude.dev/postlude/internal/policy/lookup"
 	"postlude.dev/postlude/internal/reason"
 	"postlude.dev/postlude/internal/reason/evidence"
 )
 
-// PolicyOf returns the policy that a pod's label names, or nil.
+// PolicyOf returns a pod's policy, or nil.
 func (c *Cluster) PolicyOf(ctx context.Context, pod metav1.Object) (*v1alpha1.TerminationPolicy, error) {
-	name := pod.GetLabels()[v1alpha1.LabelPolicy]
-	if name == "" {
+	policy, err := lookup.Policy(ctx, binding.Of(pod), c)
+	if absent(err) {
 		return nil, nil
 	}
-	policy, err := kubeclient.Find[v1alpha1.TerminationPolicy](ctx, c, pod.GetNamespace(), name)
-	if err != nil && !absent(err) {
-		return nil, fmt.Errorf("reading TerminationPolicy %s: %w", name, err)
-	}
-	return policy, nil
+	return policy, err
 }
 
 // TeardownsOf lists the policies that target an object, as far as the user may see them.
@@ -92,7 +88,7 @@ func names(object client.Object, apiVersion, kind, name string, selector *metav1
 // who may not read nodes or namespaces is told what is assumed of them.
 func (c *Cluster) Evidence(ctx context.Context, pod *corev1.Pod) (reason.Evidence, error) {
 	reader := assuming{Reader: c, warn: c.Warn}
-	return evidence.Gatherer{Clock: clock.RealClock{}, Live: reader, Cached: reader}.Gather(ctx, pod)
+	return evidence.Gatherer{Clock: c.Clock, Live: reader, Cached: reader}.Gather(ctx, pod)
 }
 
 type assuming struct {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/clock"
 
 	"postlude.dev/postlude/api/v1alpha1"
 )
@@ -64,7 +65,7 @@ func TestHeldRequest(t *testing.T) {
 			finish(w, r)
 		}))
 		t.Cleanup(server.Close)
-		request, err := Hold(t.Context(), server.URL, time.Millisecond)
+		request, err := Hold(t.Context(), clock.RealClock{}, server.URL, time.Millisecond)
 		close(held)
 		if err != nil {
 			t.Fatal(err)
@@ -72,7 +73,7 @@ func TestHeldRequest(t *testing.T) {
 		if got := request.Await(time.Minute).String(); got != want {
 			t.Errorf("the request %s; want: %s", got, want)
 		}
-		if _, err := Hold(t.Context(), server.URL, time.Minute); err == nil {
+		if _, err := Hold(t.Context(), clock.RealClock{}, server.URL, time.Minute); err == nil {
 			t.Error("a request that ended at once counts as held")
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/clock"
 
 	"postlude.dev/postlude/internal/kube"
 )
@@ -59,37 +60,38 @@ func (a Answer) String() string {
 
 // Request is a request in flight.
 type Request struct {
+	clock  clock.WithDelayedExecution
 	answer chan Answer
 	cancel context.CancelCauseFunc
 }
 
 // Hold sends a GET, and returns once it has been open for the lead time. One that ends sooner can prove nothing, and is an error.
-func Hold(ctx context.Context, address string, lead time.Duration) (*Request, error) {
+func Hold(ctx context.Context, clock clock.WithDelayedExecution, address string, lead time.Duration) (*Request, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
 		cancel(nil)
 		return nil, fmt.Errorf("--path is not a path: %w", errors.Unwrap(err))
 	}
-	r := &Request{answer: make(chan Answer, 1), cancel: cancel}
-	go func() { r.answer <- send(request) }()
+	r := &Request{clock: clock, answer: make(chan Answer, 1), cancel: cancel}
+	go func() { r.answer <- r.send(request) }()
 	select {
 	case early := <-r.answer:
 		cancel(nil)
 		return nil, fmt.Errorf("within %s the request %s; choose a --port and --path that take some seconds to answer", lead, early)
-	case <-time.After(lead):
+	case <-clock.After(lead):
 		return r, nil
 	}
 }
 
 // Await returns the answer. It is called once the pod is gone, so one that takes longer than patience is lost.
 func (r *Request) Await(patience time.Duration) Answer {
-	timer := time.AfterFunc(patience, func() { r.cancel(errors.New("it still hung when the pod was gone")) })
+	timer := r.clock.AfterFunc(patience, func() { r.cancel(errors.New("it still hung when the pod was gone")) })
 	defer timer.Stop()
 	return <-r.answer
 }
 
-func send(request *http.Request) Answer {
+func (r *Request) send(request *http.Request) Answer {
 	// A bare transport follows no redirect and uses no proxy. As in a probe, the certificate is not verified.
 	transport := &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}
 	defer transport.CloseIdleConnections()
@@ -113,6 +115,6 @@ func send(request *http.Request) Answer {
 			answer.Cut = failed.Err.Error() // Without the addresses of the port-forward.
 		}
 	}
-	answer.EndedAt = time.Now()
+	answer.EndedAt = r.clock.Now()
 	return answer
 }

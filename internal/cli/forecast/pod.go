@@ -15,6 +15,7 @@ import (
 	"postlude.dev/postlude/internal/kube/finalizer"
 	"postlude.dev/postlude/internal/kube/text"
 	"postlude.dev/postlude/internal/pod/inject"
+	"postlude.dev/postlude/internal/policy/binding"
 	"postlude.dev/postlude/internal/policy/needs"
 	"postlude.dev/postlude/internal/wire/plan"
 	"postlude.dev/postlude/notice"
@@ -45,7 +46,7 @@ func ForPod(pod *corev1.Pod, policy *v1alpha1.TerminationPolicy, told Told) (Pod
 		layout.Plans, layout.Deferred = inside(pod)
 	}
 	grace := kube.Grace(&pod.Spec)
-	f := Pod{Name: pod.Name, Policy: pod.Labels[v1alpha1.LabelPolicy], Told: told, GracePeriod: span(grace), Keep: kept(spec.Keep)}
+	f := Pod{Name: pod.Name, Policy: binding.Name(pod.Labels), Told: told, GracePeriod: span(grace), Keep: kept(spec.Keep)}
 	for _, container := range kube.LongRunning(&pod.Spec) {
 		p := plan.Plan{Container: container.Name, OwnHook: inject.OwnHook(&pod.Spec, container)}
 		if i := slices.IndexFunc(layout.Plans, func(p plan.Plan) bool { return p.Container == container.Name }); i >= 0 {
@@ -100,7 +101,7 @@ func inside(pod *corev1.Pod) (plans []plan.Plan, deferred []corev1.Container) {
 }
 
 func podWarnings(pod *corev1.Pod, policy *v1alpha1.TerminationPolicy) []string {
-	name, injected := pod.Labels[v1alpha1.LabelPolicy], pod.Annotations[v1alpha1.AnnotationInjected]
+	name, injected := binding.Name(pod.Labels), pod.Annotations[v1alpha1.AnnotationInjected]
 	switch {
 	case name == "":
 		return nil
