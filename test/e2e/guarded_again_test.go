@@ -178,9 +178,14 @@ spec:
 	e.Get("s", owner)
 
 	e.Policy("p", cleanupOf(sinkHook("wipe", "when: {reasons: [OwnerDeletion]}", "retries: 0")))
-	pod := podUnder(e, "p", "app")
-	pod.Spec.SchedulerName, pod.OwnerReferences = "nobody", []metav1.OwnerReference{*metav1.NewControllerRef(owner, owner.GroupVersionKind())}
-	createPod(e, pod)
+	first, pod := podUnder(e, "p", "first"), podUnder(e, "p", "app")
+	for _, pod := range []*corev1.Pod{first, pod} {
+		pod.Spec.SchedulerName, pod.OwnerReferences = "nobody", []metav1.OwnerReference{*metav1.NewControllerRef(owner, owner.GroupVersionKind())}
+		createPod(e, pod)
+	}
+	// Having read the owner once, the controller asks for that version again, and is answered with a 404.
+	e.Delete(first)
+	expectRecorded(e, first, "Deletion/Unknown")
 	e.Apply(definition(false))
 	e.Eventually("the old version to be withdrawn", func() error {
 		if e.TryGet("s", owner.DeepCopy()) == nil {
