@@ -47,8 +47,8 @@ func evictedPod(t *testing.T) *corev1.Pod {
 	}
 }
 
-// slowDesk has instant caches, and an API server that takes lag for each read and create.
-func slowDesk(t *testing.T, lag time.Duration, pod *corev1.Pod, more ...client.Object) *Server {
+// slowServer has instant caches, and an API server that takes lag for each read and create.
+func slowServer(t *testing.T, lag time.Duration, pod *corev1.Pod, more ...client.Object) *Server {
 	t.Helper()
 	scheme := runtime.NewScheme()
 	builder := runtime.NewSchemeBuilder(corev1.AddToScheme, appsv1.AddToScheme, v1alpha1.AddToScheme)
@@ -78,10 +78,10 @@ func slowDesk(t *testing.T, lag time.Duration, pod *corev1.Pod, more ...client.O
 			return slowly(ctx, func() error { return c.Create(ctx, object) })
 		},
 	})
-	pods := tracker.New("home", clock.RealClock{})
+	pods := tracker.New("system", clock.RealClock{})
 	pods.Observe(pod, time.Time{})
 	return &Server{
-		Cached: cached, Live: live, Pods: pods, Records: store.New(writer, live, "home", silence{}, clock.RealClock{}),
+		Cached: cached, Live: live, Pods: pods, Records: store.New(writer, live, "system", noEvents{}, clock.RealClock{}),
 		Clock:    clock.RealClock{},
 		Resolver: resolver.Resolver{Clock: clock.RealClock{}, Evidence: evidence.Gatherer{Clock: clock.RealClock{}, Live: live, Cached: cached}},
 	}
@@ -97,8 +97,8 @@ func TestAnEvictedPodIsToldInTimeThoughTheAPIServerIsSlow(t *testing.T) {
 		unstored bool
 	}{
 		"a quick server is read and written":      {lag: quick, wait: timing.NoticeWait, want: 2 * quick},
-		"a slower one is waited for":              {lag: time.Second, wait: timing.NoticeWait, want: nodePatience + time.Second},
-		"a slow one is given up on":               {lag: slow, wait: timing.NoticeWait, want: timing.NoticeWait - replyMargin, unstored: true},
+		"a slower one is waited for":              {lag: time.Second, wait: timing.NoticeWait, want: liveNodeTimeout + time.Second},
+		"a slow one is given up on":               {lag: slow, wait: timing.NoticeWait, want: timing.NoticeWait - timing.ReplyMargin, unstored: true},
 		"sooner for an agent that is out of time": {lag: slow, wait: 600 * time.Millisecond, want: 350 * time.Millisecond, unstored: true},
 		"a recorded reason takes no call":         {lag: slow, wait: timing.NoticeWait, recorded: true},
 		"a DaemonSet and its node are read live":  {lag: slow, wait: timing.NoticeWait, daemon: true, want: 2 * slow, unstored: true},
@@ -116,8 +116,8 @@ func TestAnEvictedPodIsToldInTimeThoughTheAPIServerIsSlow(t *testing.T) {
 					pod.OwnerReferences = append(pod.OwnerReferences, *metav1.NewControllerRef(set, appsv1.SchemeGroupVersion.WithKind("DaemonSet")))
 					objects = append(objects, set)
 				}
-				desk, started := slowDesk(t, tc.lag, pod, objects...), time.Now()
-				answer, err := desk.Answer(t.Context(), podrecord.RefOf(pod), plan.Question{Container: "app", Wait: tc.wait})
+				server, started := slowServer(t, tc.lag, pod, objects...), time.Now()
+				answer, err := server.Answer(t.Context(), podrecord.RefOf(pod), plan.Question{Container: "app", Wait: tc.wait})
 				want := notice.ReasonEviction
 				if tc.unstored {
 					want = notice.ReasonUnknown

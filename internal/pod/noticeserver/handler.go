@@ -1,5 +1,5 @@
 // Package noticeserver answers the agents inside pods: it tells a container why
-// it is being stopped, and takes its results into the record.
+// it is being stopped, and stores its results in the record.
 //
 // A request names no pod. The token does, so it answers for its own pod only.
 package noticeserver
@@ -38,7 +38,7 @@ type Authenticator interface {
 // Backend does the work behind the two paths.
 type Backend interface {
 	Answer(ctx context.Context, pod podrecord.Ref, question plan.Question) (plan.Answer, error)
-	Take(ctx context.Context, pod podrecord.Ref, report plan.Report) error
+	RecordReport(ctx context.Context, pod podrecord.Ref, report plan.Report) error
 }
 
 // refusal is an error whose cause lies with the caller.
@@ -58,7 +58,7 @@ type handler struct {
 func NewHandler(tokens Authenticator, backend Backend) http.Handler {
 	h := &handler{tokens: tokens, limiters: lru.New(limiterCount)}
 	mux := http.NewServeMux()
-	mux.Handle("POST "+plan.PathNotice, h.guard(func(w http.ResponseWriter, r *http.Request, pod podrecord.Ref) (int, error) {
+	mux.Handle("POST "+plan.PathNotice, h.authenticated(func(w http.ResponseWriter, r *http.Request, pod podrecord.Ref) (int, error) {
 		var question plan.Question
 		if err := decode(w, r, &question, &question.Version); err != nil {
 			return 0, err
@@ -70,7 +70,7 @@ func NewHandler(tokens Authenticator, backend Backend) http.Handler {
 		w.Header().Set("Content-Type", "application/json")
 		return http.StatusOK, json.NewEncoder(w).Encode(answer)
 	}))
-	mux.Handle("POST "+plan.PathReport, h.guard(func(w http.ResponseWriter, r *http.Request, pod podrecord.Ref) (int, error) {
+	mux.Handle("POST "+plan.PathReport, h.authenticated(func(w http.ResponseWriter, r *http.Request, pod podrecord.Ref) (int, error) {
 		var report plan.Report
 		if err := decode(w, r, &report, &report.Version); err != nil {
 			return 0, err
@@ -78,7 +78,7 @@ func NewHandler(tokens Authenticator, backend Backend) http.Handler {
 		// The last report races the end of its container, and must be stored even if the agent is gone.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), storeTimeout)
 		defer cancel()
-		if err := backend.Take(ctx, pod, report); err != nil {
+		if err := backend.RecordReport(ctx, pod, report); err != nil {
 			return 0, err
 		}
 		w.WriteHeader(http.StatusNoContent)
@@ -87,10 +87,10 @@ func NewHandler(tokens Authenticator, backend Backend) http.Handler {
 	return mux
 }
 
-func (h *handler) guard(serve func(http.ResponseWriter, *http.Request, podrecord.Ref) (status int, err error)) http.Handler {
+func (h *handler) authenticated(serve func(http.ResponseWriter, *http.Request, podrecord.Ref) (status int, err error)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var status int
-		pod, err := h.admit(r)
+		pod, err := h.authenticate(r)
 		if err == nil {
 			status, err = serve(w, r, pod)
 		}
@@ -109,7 +109,7 @@ func (h *handler) guard(serve func(http.ResponseWriter, *http.Request, podrecord
 	})
 }
 
-func (h *handler) admit(r *http.Request) (podrecord.Ref, error) {
+func (h *handler) authenticate(r *http.Request) (podrecord.Ref, error) {
 	token, ok := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
 	if !ok {
 		return podrecord.Ref{}, refusal{http.StatusUnauthorized, "send the pod's projected token as a bearer token"}

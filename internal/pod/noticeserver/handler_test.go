@@ -65,7 +65,7 @@ func (echo) Answer(_ context.Context, pod podrecord.Ref, _ plan.Question) (plan.
 	return plan.Answer{Notice: notice.Notice{Name: pod.Name}}, nil
 }
 
-func (echo) Take(context.Context, podrecord.Ref, plan.Report) error {
+func (echo) RecordReport(context.Context, podrecord.Ref, plan.Report) error {
 	return errors.New("a secret of the cluster")
 }
 

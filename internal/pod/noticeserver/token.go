@@ -27,7 +27,7 @@ import (
 )
 
 const (
-	// keysPeriod is how often the keys are fetched, and so how long a key that the cluster has withdrawn is still believed.
+	// keysPeriod is how often the keys are fetched, and so how long a key that the cluster has withdrawn is still trusted.
 	keysPeriod = 5 * time.Minute
 	// keysRetry is how often an unknown key makes us fetch the keys again.
 	keysRetry = 10 * time.Second
@@ -46,11 +46,11 @@ var errUnverifiable = errors.New("the token cannot be checked now")
 type Tokens struct {
 	fetch  func(context.Context) ([]byte, error)
 	review func(context.Context, *authenticationv1.TokenReview) error
-	// reviews keeps strangers from making us flood the API server.
+	// reviews keeps unauthenticated callers from making us flood the API server.
 	reviews *rate.Limiter
 	clock   clock.PassiveClock
 
-	// mu is never held during a fetch.
+	// mu is never locked during a fetch.
 	mu      sync.Mutex
 	keys    jose.JSONWebKeySet
 	triedAt time.Time
@@ -90,20 +90,20 @@ func (t *Tokens) Pod(ctx context.Context, token string) (podrecord.Ref, error) {
 	if err != nil {
 		return podrecord.Ref{}, errors.New("the token is not a ServiceAccount token")
 	}
-	said, err := t.verify(ctx, token, parsed)
+	verified, err := t.verify(ctx, token, parsed)
 	if errors.Is(err, errUnverifiable) {
 		return podrecord.Ref{}, err
 	}
 	if err != nil {
 		return podrecord.Ref{}, errors.New("the token is not of this cluster")
 	}
-	pod := podrecord.Ref{Namespace: said.Kubernetes.Namespace, Name: said.Kubernetes.Pod.Name, UID: said.Kubernetes.Pod.UID}
-	switch err := said.Validate(jwt.Expected{AnyAudience: jwt.Audience{plan.Audience}, Time: t.clock.Now()}); {
+	pod := podrecord.Ref{Namespace: verified.Kubernetes.Namespace, Name: verified.Kubernetes.Pod.Name, UID: verified.Kubernetes.Pod.UID}
+	switch err := verified.Validate(jwt.Expected{AnyAudience: jwt.Audience{plan.Audience}, Time: t.clock.Now()}); {
 	case errors.Is(err, jwt.ErrInvalidAudience):
 		return podrecord.Ref{}, fmt.Errorf("the token's audience is not %s", plan.Audience)
-	case err != nil || said.Expiry == nil:
+	case err != nil || verified.Expiry == nil:
 		return podrecord.Ref{}, errors.New("the token has expired, or is not valid yet")
-	case pod.UID == "" || !strings.HasPrefix(said.Subject, "system:serviceaccount:"+pod.Namespace+":"):
+	case pod.UID == "" || !strings.HasPrefix(verified.Subject, "system:serviceaccount:"+pod.Namespace+":"):
 		return podrecord.Ref{}, errors.New("the token is not bound to a pod")
 	}
 	return pod, nil
@@ -111,15 +111,15 @@ func (t *Tokens) Pod(ctx context.Context, token string) (podrecord.Ref, error) {
 
 // verify returns the claims of a token that this cluster has signed. It waits for
 // a fetch only if the key is unknown and the API server does not vouch for the token.
-func (t *Tokens) verify(ctx context.Context, token string, parsed *jwt.JSONWebToken) (said claims, err error) {
+func (t *Tokens) verify(ctx context.Context, token string, parsed *jwt.JSONWebToken) (verified claims, err error) {
 	id := parsed.Headers[0].KeyID
 	keys := t.known(id)
 	if len(keys) == 0 {
 		fetched := t.refresh(ctx)
-		refusal := t.askAPIServer(ctx, token)
+		refusal := t.reviewToken(ctx, token)
 		if refusal == nil {
-			err = parsed.UnsafeClaimsWithoutVerification(&said)
-			return said, err
+			err = parsed.UnsafeClaimsWithoutVerification(&verified)
+			return verified, err
 		}
 		select {
 		case <-fetched:
@@ -130,8 +130,8 @@ func (t *Tokens) verify(ctx context.Context, token string, parsed *jwt.JSONWebTo
 			return claims{}, refusal
 		}
 	}
-	err = parsed.Claims(keys[0], &said)
-	return said, err
+	err = parsed.Claims(keys[0], &verified)
+	return verified, err
 }
 
 // KeepFresh fetches the keys ahead of need, so that no stopping pod waits for them.
@@ -181,7 +181,7 @@ func (t *Tokens) fetchKeys(ctx context.Context) error {
 	return nil
 }
 
-func (t *Tokens) askAPIServer(ctx context.Context, token string) error {
+func (t *Tokens) reviewToken(ctx context.Context, token string) error {
 	review := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token, Audiences: []string{plan.Audience}}}
 	if !t.reviews.Allow() {
 		return errUnverifiable

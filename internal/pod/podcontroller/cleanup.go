@@ -5,17 +5,18 @@ import (
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/hook"
 	"postlude.dev/postlude/internal/kube/finalizer"
-	"postlude.dev/postlude/internal/kube/kubeclient"
 	"postlude.dev/postlude/internal/pod/podrecord"
+	"postlude.dev/postlude/internal/policy/lookup"
 	"postlude.dev/postlude/internal/policy/needs"
 	"postlude.dev/postlude/internal/reason"
 	"postlude.dev/postlude/internal/record"
 	"postlude.dev/postlude/internal/record/store"
+	"postlude.dev/postlude/internal/wire/timing"
 	"postlude.dev/postlude/notice"
 )
 
@@ -29,7 +30,7 @@ type cleanup struct {
 }
 
 // cleanUp runs the hooks of a pod that has stopped, and finishes the record
-// after them. It reports whether the pod has to be held for them.
+// after them. It reports whether the pod must keep the finalizer for them.
 func (p *pass) cleanUp(ctx context.Context, draft *store.Draft, stopped bool) (owed bool, err error) {
 	c, err := p.cleanupOf(ctx, draft)
 	if err != nil {
@@ -38,7 +39,7 @@ func (p *pass) cleanUp(ctx context.Context, draft *store.Draft, stopped bool) (o
 	if !stopped {
 		return p.whyGivenUp(c) == "" && mayBeOwed(c), nil
 	}
-	if p.held() && hook.Retry(c.Record, c.sequence, p.pod) {
+	if p.hasFinalizer() && hook.Retry(c.Record, c.sequence, p.pod) {
 		if c, err = p.repin(ctx, draft); err != nil {
 			return false, err
 		}
@@ -64,11 +65,11 @@ func (p *pass) cleanUp(ctx context.Context, draft *store.Draft, stopped bool) (o
 
 func (p *pass) advanceHooks(ctx context.Context, c cleanup) (hook.Progress, error) {
 	rec, givenUp := c.Record, p.whyGivenUp(c)
-	p.judgeWorkInside(c)
+	p.markMissedActions(c)
 	if wait, waiting := awaitReports(c, p.now); waiting && givenUp == "" {
 		return wait, nil
 	}
-	again, err := p.lookAgain(ctx, c)
+	revised, err := p.recheckNotice(ctx, c)
 	if err != nil {
 		return hook.Progress{}, err
 	}
@@ -77,15 +78,15 @@ func (p *pass) advanceHooks(ctx context.Context, c cleanup) (hook.Progress, erro
 		hook.Skip(rec, v1alpha1.StageCleanup, c.hooks, givenUp, p.now)
 		return p.Hooks.AwaitStopped(ctx, rec)
 	}
-	if wait, waiting := awaitReversal(c, p.now); waiting && again == nil {
+	if wait, waiting := awaitReversal(c, p.now); waiting && revised == nil {
 		return wait, nil
 	}
-	progress, err := p.Hooks.Advance(ctx, p.runOf(c, again))
-	p.recheckAt(nextLook(c, p.now))
+	progress, err := p.Hooks.Advance(ctx, p.runOf(c, revised))
+	p.recheckAt(nextRecheck(c, p.now))
 	return progress, err
 }
 
-func (p *pass) runOf(c cleanup, again *reason.Verdict) hook.Run {
+func (p *pass) runOf(c cleanup, revised *reason.Verdict) hook.Run {
 	rec := c.Record
 	run := hook.Run{
 		Record: rec, Stage: v1alpha1.StageCleanup, Hooks: c.hooks, Sequence: c.sequence,
@@ -98,10 +99,10 @@ func (p *pass) runOf(c cleanup, again *reason.Verdict) hook.Run {
 	if p.pod != nil {
 		run.Notice, run.Retry = record.Notice(rec, p.pod), p.pod.Annotations[v1alpha1.AnnotationRetry]
 	}
-	if again != nil {
+	if revised != nil {
 		run.Withdrawn = func(a needs.Action) string {
-			if podrecord.Withdrawn(rec, c.sequence, a, *again) {
-				return again.Evidence
+			if podrecord.Withdrawn(rec, c.sequence, a, *revised) {
+				return revised.Evidence
 			}
 			return ""
 		}
@@ -109,7 +110,7 @@ func (p *pass) runOf(c cleanup, again *reason.Verdict) hook.Run {
 	return run
 }
 
-// wakeFunc must not hold on to the pass, and with it the pod and its records.
+// wakeFunc returns a function that does not refer to the pass, so that the pod and its records can be freed.
 func (p *pass) wakeFunc() func() {
 	waker, ref := &p.waker, p.ref
 	return func() { waker.wake(ref) }
@@ -130,11 +131,11 @@ func (p *pass) cleanupUnder(draft *store.Draft, spec *v1alpha1.TerminationPolicy
 	return cleanup{Draft: draft, spec: spec, hooks: spec.Cleanup, sequence: podrecord.Sequence(draft.Record, *spec, p.pod)}
 }
 
-// repin moves the record to the policy as it is now. It reads live, since a
-// person corrects a policy and asks for the retry in the same breath.
+// repin moves the record to the policy's current version. It reads from the API server, since
+// a person often asks for a retry right after correcting the policy.
 func (p *pass) repin(ctx context.Context, draft *store.Draft) (cleanup, error) {
 	ref := &draft.Record.Spec.PolicyRef
-	policy, err := kubeclient.Find[v1alpha1.TerminationPolicy](ctx, p.Live, p.ref.Namespace, ref.Name)
+	policy, err := lookup.Policy(ctx, client.ObjectKey{Namespace: p.ref.Namespace, Name: ref.Name}, p.Live)
 	if err != nil || policy == nil {
 		return cleanup{Draft: draft}, err
 	}
@@ -142,10 +143,10 @@ func (p *pass) repin(ctx context.Context, draft *store.Draft) (cleanup, error) {
 	return p.cleanupUnder(draft, &policy.Spec), nil
 }
 
-// judgeWorkInside marks the guarded work that the pod owed and did not do.
-func (p *pass) judgeWorkInside(c cleanup) {
+// markMissedActions marks the guarded actions inside the pod that should have run and did not.
+func (p *pass) markMissedActions(c cleanup) {
 	if p.pod != nil || c.Record.Status.NoFinalizer {
-		podrecord.ListLacking(c.Record, c.sequence)
+		podrecord.AddMissing(c.Record, c.sequence)
 	}
 	podrecord.MarkOwed(c.Record, c.sequence)
 }
@@ -155,9 +156,9 @@ func (p *pass) whyGivenUp(c cleanup) string {
 	switch {
 	case c.spec == nil:
 		return "the policy no longer exists"
-	case p.unlabelled:
+	case p.state == stateUnlabelled:
 		return "the pod lost the label " + v1alpha1.LabelPolicy
-	case p.pod != nil && finalizer.Released(p.pod), !p.held() && !c.Record.Status.NoFinalizer:
+	case p.pod != nil && finalizer.Released(p.pod), !p.hasFinalizer() && !c.Record.Status.NoFinalizer:
 		return "the pod was released"
 	}
 	return ""
@@ -165,29 +166,21 @@ func (p *pass) whyGivenUp(c cleanup) string {
 
 // mayBeOwed reports whether a hook matches the notice, or one that it may yet become.
 func mayBeOwed(c cleanup) bool {
-	told := record.Notice(c.Record, nil)
+	current := record.Notice(c.Record, nil)
 	matchesUpdate := func(next notice.Intention) bool {
 		return hook.Owed(c.hooks, notice.Notice{Reason: notice.ReasonUpdate, Intention: next})
 	}
-	return hook.Owed(c.hooks, told) || (len(c.hooks) > 0 && told.Reason == notice.ReasonUnknown) ||
-		(reason.RestsOnAbsence(told.Reason) && slices.ContainsFunc(notice.Intentions(), matchesUpdate))
+	return hook.Owed(c.hooks, current) || (len(c.hooks) > 0 && current.Reason == notice.ReasonUnknown) ||
+		(reason.RestsOnAbsence(current.Reason) && slices.ContainsFunc(notice.Intentions(), matchesUpdate))
 }
 
 func hasListedHooks(rec *v1alpha1.Termination) bool {
 	return slices.ContainsFunc(rec.Status.Actions, func(a v1alpha1.Action) bool { return !a.Stage.InPod() })
 }
 
-// awaitReports holds the hooks back while the last report of a step that they need may be on its way.
+// awaitReports delays the hooks while the last report of a step that they need may be on its way.
 func awaitReports(c cleanup, now time.Time) (wait hook.Progress, waiting bool) {
-	until := c.Record.Status.StoppedAt.Add(podrecord.LastReports)
+	until := c.Record.Status.StoppedAt.Add(timing.LastReports)
 	waiting = now.Before(until) && podrecord.AwaitsReport(c.Record, c.sequence)
 	return hook.Progress{Waiting: "waiting for the pod's last report", Until: until, RecheckIn: until.Sub(now)}, waiting
-}
-
-// neverHeld reports whether the pod was created while Postlude was down, and has not had the finalizer since.
-// The label outlasts a finalizer that a person removes by hand.
-func neverHeld(pod *corev1.Pod) bool {
-	_, sawWebhook := pod.Annotations[v1alpha1.AnnotationOwners]
-	_, wasHeld := pod.Labels[v1alpha1.LabelHeld]
-	return !sawWebhook && !wasHeld && !finalizer.Has(pod, v1alpha1.FinalizerCleanup) && !finalizer.Released(pod)
 }

@@ -1,5 +1,5 @@
-// Package podcontroller sees each pod's termination through: it records the notice, waits
-// for the containers, runs the cleanup, and then lets the pod go.
+// Package podcontroller reconciles the pods that have a policy. It keeps the finalizer on a running pod. For one
+// that ends, it records the notice, waits for the containers, runs the cleanup hooks, and removes the finalizer.
 package podcontroller
 
 import (
@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -19,6 +20,7 @@ import (
 	"postlude.dev/postlude/internal/kube/finalizer"
 	"postlude.dev/postlude/internal/kube/kubeclient"
 	"postlude.dev/postlude/internal/kube/requeue"
+	"postlude.dev/postlude/internal/pod/podrecord"
 	"postlude.dev/postlude/internal/pod/resolver"
 	"postlude.dev/postlude/internal/pod/tracker"
 	"postlude.dev/postlude/internal/record/store"
@@ -31,9 +33,9 @@ type Hooks interface {
 	Sweep(ctx context.Context, rec *v1alpha1.Termination) error
 }
 
-// Reconciler is the controller. It works by a pod's UID, since names get reused.
+// Reconciler is the pod controller. It identifies a pod by its UID, since names get reused.
 type Reconciler struct {
-	// Client reads from the cache.
+	// Client reads from the cache, and Live from the API server.
 	Client   client.Client
 	Live     client.Reader
 	Pods     *tracker.Pods
@@ -45,16 +47,15 @@ type Reconciler struct {
 	waker waker
 }
 
-// pass is one look at one pod.
+// pass is one reconciliation of one pod.
 type pass struct {
 	*Reconciler
-	ref request
-	now time.Time
-	// pod is nil if it went without our seeing its last state. It must not be changed.
+	ref   request
+	now   time.Time
+	state state
+	// pod is nil if it was removed before this process saw it. It is shared and must not be changed.
 	pod *corev1.Pod
-	// gone means that it is ours no longer: removed, or else unlabelled.
-	gone, unlabelled bool
-	// open lists its unfinished records, as cached.
+	// open lists the pod's unfinished records, from the cache.
 	open []v1alpha1.Termination
 
 	recheckIn time.Duration
@@ -68,54 +69,50 @@ func (r *Reconciler) Reconcile(ctx context.Context, ref request) (reconcile.Resu
 }
 
 func (p *pass) run(ctx context.Context) error {
-	seen := p.Pods.Get(p.ref.UID)
-	if seen.Pod != nil && (seen.Pod.Namespace != p.ref.Namespace || seen.Pod.Name != p.ref.Name) {
-		return nil // A hand-made record or Job has paired this UID with another name.
-	}
-	var records v1alpha1.TerminationList
-	if err := p.Client.List(ctx, &records, client.MatchingFields{indexOpenSubject: string(p.ref.UID)}); err != nil {
-		return fmt.Errorf("listing the pod's records: %w", err)
-	}
-	p.pod, p.open = seen.Pod, records.Items
-
-	if seen.Gone() {
-		if seen.Pod == nil && len(p.open) == 0 {
-			return nil
-		}
-		if back, err := p.lookUp(ctx, seen); err != nil || back {
-			return err
-		}
-	}
-	if err := p.followRestarts(ctx); err != nil {
+	if err := p.observe(ctx); err != nil || p.state == stateIgnored {
 		return err
 	}
-	switch {
-	case !p.gone && !kube.Ending(p.pod):
-		return p.tend(ctx)
-	case !p.gone && seen.Done:
-		return nil // It has been released, whatever the watch still shows.
-	case !p.gone && p.pod.Annotations[v1alpha1.AnnotationRecorded] == string(p.ref.UID):
-		return p.release(ctx)
+	if err := p.reconcileRestarts(ctx); err != nil {
+		return err
 	}
-	return p.terminate(ctx)
+	switch p.state {
+	case stateRunning:
+		return p.reconcileRunning(ctx)
+	case stateEnding, stateRemoved, stateUnlabelled:
+		return p.reconcileEnding(ctx)
+	case stateRecorded:
+		return p.removeFinalizer(ctx)
+	default:
+		return nil
+	}
 }
 
-// lookUp finds out what became of a pod that has left the watch: it may only have
-// lost its label. It returns true if the watch is just behind.
-func (p *pass) lookUp(ctx context.Context, seen tracker.Seen) (back bool, err error) {
-	pod, err := kubeclient.Find[corev1.Pod](ctx, p.Live, p.ref.Namespace, p.ref.Name)
-	if err != nil {
-		return false, fmt.Errorf("reading the pod: %w", err)
+// observe reads the pod and its unfinished records, and classifies it. An early return leaves it ignored.
+func (p *pass) observe(ctx context.Context) (err error) {
+	seen := p.Pods.Get(p.ref.UID)
+	if seen.Pod != nil && podrecord.RefOf(seen.Pod) != p.ref {
+		return nil // A hand-made record or Job has paired this UID with another name.
 	}
-	if pod == nil || pod.UID != p.ref.UID {
-		p.pod, p.gone = seen.Removed(), true
-		return false, nil
+	if p.open, err = p.openRecords(ctx, p.ref.UID); err != nil || (seen.Pod == nil && len(p.open) == 0) {
+		return err
 	}
-	if _, labelled := pod.Labels[v1alpha1.LabelPolicy]; labelled {
-		return true, nil
+	var live *corev1.Pod
+	if seen.Gone() {
+		// The watch does not tell a pod that was removed from one that only lost its label.
+		if live, err = kubeclient.Find[corev1.Pod](ctx, p.Live, p.ref.Namespace, p.ref.Name); err != nil {
+			return fmt.Errorf("reading the pod: %w", err)
+		}
 	}
-	p.pod, p.gone, p.unlabelled = pod, true, true
-	return false, nil
+	p.state, p.pod = classify(p.ref.UID, seen, live)
+	return nil
+}
+
+func (r *Reconciler) openRecords(ctx context.Context, pod types.UID) ([]v1alpha1.Termination, error) {
+	var records v1alpha1.TerminationList
+	if err := r.Client.List(ctx, &records, client.MatchingFields{indexOpenSubject: string(pod)}); err != nil {
+		return nil, fmt.Errorf("listing the pod's records: %w", err)
+	}
+	return records.Items, nil
 }
 
 // recheckAt asks for another pass no later than at. A zero time asks for none.
@@ -125,12 +122,13 @@ func (p *pass) recheckAt(at time.Time) {
 	}
 }
 
-// held reports whether our finalizer is on a pod that is still ours.
-// Removing it is all it takes to give cleanup up.
-func (p *pass) held() bool { return !p.gone && finalizer.Has(p.pod, v1alpha1.FinalizerCleanup) }
+// hasFinalizer reports whether the pod is still watched and has our finalizer. Whoever removes it gives the cleanup up.
+func (p *pass) hasFinalizer() bool {
+	return !p.state.gone() && finalizer.Has(p.pod, v1alpha1.FinalizerCleanup)
+}
 
-func (p *pass) release(ctx context.Context) error {
-	if !p.held() && !p.unlabelled {
+func (p *pass) removeFinalizer(ctx context.Context) error {
+	if !p.hasFinalizer() && p.state != stateUnlabelled {
 		return nil
 	}
 	return kubeclient.RemoveFinalizers(ctx, p.Client, p.metadata(), v1alpha1.FinalizerCleanup)

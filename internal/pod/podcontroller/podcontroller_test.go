@@ -51,12 +51,12 @@ func (*twoStepHooks) AwaitStopped(context.Context, *v1alpha1.Termination) (hook.
 
 func (*twoStepHooks) Sweep(context.Context, *v1alpha1.Termination) error { return nil }
 
-type silence struct{}
+type noEvents struct{}
 
-func (silence) Announce(_, _ *v1alpha1.Termination) {}
+func (noEvents) Announce(_, _ *v1alpha1.Termination) {}
 
-// rig is a cluster with one pod that has finished by itself and is owed cleanup.
-type rig struct {
+// fixture is a cluster with one pod that has finished by itself and is owed cleanup.
+type fixture struct {
 	t       *testing.T
 	cluster client.Client
 	pod     *corev1.Pod
@@ -65,9 +65,9 @@ type rig struct {
 	writes, failAt int
 }
 
-func newRig(t *testing.T, failAt int) *rig {
+func newFixture(t *testing.T, failAt int) *fixture {
 	t.Helper()
-	r := &rig{t: t, failAt: failAt, pod: &corev1.Pod{
+	r := &fixture{t: t, failAt: failAt, pod: &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "db", UID: "uid", Labels: map[string]string{v1alpha1.LabelPolicy: "p"}, Finalizers: []string{"other.example/f", v1alpha1.FinalizerCleanup}},
 		Status:     corev1.PodStatus{Phase: corev1.PodSucceeded},
 	}}
@@ -99,7 +99,7 @@ func newRig(t *testing.T, failAt int) *rig {
 	return r
 }
 
-func (r *rig) check(err error) {
+func (r *fixture) check(err error) {
 	r.t.Helper()
 	if err != nil {
 		r.t.Fatal(err)
@@ -107,14 +107,14 @@ func (r *rig) check(err error) {
 }
 
 // pass runs a controller that remembers nothing, as after a crash, and returns the record, if there is one.
-func (r *rig) pass() *v1alpha1.Termination {
+func (r *fixture) pass() *v1alpha1.Termination {
 	r.t.Helper()
 	ctx, ref := r.t.Context(), podrecord.RefOf(r.pod)
 	controller := &Reconciler{
-		Client: r.cluster, Live: r.cluster, Pods: tracker.New("home", clock.RealClock{}), Hooks: &r.hooks,
-		Records:  store.New(r.cluster, r.cluster, "home", silence{}, clock.RealClock{}),
+		Client: r.cluster, Live: r.cluster, Pods: tracker.New("system", clock.RealClock{}), Hooks: &r.hooks,
+		Records:  store.New(r.cluster, r.cluster, "system", noEvents{}, clock.RealClock{}),
 		Clock:    clock.RealClock{},
-		Resolver: resolver.Resolver{Clock: clock.RealClock{}, Evidence: evidence.Gatherer{Clock: clock.RealClock{}, Live: r.cluster, Cached: r.cluster}, Revisions: revision.Store{Client: r.cluster, SystemNamespace: "home"}},
+		Resolver: resolver.Resolver{Clock: clock.RealClock{}, Evidence: evidence.Gatherer{Clock: clock.RealClock{}, Live: r.cluster, Cached: r.cluster}, Revisions: revision.Store{Client: r.cluster, SystemNamespace: "system"}},
 	}
 	controller.Pods.Observe(r.pod.DeepCopy(), time.Time{})
 	if _, err := controller.Reconcile(ctx, ref); err != nil && r.writes != r.failAt {
@@ -129,11 +129,11 @@ func (r *rig) pass() *v1alpha1.Termination {
 func TestEachWriteMayFail(t *testing.T) {
 	const writes = 4 // The record with its attempt, its result, the finalizer and the mark.
 	for failAt := range writes + 1 {
-		r := newRig(t, failAt)
+		r := newFixture(t, failAt)
 		var rec *v1alpha1.Termination
 		for range 4 {
 			if rec = r.pass(); !finalizer.Has(r.pod, v1alpha1.FinalizerCleanup) && (rec == nil || !rec.Status.Phase.Finished()) {
-				t.Fatalf("write %d failing: the pod was released before its record was finished", failAt)
+				t.Fatalf("write %d failing: the finalizer was removed before the record was finished", failAt)
 			}
 		}
 		if rec.Status.Phase != v1alpha1.PhaseSucceeded || r.hooks.started != 1 || len(r.pod.Finalizers) != 1 || r.writes != writes+min(failAt, 1) {
@@ -157,7 +157,7 @@ func TestCleanupWithoutTheFinalizerRunsOnlyIfNobodyReleasedThePod(t *testing.T) 
 		"the plugin released it":             {annotations: map[string]string{v1alpha1.AnnotationReleased: "uid"}},
 		"it was given one at its creation":   {annotations: map[string]string{v1alpha1.AnnotationOwners: "[]"}},
 	} {
-		r := newRig(t, 0)
+		r := newFixture(t, 0)
 		maps.Copy(r.pod.Labels, c.labels)
 		r.pod.Annotations, r.pod.Finalizers = c.annotations, r.pod.Finalizers[:1]
 		if r.check(r.cluster.Update(t.Context(), r.pod)); c.deleted {

@@ -21,15 +21,15 @@ func (p *pass) containerDrafts() []*store.Draft {
 	return drafts
 }
 
-// followRestarts finishes the records of containers whose run is over.
-func (p *pass) followRestarts(ctx context.Context) error {
+// reconcileRestarts finishes the records of containers whose run is over.
+func (p *pass) reconcileRestarts(ctx context.Context) error {
 	for _, draft := range p.containerDrafts() {
 		rec := draft.Record
 		if p.pod != nil {
 			podrecord.AwaitRestart(rec, p.pod, p.now)
 		}
-		absorbable := podrecord.IsUnknown(rec) && p.pod != nil && !p.unlabelled
-		if p.gone && !absorbable && !rec.Status.Phase.Finished() {
+		mergeable := podrecord.IsUnknown(rec) && p.pod != nil && p.state != stateUnlabelled
+		if p.state.gone() && !mergeable && !rec.Status.Phase.Finished() {
 			podrecord.GiveUpRestart(rec, p.now)
 		}
 		if err := draft.Save(ctx); err != nil {
@@ -39,13 +39,13 @@ func (p *pass) followRestarts(ctx context.Context) error {
 	return nil
 }
 
-// absorb copies the stops for an Unknown reason into the record of a pod that
-// has stopped. It returns their records, to be deleted once that is stored.
-func (p *pass) absorb(draft *store.Draft) []*store.Draft {
+// mergeContainerRecords copies the containers' records with an Unknown reason into the pod's
+// record. It returns them, to be deleted once the pod's record is stored.
+func (p *pass) mergeContainerRecords(draft *store.Draft) []*store.Draft {
 	var parts []*store.Draft
 	for _, part := range p.containerDrafts() {
 		if podrecord.IsUnknown(part.Record) {
-			podrecord.Absorb(draft.Record, part.Record, p.pod)
+			podrecord.Merge(draft.Record, part.Record, p.pod)
 			parts = append(parts, part)
 		}
 	}

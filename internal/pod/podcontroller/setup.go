@@ -51,7 +51,7 @@ func (r *Reconciler) Setup(ctx context.Context, mgr manager.Manager) error {
 	if err := mgr.GetFieldIndexer().IndexField(ctx, &v1alpha1.Termination{}, indexOpenSubject, openSubject); err != nil {
 		return fmt.Errorf("indexing records: %w", err)
 	}
-	if err := mgr.Add(manager.RunnableFunc(r.freeStrays)); err != nil {
+	if err := mgr.Add(manager.RunnableFunc(r.removeUnlabelledFinalizers)); err != nil {
 		return err
 	}
 	return builder.TypedControllerManagedBy[request](mgr).
@@ -117,9 +117,16 @@ func (r *Reconciler) podsOfPolicy(_ context.Context, policy client.Object) []req
 	return requests
 }
 
+func (r *Reconciler) podsOfStatefulSet(_ context.Context, set client.Object) []request {
+	return requestsOf(r.Pods.ActiveUnder(set.GetUID()))
+}
+
 func (r *Reconciler) podsOfNode(_ context.Context, node client.Object) []request {
-	var requests []request
-	for _, pod := range r.Pods.EndingOn(node.GetName()) {
+	return requestsOf(r.Pods.EndingOn(node.GetName()))
+}
+
+func requestsOf(pods []*corev1.Pod) (requests []request) {
+	for _, pod := range pods {
 		requests = append(requests, podrecord.RefOf(pod))
 	}
 	return requests

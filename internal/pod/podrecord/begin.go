@@ -15,6 +15,7 @@ import (
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/kube/text"
 	"postlude.dev/postlude/internal/pod/inject"
+	"postlude.dev/postlude/internal/policy/binding"
 	"postlude.dev/postlude/internal/reason"
 	"postlude.dev/postlude/internal/record"
 	"postlude.dev/postlude/internal/wire/plan"
@@ -44,13 +45,18 @@ func Blank(pod Ref, container string) *v1alpha1.Termination {
 	})
 }
 
+// WasRecorded reports whether the pod is annotated as having had its record, which may since have expired.
+func WasRecorded(pod *corev1.Pod) bool {
+	return pod.Annotations[v1alpha1.AnnotationRecorded] == string(pod.UID)
+}
+
 // Beginning is what is known when a termination is first noticed.
 type Beginning struct {
 	Pod *corev1.Pod
 	// Policy is nil if the one that the pod names does not exist.
 	Policy  *v1alpha1.TerminationPolicy
 	Verdict reason.Verdict
-	// Stamp is the stamp that the verdict is from, if it is.
+	// Stamp is nil unless the verdict comes from a stamp.
 	Stamp  *plan.Stamp
 	Owners []v1alpha1.Owner
 	Now    time.Time
@@ -60,7 +66,7 @@ type Beginning struct {
 func Begin(rec *v1alpha1.Termination, b Beginning) {
 	pod := b.Pod
 	rec.Spec.NodeName = pod.Spec.NodeName
-	rec.Spec.PolicyRef.Name = pod.Labels[v1alpha1.LabelPolicy]
+	rec.Spec.PolicyRef.Name = binding.Of(pod).Name
 	if b.Policy != nil {
 		rec.Spec.PolicyRef.UID, rec.Spec.PolicyRef.Generation = b.Policy.UID, b.Policy.Generation
 		rec.Spec.TTL = b.Policy.Spec.RecordTTL
@@ -68,13 +74,10 @@ func Begin(rec *v1alpha1.Termination, b Beginning) {
 			rec.Spec.PolicyRef.Generation = min(b.Stamp.PolicyGeneration, b.Policy.Generation)
 		}
 	}
-	rec.Status = v1alpha1.TerminationStatus{Labels: record.Labels(pod), Owners: b.Owners, Notice: v1alpha1.Notice{ID: string(pod.UID)}}
-	if rec.Spec.Container != "" {
-		rec.Status.Notice.ID = RestartID(pod, rec.Spec.Container)
-	}
-	tell(rec, b.Verdict)
+	rec.Status = v1alpha1.TerminationStatus{Labels: record.Labels(pod), Owners: b.Owners, Notice: v1alpha1.Notice{ID: NoticeID(pod, rec.Spec.Container)}}
+	setVerdict(rec, b.Verdict)
 
-	t := timingOf(b)
+	t := periodOf(b)
 	rec.Status.StartedAt = record.Instant(t.began)
 	rec.Status.GracePeriod = &v1alpha1.GracePeriod{Requested: seconds(kube.Grace(&pod.Spec))}
 	if t.grace != nil {
@@ -87,10 +90,10 @@ func Begin(rec *v1alpha1.Termination, b Beginning) {
 	record.Wait(rec, v1alpha1.PhaseStopping, waitingForContainers, deadline(rec))
 }
 
-// Refine lets a record leave Unknown. Any other notice changes only by [Undo].
+// Refine replaces a record's Unknown reason with a known one. Any other notice changes only by [Undo].
 func Refine(rec *v1alpha1.Termination, verdict reason.Verdict) {
 	if IsUnknown(rec) && verdict.Reason != notice.ReasonUnknown {
-		tell(rec, verdict)
+		setVerdict(rec, verdict)
 	}
 }
 
@@ -101,10 +104,10 @@ func reasonOf(rec *v1alpha1.Termination) notice.Reason {
 	return notice.Reason(rec.Status.Notice.Reason)
 }
 
-func tell(rec *v1alpha1.Termination, verdict reason.Verdict) {
-	told := &rec.Status.Notice
-	told.Reason, told.Intention = string(verdict.Reason), v1alpha1.Intention(verdict.Intention)
-	told.Message, told.Actor = verdict.Message, cmp.Or(verdict.Actor, told.Actor)
+func setVerdict(rec *v1alpha1.Termination, verdict reason.Verdict) {
+	stored := &rec.Status.Notice
+	stored.Reason, stored.Intention = string(verdict.Reason), v1alpha1.Intention(verdict.Intention)
+	stored.Message, stored.Actor = verdict.Message, cmp.Or(verdict.Actor, stored.Actor)
 	rec.Status.Evidence = text.Head(verdict.Evidence, record.MaxMessageBytes)
 }
 
@@ -124,73 +127,11 @@ func deadline(rec *v1alpha1.Termination) time.Time {
 }
 
 func seconds(d time.Duration) v1alpha1.Duration {
-	const mostDigits = 999999 // Of the API's durations.
+	const mostDigits = 999999 // The API's durations have at most six digits.
 	if count := int64(d.Seconds()); count <= mostDigits {
 		return v1alpha1.Duration(fmt.Sprintf("%ds", max(count, 0)))
 	}
 	return v1alpha1.Duration(fmt.Sprintf("%dh", min(int64(d.Hours()), mostDigits)))
-}
-
-type timing struct {
-	began time.Time
-	// exact is false where the stop was noticed late, and began is only when it had begun by.
-	exact bool
-	// grace is nil if it is not known.
-	grace *time.Duration
-}
-
-func timingOf(b Beginning) timing {
-	pod, reason := b.Pod, b.Verdict.Reason
-	own := new(cmp.Or(b.Verdict.ProbeGrace, kube.Grace(&pod.Spec)))
-	firstExit, lastExit := exitTimes(pod, b.Now)
-	switch {
-	case endedByItself(reason):
-		return timing{began: lastExit, exact: true, grace: own}
-	case reason == notice.ReasonNodePressure || reason == notice.ReasonNodeShutdown:
-		return timing{began: firstExit}
-	case pod.DeletionTimestamp != nil && (b.Stamp == nil || b.Stamp.Actor != ""):
-		return deletionTiming(b, firstExit)
-	case kube.Finished(pod):
-		return timing{began: firstExit, grace: own}
-	}
-	return timing{began: b.Now, exact: true, grace: own}
-}
-
-func deletionTiming(b Beginning, firstExit time.Time) timing {
-	deleted, exact := reason.DeletedAt(b.Pod)
-	switch {
-	case exact:
-		t := timing{began: deleted, exact: true, grace: new(kube.Seconds(*b.Pod.DeletionGracePeriodSeconds))}
-		if b.Stamp != nil && b.Stamp.At.Truncate(time.Second).Equal(deleted) {
-			t.began = b.Stamp.At // The same moment, to better than a second.
-		}
-		return t
-	case b.Stamp != nil:
-		return timing{began: b.Stamp.At, exact: true, grace: &b.Stamp.Grace}
-	case !kube.Finished(b.Pod):
-		return timing{began: deleted, exact: true, grace: new(time.Duration(0))} // A force delete.
-	case firstExit.Before(deleted):
-		return timing{began: firstExit}
-	}
-	return timing{began: deleted}
-}
-
-// exitTimes returns when the first and the last regular container exited, or now if none has.
-func exitTimes(pod *corev1.Pod, now time.Time) (first, last time.Time) {
-	var times []time.Time
-	for _, status := range pod.Status.ContainerStatuses {
-		if exit := status.State.Terminated; exit != nil && exit.FinishedAt.Unix() > 0 {
-			times = append(times, exit.FinishedAt.Time)
-		}
-	}
-	if len(times) == 0 {
-		return now, now
-	}
-	return slices.MinFunc(times, time.Time.Compare), slices.MaxFunc(times, time.Time.Compare)
-}
-
-func endedByItself(reason notice.Reason) bool {
-	return reason == notice.ReasonCompletion || reason == notice.ReasonFailure
 }
 
 // listContainers lists the containers and what their plans will do. Reports can

@@ -12,7 +12,7 @@ import (
 	"postlude.dev/postlude/notice"
 )
 
-// Sequence lists what the policy asks of the record's pod. Of a pod that is gone, and so nil, the record names the containers.
+// Sequence lists what the policy asks of the record's pod. If pod is nil, it takes the containers from the record.
 func Sequence(rec *v1alpha1.Termination, policy v1alpha1.TerminationPolicySpec, pod *corev1.Pod) needs.Sequence {
 	if pod != nil {
 		return needs.OfPod(policy, &pod.Spec)
@@ -24,13 +24,11 @@ func Sequence(rec *v1alpha1.Termination, policy v1alpha1.TerminationPolicySpec, 
 	return needs.OfPod(policy, &spec)
 }
 
-// ListLacking adds, as Missed, the policy's guarded work inside the pod that matches the notice and that the pod does not have.
-func ListLacking(rec *v1alpha1.Termination, sequence needs.Sequence) {
+// AddMissing adds, as Missed, the policy's guarded actions inside the pod that match the notice and that the pod does not have.
+func AddMissing(rec *v1alpha1.Termination, sequence needs.Sequence) {
 	told := record.Notice(rec, nil)
 	for _, wanted := range sequence {
-		listed := slices.ContainsFunc(rec.Status.Actions, func(a v1alpha1.Action) bool {
-			return a.Stage == wanted.Stage && a.Container == wanted.Container && a.Name == wanted.Name
-		})
+		listed := findAction(rec, wanted.Stage, wanted.Container, wanted.Name) != nil
 		if listed || !wanted.Stage.InPod() || !wanted.Guarded() || !wanted.Matches(told) {
 			continue
 		}
@@ -43,7 +41,7 @@ func ListLacking(rec *v1alpha1.Termination, sequence needs.Sequence) {
 	}
 }
 
-// MarkOwed judges the work inside a pod that has stopped by the record's notice,
+// MarkOwed marks the actions inside a stopped pod as owed or Missed by the record's notice,
 // which is not always what the pod was told. It is repeated when the notice changes.
 func MarkOwed(rec *v1alpha1.Termination, sequence needs.Sequence) {
 	told := record.Notice(rec, nil)
@@ -68,7 +66,7 @@ func MarkOwed(rec *v1alpha1.Termination, sequence needs.Sequence) {
 	}
 }
 
-// missIfOwed keeps Skipped for what was rightly not run.
+// missIfOwed turns Skipped into Missed for an action that should have run.
 func missIfOwed(action *v1alpha1.Action) {
 	if !action.Owed || action.Result != v1alpha1.ResultSkipped {
 		return
@@ -79,7 +77,7 @@ func missIfOwed(action *v1alpha1.Action) {
 	}
 }
 
-// AwaitsReport reports whether a hook needs work inside the pod whose result has yet to arrive.
+// AwaitsReport reports whether a hook needs an action inside the pod whose result has yet to arrive.
 func AwaitsReport(rec *v1alpha1.Termination, sequence needs.Sequence) bool {
 	return slices.ContainsFunc(rec.Status.Actions, func(a v1alpha1.Action) bool {
 		action, found := sequence.Find(a.Stage, a.Container, a.Name)

@@ -35,7 +35,7 @@ func stoppedFor(t *testing.T, reason notice.Reason, step plan.Outcome, code int3
 	rec.ResourceVersion = "1"
 	Apply(rec, report(step, plan.Succeeded), began)
 	exit(pod, code, "", second)
-	AwaitStop(rec, Sighting{Pod: pod, Now: at(40)})
+	AwaitStop(rec, Observation{Pod: pod, Now: at(40)})
 	return rec, pod
 }
 
@@ -66,7 +66,7 @@ func TestOwedWorkThatDidNotHappenFailsTheRecord(t *testing.T) {
 				rec.ResourceVersion = ""
 			}
 			sequence := drainAndWipe(pod, nil, c.lacking...)
-			ListLacking(rec, sequence)
+			AddMissing(rec, sequence)
 			MarkOwed(rec, sequence)
 			if record.Finish(rec, at(40)); results(rec) != c.want || rec.Status.Phase != c.phase {
 				t.Errorf("got %q and %s", results(rec), rec.Status.Phase)
@@ -79,7 +79,7 @@ func TestOwedWorkThatDidNotHappenFailsTheRecord(t *testing.T) {
 }
 
 func TestAnUndoneScaleDownKeepsAHookOnlyIfTheMemberHasLeft(t *testing.T) {
-	again := reason.Verdict{Reason: notice.ReasonUpdate, Intention: notice.IntentionRestartInPlace}
+	revised := reason.Verdict{Reason: notice.ReasonUpdate, Intention: notice.IntentionRestartInPlace}
 	for name, c := range map[string]struct {
 		reason            notice.Reason
 		step              plan.Outcome
@@ -98,9 +98,9 @@ func TestAnUndoneScaleDownKeepsAHookOnlyIfTheMemberHasLeft(t *testing.T) {
 			rec.Status.NoFinalizer = c.noFinalizer
 			sequence := drainAndWipe(pod, c.needs)
 			MarkOwed(rec, sequence)
-			Undo(rec, sequence, again)
+			Undo(rec, sequence, revised)
 			MarkOwed(rec, sequence)
-			if withdrawn := Withdrawn(rec, sequence, sequence[1], again); withdrawn == c.kept || (reasonOf(rec) == c.reason) != c.kept {
+			if withdrawn := Withdrawn(rec, sequence, sequence[1], revised); withdrawn == c.kept || (reasonOf(rec) == c.reason) != c.kept {
 				t.Errorf("the reason is %s, and the hook is withdrawn: %t", reasonOf(rec), withdrawn)
 			}
 			if rec.Status.Actions[0].Result == v1alpha1.ResultMissed {

@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/reason"
 	"postlude.dev/postlude/internal/wire/plan"
 	"postlude.dev/postlude/notice"
@@ -89,7 +90,7 @@ func TestExitClosesTheRecord(t *testing.T) {
 			rec := begin(pod, "", notice.ReasonDeletion)
 			Apply(rec, c.reported, began)
 			exit(pod, c.code, c.why, c.second)
-			if stopped, _ := AwaitStop(rec, Sighting{Pod: pod, Now: at(40)}); !stopped || !*rec.Status.StopConfirmed {
+			if stopped, _ := AwaitStop(rec, Observation{Pod: pod, Now: at(40)}); !stopped || !*rec.Status.StopConfirmed {
 				t.Fatal("the stop is not confirmed")
 			}
 			container := rec.Status.Containers[0]
@@ -100,20 +101,20 @@ func TestExitClosesTheRecord(t *testing.T) {
 	}
 }
 
-func TestStopIsAssumedOnlyOnProofOrAPersonsWord(t *testing.T) {
+func TestStopIsAssumedOnlyAfterNodeLossOrForceDelete(t *testing.T) {
 	for name, c := range map[string]struct {
 		grace   int
-		seen    Sighting
+		seen    Observation
 		failed  bool
 		stopped bool
 	}{
-		"a node that is cut off":              {grace: 30, seen: Sighting{Now: at(3600)}},
-		"failed in the API and still running": {grace: 30, seen: Sighting{Now: at(3600)}, failed: true},
-		"a node that is lost":                 {grace: 30, seen: Sighting{Now: at(1), NodeLost: true}, stopped: true},
-		"a force delete, within its grace":    {seen: Sighting{Now: at(29)}},
-		"a force delete, past its grace":      {seen: Sighting{Now: at(30)}, stopped: true},
-		"a pod just gone may still report":    {seen: Sighting{Now: at(2), Gone: true}},
-		"a pod long gone":                     {seen: Sighting{Now: at(5), Gone: true}, stopped: true},
+		"a node that is cut off":              {grace: 30, seen: Observation{Now: at(3600), Node: kube.NodeUnreachable}},
+		"failed in the API and still running": {grace: 30, seen: Observation{Now: at(3600)}, failed: true},
+		"a node that is lost":                 {grace: 30, seen: Observation{Now: at(1), Node: kube.NodeLost}, stopped: true},
+		"a force delete, within its grace":    {seen: Observation{Now: at(29)}},
+		"a force delete, past its grace":      {seen: Observation{Now: at(30)}, stopped: true},
+		"a pod just gone may still report":    {seen: Observation{Now: at(2), Gone: true}},
+		"a pod long gone":                     {seen: Observation{Now: at(5), Gone: true}, stopped: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c.seen.Pod = runningPod(t)
@@ -169,7 +170,7 @@ func TestUnknownStopTurnsOutToBeARestartOrTheEnd(t *testing.T) {
 	if reasonOf(asRestart) != notice.ReasonContainerRestart || asRestart.Status.Phase != v1alpha1.PhaseSucceeded || *asRestart.Status.Containers[0].ExitCode != 3 {
 		t.Errorf("after a restart: %+v", asRestart.Status)
 	}
-	if RestartID(restarted, "app") == part.Status.Notice.ID {
+	if NoticeID(restarted, "app") == part.Status.Notice.ID {
 		t.Error("the next run has the same id")
 	}
 
@@ -178,8 +179,8 @@ func TestUnknownStopTurnsOutToBeARestartOrTheEnd(t *testing.T) {
 		t.Fatal("the end of the pod was taken for a restart")
 	}
 	whole := begin(pod, "", notice.ReasonNodePressure)
-	Absorb(whole, part, pod)
-	if AwaitStop(whole, Sighting{Pod: pod, Now: at(5)}); results(whole) != "Succeeded Succeeded" || whole.Status.GracePeriod.Effective != "" {
+	Merge(whole, part, pod)
+	if AwaitStop(whole, Observation{Pod: pod, Now: at(5)}); results(whole) != "Succeeded Succeeded" || whole.Status.GracePeriod.Effective != "" {
 		t.Errorf("after an eviction: %+v", whole.Status)
 	}
 }
@@ -191,8 +192,8 @@ func TestAProbesKillThatEndsThePodIsRecordedAsAKill(t *testing.T) {
 	exit(pod, 137, "Error", 32)
 
 	whole := begin(pod, "", notice.ReasonFailure)
-	Absorb(whole, part, pod)
-	AwaitStop(whole, Sighting{Pod: pod, Now: at(33)})
+	Merge(whole, part, pod)
+	AwaitStop(whole, Observation{Pod: pod, Now: at(33)})
 	if !whole.Status.Containers[0].Killed || results(whole) != "Succeeded TimedOut" {
 		t.Errorf("got %+v", whole.Status)
 	}

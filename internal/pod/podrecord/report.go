@@ -10,12 +10,12 @@ import (
 	"postlude.dev/postlude/internal/wire/plan"
 )
 
-// Apply takes in what a container's agent reports. Reports come from inside the
+// Apply records what a container's agent reports. Reports come from inside the
 // pod, late, twice or out of order, and never touch the actions of hooks.
 func Apply(rec *v1alpha1.Termination, report plan.Report, now time.Time) {
 	stopped := rec.Status.StoppedAt != nil
 	for _, result := range report.Results {
-		if action := actionFor(rec, report.Container, result); action != nil {
+		if action := findAction(rec, v1alpha1.Stage(result.Stage), report.Container, result.Name); action != nil && action.Stage.InPod() {
 			applyResult(action, result, stopped)
 		}
 	}
@@ -30,10 +30,8 @@ func Apply(rec *v1alpha1.Termination, report plan.Report, now time.Time) {
 	}
 }
 
-func actionFor(rec *v1alpha1.Termination, container string, result plan.Result) *v1alpha1.Action {
-	i := slices.IndexFunc(rec.Status.Actions, func(a v1alpha1.Action) bool {
-		return a.Stage.InPod() && a.Container == container && a.Name == result.Name && a.Stage == v1alpha1.Stage(result.Stage)
-	})
+func findAction(rec *v1alpha1.Termination, stage v1alpha1.Stage, container, name string) *v1alpha1.Action {
+	i := slices.IndexFunc(rec.Status.Actions, func(a v1alpha1.Action) bool { return a.Stage == stage && a.Container == container && a.Name == name })
 	if i < 0 {
 		return nil
 	}

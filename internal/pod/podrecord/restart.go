@@ -1,9 +1,6 @@
 package podrecord
 
 import (
-	"fmt"
-	"strconv"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,29 +12,10 @@ import (
 	"postlude.dev/postlude/notice"
 )
 
-// RestartID is the id of the notice for stopping the present run of one container.
-func RestartID(pod *corev1.Pod, container string) string {
-	var run int32
-	if status := kube.Status(pod, container); status != nil {
-		run = status.RestartCount
-	}
-	return fmt.Sprintf("%s-%s-%d", pod.UID, container, run)
-}
-
-// laterRuns counts the starts of the container since the run that its record is about.
-func laterRuns(rec *v1alpha1.Termination, status *corev1.ContainerStatus) int64 {
-	id := rec.Status.Notice.ID
-	run, err := strconv.ParseInt(id[strings.LastIndexByte(id, '-')+1:], 10, 32)
-	if err != nil {
-		return 0
-	}
-	return int64(status.RestartCount) - run
-}
-
 // AwaitRestart finishes a container's record once that run is over.
 //
 // A stop for an Unknown reason may turn out to be the end of the whole pod. Such
-// a record stays open until it proves to be a restart, or [Absorb] takes it over.
+// a record stays open until it proves to be a restart, or [Merge] takes it over.
 func AwaitRestart(rec *v1alpha1.Termination, pod *corev1.Pod, now time.Time) {
 	status := kube.Status(pod, rec.Spec.Container)
 	if status == nil {
@@ -68,9 +46,9 @@ func GiveUpRestart(rec *v1alpha1.Termination, now time.Time) {
 	record.Finish(rec, now)
 }
 
-// Absorb moves what a container reported under an Unknown reason into the
-// record of its pod, whose end that turned out to be. pod may be nil.
-func Absorb(rec, part *v1alpha1.Termination, pod *corev1.Pod) {
+// Merge copies what a container reported under an Unknown reason into the
+// record of its pod, once that stop proves to be the end of the pod. pod may be nil.
+func Merge(rec, part *v1alpha1.Termination, pod *corev1.Pod) {
 	for _, reported := range part.Status.Actions {
 		for i, action := range rec.Status.Actions {
 			same := action.Stage == reported.Stage && action.Name == reported.Name && action.Container == reported.Container
@@ -80,12 +58,15 @@ func Absorb(rec, part *v1alpha1.Termination, pod *corev1.Pod) {
 		}
 	}
 	for _, reported := range part.Status.Containers {
-		if container := containerResult(rec, reported.Name); container != nil && container.Diagnosis == "" {
+		container := containerResult(rec, reported.Name)
+		if container == nil {
+			continue
+		}
+		if container.Diagnosis == "" {
 			container.Diagnosis, container.Killed = reported.Diagnosis, container.Killed || reported.Killed
 		}
-		// A probe's kill under restartPolicy Never ends the pod, and only this part knows its deadline.
-		f := fateOf(part, pod, reported.Name, true, presentExit)
-		if container := containerResult(rec, reported.Name); container != nil && f.exit != nil && wasKilled(part, f) {
+		// A probe's kill under restartPolicy Never ends the pod, and only the container's record has its deadline.
+		if ended := exitOf(part, pod, reported.Name, true, currentExit); ended.exit != nil && wasKilled(part, ended) {
 			container.Killed = true
 		}
 	}

@@ -9,46 +9,39 @@ import (
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/record"
+	"postlude.dev/postlude/internal/wire/timing"
 )
 
-const (
-	waitingForContainers = "waiting for the containers to stop"
-	// LastReports is how long past its exit, or past its deadline if it is gone, a pod may still report.
-	// The kubelet gives even a force-deleted one about 3 s.
-	LastReports = 5 * time.Second
-)
+const waitingForContainers = "waiting for the containers to stop"
 
-// Sighting is the present state of a pod that is ending.
-type Sighting struct {
-	// Pod is nil if it went without our seeing its last state.
+// Observation is the current state of a pod that is ending.
+type Observation struct {
+	// Pod is nil if it was removed before this process saw it.
 	Pod  *corev1.Pod
 	Gone bool
-	// NodeLost means that its node is deleted or out of service. NotReady is not enough: a cut-off pod still runs.
-	NodeLost bool
-	Now      time.Time
+	// Node ends the wait only if it is lost: a pod on an unreachable node may still run.
+	Node kube.NodeState
+	Now  time.Time
 }
 
-// AwaitStop moves a pod's record on. It returns false while the containers are
-// still waited for, with the time at which that ends by the clock, if any.
-func AwaitStop(rec *v1alpha1.Termination, s Sighting) (stopped bool, until time.Time) {
+// AwaitStop records the exits once the pod has stopped. It returns false while the containers are
+// still waited for, with the time at which that wait ends, if it has one.
+func AwaitStop(rec *v1alpha1.Termination, s Observation) (stopped bool, until time.Time) {
 	if rec.Status.StoppedAt != nil {
 		return true, time.Time{}
 	}
-	confirmed := s.Pod != nil && kube.Exited(s.Pod)
-	if !confirmed && !s.NodeLost {
-		until = giveUpAt(rec, s)
-		if until.IsZero() || s.Now.Before(until) {
-			awaited, shown := describeWait(rec, s, until)
-			record.Wait(rec, v1alpha1.PhaseStopping, awaited, shown)
-			return false, until
-		}
+	stop := kube.Stop{Exited: s.Pod != nil && kube.Exited(s.Pod), Node: s.Node, ForcedUntil: giveUpAt(rec, s), Now: s.Now}
+	if !kube.Stopped(stop) {
+		awaited, shown := describeWait(rec, s, stop.ForcedUntil)
+		record.Wait(rec, v1alpha1.PhaseStopping, awaited, shown)
+		return false, stop.ForcedUntil
 	}
-	closeStop(rec, s.Pod, confirmed, s.Now, presentExit)
+	closeStop(rec, s.Pod, stop.Exited, s.Now, currentExit)
 	return true, time.Time{}
 }
 
-// giveUpAt is zero for as long as a kubelet can be expected to report the exit.
-func giveUpAt(rec *v1alpha1.Termination, s Sighting) time.Time {
+// giveUpAt returns when a force-deleted pod is no longer waited for. It is zero while a kubelet can be expected to report the exit.
+func giveUpAt(rec *v1alpha1.Termination, s Observation) time.Time {
 	began := rec.CreationTimestamp.Time
 	if rec.Status.StartedAt != nil {
 		began = rec.Status.StartedAt.Time
@@ -56,15 +49,15 @@ func giveUpAt(rec *v1alpha1.Termination, s Sighting) time.Time {
 	end := began.Add(Grace(rec))
 	switch {
 	case s.Gone:
-		return end.Add(LastReports)
+		return end.Add(timing.LastReports)
 	case s.Pod.DeletionGracePeriodSeconds != nil && *s.Pod.DeletionGracePeriodSeconds == 0:
 		// A force delete does not cut short a stop that the kubelet has begun.
-		return began.Add(max(Grace(rec), kube.Grace(&s.Pod.Spec), LastReports))
+		return began.Add(max(Grace(rec), kube.Grace(&s.Pod.Spec), timing.LastReports))
 	}
 	return time.Time{}
 }
 
-func describeWait(rec *v1alpha1.Termination, s Sighting, until time.Time) (awaited string, shown time.Time) {
+func describeWait(rec *v1alpha1.Termination, s Observation, until time.Time) (awaited string, shown time.Time) {
 	switch {
 	case !until.IsZero():
 		return "waiting for the exit of a pod that was force deleted, or for its grace period to pass", until

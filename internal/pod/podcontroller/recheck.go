@@ -15,55 +15,55 @@ import (
 )
 
 const (
-	// jobLookPeriod and callLookPeriod are how often the notice is checked while a hook
-	// runs. Calls are not capped in number as Jobs are, and cannot be called back.
-	jobLookPeriod  = 500 * time.Millisecond
-	callLookPeriod = 2 * time.Second
+	// jobRecheckPeriod and callRecheckPeriod are how often the notice is checked while a hook
+	// runs. Calls are not capped in number as Jobs are, and cannot be undone.
+	jobRecheckPeriod  = 500 * time.Millisecond
+	callRecheckPeriod = 2 * time.Second
 )
 
-// lookAgain checks the notice against the live cluster, once the pod has stopped and
-// then for as long as a hook depends on it. It returns nil if the notice still holds.
-func (p *pass) lookAgain(ctx context.Context, c cleanup) (*reason.Verdict, error) {
+// recheckNotice checks the notice against the API server, once the pod has stopped and
+// then for as long as a hook depends on it. It returns the revised verdict, or nil if the notice stands.
+func (p *pass) recheckNotice(ctx context.Context, c cleanup) (*reason.Verdict, error) {
 	rec := c.Record
-	firstLook := reason.RestsOnAbsence(record.Notice(rec, nil).Reason) && !hasListedHooks(rec)
-	if !podrecord.Revocable(rec) || (!firstLook && len(dependentHooks(c)) == 0) {
+	firstCheck := reason.RestsOnAbsence(record.Notice(rec, nil).Reason) && !hasListedHooks(rec)
+	if !podrecord.Revocable(rec) || (!firstCheck && len(dependentHooks(c)) == 0) {
 		return nil, nil
 	}
-	again, err := p.Resolver.LookAgain(ctx, rec, p.pod)
-	if again != nil {
-		podrecord.Undo(rec, c.sequence, *again)
-		p.judgeWorkInside(c)
+	revised, err := p.Resolver.Recheck(ctx, rec, p.pod)
+	if revised != nil {
+		podrecord.Undo(rec, c.sequence, *revised)
+		p.markMissedActions(c)
 	}
-	return again, err
+	return revised, err
 }
 
-// dependentHooks lists the hooks that run only for some notices, match this one, and have yet to end or hold the pod.
+// dependentHooks lists the hooks that run only for some notices, match this one, and either have yet to end or hold the pod.
 func dependentHooks(c cleanup) needs.Sequence {
-	told := record.Notice(c.Record, nil)
+	current := record.Notice(c.Record, nil)
 	return slices.DeleteFunc(needs.OfHooks(v1alpha1.StageCleanup, c.hooks), func(h needs.Action) bool {
 		ended := slices.ContainsFunc(c.Record.Status.Actions, func(a v1alpha1.Action) bool {
 			return a.Stage == h.Stage && a.Name == h.Name && !a.Result.Open() && !a.Holds
 		})
-		return h.When == nil || !h.Matches(told) || ended
+		return h.When == nil || !h.Matches(current) || ended
 	})
 }
 
-// awaitReversal holds the hooks back for the first moments of a termination that may be taken back.
+// awaitReversal delays the hooks for the first moments of a termination whose notice may still be revoked.
 func awaitReversal(c cleanup, now time.Time) (wait hook.Progress, waiting bool) {
 	until := record.Began(c.Record).Add(timing.LookAgainAfter)
 	waiting = now.Before(until) && podrecord.Revocable(c.Record) && slices.ContainsFunc(dependentHooks(c), needs.Action.Guarded)
 	return hook.Progress{Waiting: "waiting a moment, in case the pod's place is wanted again", Until: until, RecheckIn: until.Sub(now)}, waiting
 }
 
-// nextLook is when a running hook's notice and volumes are next checked, or zero. Any other hook is checked before it starts.
-func nextLook(c cleanup, now time.Time) time.Time {
+// nextRecheck is when a running hook's notice and volumes are next checked, or zero. Any other hook is checked before it starts.
+func nextRecheck(c cleanup, now time.Time) time.Time {
 	rec := c.Record
 	i := slices.IndexFunc(rec.Status.Actions, func(a v1alpha1.Action) bool { return !a.Stage.InPod() && a.Result == v1alpha1.ResultRunning })
 	switch {
 	case i < 0 || !(rec.Status.NoFinalizer || (podrecord.Revocable(rec) && len(dependentHooks(c)) > 0)):
 		return time.Time{}
 	case rec.Status.Actions[i].Job != "":
-		return now.Add(jobLookPeriod)
+		return now.Add(jobRecheckPeriod)
 	}
-	return now.Add(callLookPeriod)
+	return now.Add(callRecheckPeriod)
 }

@@ -19,30 +19,30 @@ const (
 	exitKilled    = exitSignalled + 9
 )
 
-// exitOf picks the exit that a record is about from a container's status.
-type exitOf func(*corev1.ContainerStatus) *corev1.ContainerStateTerminated
+// exitPicker picks the exit that a record is about from a container's status.
+type exitPicker func(*corev1.ContainerStatus) *corev1.ContainerStateTerminated
 
-func presentExit(status *corev1.ContainerStatus) *corev1.ContainerStateTerminated {
+func currentExit(status *corev1.ContainerStatus) *corev1.ContainerStateTerminated {
 	return status.State.Terminated
 }
 
-// fate is what became of one container.
-type fate struct {
+// containerExit is how one container ended.
+type containerExit struct {
 	// exit is nil if none was seen.
 	exit *corev1.ContainerStateTerminated
-	// idle means that it was not running when the stop began, so no hook ran in it.
+	// idle means that it was not running when the stop began, so no preStop hook ran in it.
 	idle bool
 }
 
 // closeStop records the exits, and ends the actions that were never reported as ended. pod may be nil.
-func closeStop(rec *v1alpha1.Termination, pod *corev1.Pod, confirmed bool, now time.Time, pick exitOf) {
+func closeStop(rec *v1alpha1.Termination, pod *corev1.Pod, confirmed bool, now time.Time, pick exitPicker) {
 	rec.Status.StoppedAt, rec.Status.StopConfirmed = record.Instant(now), &confirmed
 	for i := range rec.Status.Containers {
 		container := &rec.Status.Containers[i]
-		f := fateOf(rec, pod, container.Name, confirmed, pick)
-		if f.exit != nil {
-			container.ExitCode, container.FinishedAt = new(f.exit.ExitCode), record.Second(f.exit.FinishedAt.Time)
-			container.Killed = container.Killed || wasKilled(rec, f)
+		ended := exitOf(rec, pod, container.Name, confirmed, pick)
+		if ended.exit != nil {
+			container.ExitCode, container.FinishedAt = new(ended.exit.ExitCode), record.Second(ended.exit.FinishedAt.Time)
+			container.Killed = container.Killed || wasKilled(rec, ended)
 		}
 		if !container.Killed {
 			container.Diagnosis = ""
@@ -52,7 +52,7 @@ func closeStop(rec *v1alpha1.Termination, pod *corev1.Pod, confirmed bool, now t
 	}
 	for i := range rec.Status.Actions {
 		if action := &rec.Status.Actions[i]; action.Stage.InPod() && action.Result.Open() {
-			closeAction(action, fateOf(rec, pod, action.Container, confirmed, pick), containerResult(rec, action.Container))
+			closeAction(action, exitOf(rec, pod, action.Container, confirmed, pick), containerResult(rec, action.Container))
 		}
 	}
 }
@@ -62,48 +62,48 @@ func wasSeen(exit *corev1.ContainerStateTerminated) bool {
 	return exit != nil && exit.Reason != "ContainerStatusUnknown"
 }
 
-func fateOf(rec *v1alpha1.Termination, pod *corev1.Pod, name string, confirmed bool, pick exitOf) fate {
+func exitOf(rec *v1alpha1.Termination, pod *corev1.Pod, name string, confirmed bool, pick exitPicker) containerExit {
 	if pod == nil {
-		return fate{}
+		return containerExit{}
 	}
 	status := kube.Status(pod, name)
 	if status == nil {
-		return fate{idle: confirmed}
+		return containerExit{idle: confirmed}
 	}
 	exit := pick(status)
 	if !wasSeen(exit) {
-		return fate{idle: confirmed && status.State.Waiting != nil}
+		return containerExit{idle: confirmed && status.State.Waiting != nil}
 	}
 	regular := slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == name })
 	began := rec.Status.StartedAt
 	// Only with a deadline is the beginning exact. Exit times are in whole seconds.
-	// An error in the very second of the delete is taken for a crash, since a hook comes before the signal.
+	// An error in the very second of the delete is taken for a crash, since the preStop hook comes before the signal.
 	exitedEarlier := began != nil && !deadline(rec).IsZero() && (exit.FinishedAt.Add(time.Second).Before(began.Time) ||
 		(exit.FinishedAt.Time.Before(began.Time) && exit.ExitCode > 0 && exit.ExitCode < exitSignalled))
-	return fate{exit: exit, idle: exitedEarlier || (regular && endedByItself(reasonOf(rec)))}
+	return containerExit{exit: exit, idle: exitedEarlier || (regular && endedByItself(reasonOf(rec)))}
 }
 
-func wasKilled(rec *v1alpha1.Termination, f fate) bool {
-	if f.idle || f.exit.ExitCode != exitKilled || f.exit.Reason == "OOMKilled" {
+func wasKilled(rec *v1alpha1.Termination, ended containerExit) bool {
+	if ended.idle || ended.exit.ExitCode != exitKilled || ended.exit.Reason == "OOMKilled" {
 		return false
 	}
-	return !f.exit.FinishedAt.Add(time.Second).Before(deadline(rec))
+	return !ended.exit.FinishedAt.Add(time.Second).Before(deadline(rec))
 }
 
-func closeAction(action *v1alpha1.Action, f fate, container *v1alpha1.ContainerResult) {
+func closeAction(action *v1alpha1.Action, ended containerExit, container *v1alpha1.ContainerResult) {
 	var result plan.Result
 	switch {
-	case action.Stage == v1alpha1.StageDefer && f.exit != nil && json.Unmarshal([]byte(f.exit.Message), &result) == nil && result.Outcome != "":
+	case action.Stage == v1alpha1.StageDefer && ended.exit != nil && json.Unmarshal([]byte(ended.exit.Message), &result) == nil && result.Outcome != "":
 		if applyResult(action, result, true); action.Result.Open() {
 			action.Result, action.Message = v1alpha1.ResultUnknown, "the container was killed before the command had ended"
 		}
-	case action.Result == v1alpha1.ResultPending && f.idle:
+	case action.Result == v1alpha1.ResultPending && ended.idle:
 		action.Result, action.Message = v1alpha1.ResultSkipped, "the container was not running"
 	case action.Result == v1alpha1.ResultPending:
 		action.Result, action.Message = v1alpha1.ResultUnknown, "the pod never reported it"
-	case action.Stage == v1alpha1.StageStop && f.exit != nil && container != nil:
+	case action.Stage == v1alpha1.StageStop && ended.exit != nil && container != nil:
 		// The agent ends with its container, so it cannot report this itself.
-		action.Result, action.FinishedAt = v1alpha1.ResultSucceeded, record.Instant(f.exit.FinishedAt.Time)
+		action.Result, action.FinishedAt = v1alpha1.ResultSucceeded, record.Instant(ended.exit.FinishedAt.Time)
 		if action.StartedAt != nil && action.FinishedAt.Before(action.StartedAt) {
 			action.FinishedAt = action.StartedAt // The exit time is cut to whole seconds.
 		}
@@ -115,7 +115,7 @@ func closeAction(action *v1alpha1.Action, f fate, container *v1alpha1.ContainerR
 	}
 }
 
-// diagnose is for a container whose agent said nothing, or that has none.
+// diagnose explains the kill of a container whose agent gave no diagnosis, or that has no agent.
 func diagnose(rec *v1alpha1.Termination, pod *corev1.Pod, name string) string {
 	if period := rec.Status.GracePeriod; period != nil && period.Effective != "" && Grace(rec) <= time.Second {
 		return "it was given a grace period of " + string(period.Effective) + "; give it longer, and avoid force deletes"

@@ -13,18 +13,18 @@ import (
 	"postlude.dev/postlude/internal/record"
 )
 
-// LookAgain checks a record's revocable notice against the live cluster. It returns
+// Recheck checks a record's revocable notice against the API server. It returns
 // the verdict that replaces it if the pod's place is wanted again, and otherwise nil.
 // pod is nil if it has gone.
-func (t Resolver) LookAgain(ctx context.Context, rec *v1alpha1.Termination, pod *corev1.Pod) (*reason.Verdict, error) {
+func (r Resolver) Recheck(ctx context.Context, rec *v1alpha1.Termination, pod *corev1.Pod) (*reason.Verdict, error) {
 	pod = withFormerOwner(rec, pod)
-	gatherer := t.Evidence
+	gatherer := r.Evidence
 	if _, recorded := evidence.Lineage(pod); recorded {
 		gatherer.Notes = nil // Only the chain of owners matters here, and the pod has that.
 	}
 	e, err := gatherer.Gather(ctx, pod)
 	if err != nil {
-		return nil, fmt.Errorf("looking whether the place of pod %s is wanted again: %w", pod.Name, err)
+		return nil, fmt.Errorf("checking whether the place of pod %s is wanted again: %w", pod.Name, err)
 	}
 	return reason.WantedAgain(e, record.Notice(rec, nil)), nil
 }

@@ -17,17 +17,17 @@ import (
 	"postlude.dev/postlude/internal/record/store"
 )
 
-type silence struct{}
+type noEvents struct{}
 
-func (silence) Announce(_, _ *v1alpha1.Termination) {}
+func (noEvents) Announce(_, _ *v1alpha1.Termination) {}
 
 func TestAnAnswerWaitsOnlySoLongForAWriteThatStillLands(t *testing.T) {
 	scheme := runtime.NewScheme()
 	if err := v1alpha1.AddToScheme(scheme); err != nil {
 		t.Fatal(err)
 	}
-	const writePatience = time.Second
-	for write, wantWait := range map[time.Duration]time.Duration{writePatience / 2: writePatience / 2, 3 * time.Second: writePatience} {
+	const writeTimeout = time.Second
+	for write, wantWait := range map[time.Duration]time.Duration{writeTimeout / 2: writeTimeout / 2, 3 * time.Second: writeTimeout} {
 		synctest.Test(t, func(t *testing.T) {
 			cluster := fake.NewClientBuilder().WithScheme(scheme).WithInterceptorFuncs(interceptor.Funcs{
 				Create: func(ctx context.Context, c client.WithWatch, object client.Object, options ...client.CreateOption) error {
@@ -37,16 +37,16 @@ func TestAnAnswerWaitsOnlySoLongForAWriteThatStillLands(t *testing.T) {
 					return c.Create(ctx, object, options...)
 				},
 			}).Build()
-			desk := Server{Records: store.New(cluster, cluster, "home", silence{}, clock.RealClock{})}
+			server := Server{Records: store.New(cluster, cluster, "system", noEvents{}, clock.RealClock{})}
 			blank := podrecord.Blank(podrecord.Ref{Namespace: "shop", Name: "db", UID: "uid"}, "")
-			request, hangUp := context.WithTimeout(t.Context(), writePatience)
+			request, hangUp := context.WithTimeout(t.Context(), writeTimeout)
 			started := time.Now()
-			told, stored, err := desk.updateWithin(request, blank, func(draft *store.Draft) (bool, error) {
+			told, stored, err := server.updateWithin(request, blank, func(draft *store.Draft) (bool, error) {
 				draft.Record.Status.Notice.Reason = "Eviction"
 				return true, nil
 			})
 			hangUp()
-			if waited := time.Since(started); err != nil || told.Status.Notice.Reason != "Eviction" || waited != wantWait || stored != (write < writePatience) {
+			if waited := time.Since(started); err != nil || told.Status.Notice.Reason != "Eviction" || waited != wantWait || stored != (write < writeTimeout) {
 				t.Errorf("with a write of %s: got %+v and %v after %s, want Eviction after %s", write, told, err, waited, wantWait)
 			}
 			time.Sleep(storeTimeout)

@@ -13,7 +13,7 @@ import (
 
 func TestRecordOfAStopThatNeverCameIsDropped(t *testing.T) {
 	for ago, kept := range map[time.Duration]bool{time.Minute: true, 3 * time.Minute: false} {
-		r := newRig(t, 0)
+		r := newFixture(t, 0)
 		r.pod.Status = corev1.PodStatus{Phase: corev1.PodRunning}
 		r.check(r.cluster.Status().Update(t.Context(), r.pod))
 		rec := podrecord.Blank(podrecord.RefOf(r.pod), "app")

@@ -11,13 +11,12 @@ import (
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/kube/kubeclient"
-	"postlude.dev/postlude/internal/pod/podrecord"
 	"postlude.dev/postlude/internal/reason"
 )
 
-// noteOwnerGeneration writes on a StatefulSet's pod that the set's present generation wants it.
-// Scaling leaves no time on the set, so after an outage only this tells one change from several.
-func (p *pass) noteOwnerGeneration(ctx context.Context) error {
+// annotateOwnerGeneration writes on a StatefulSet's pod that the set's current generation wants it.
+// Scaling leaves no timestamp on the set, so after an outage only this tells one change from several.
+func (p *pass) annotateOwnerGeneration(ctx context.Context) error {
 	owner := metav1.GetControllerOfNoCopy(p.pod)
 	if owner == nil || owner.Kind != "StatefulSet" {
 		return nil
@@ -31,12 +30,4 @@ func (p *pass) noteOwnerGeneration(ctx context.Context) error {
 		return fmt.Errorf("noting the generation of StatefulSet %s: %w", set.Name, err)
 	}
 	return nil
-}
-
-func (r *Reconciler) podsOfStatefulSet(_ context.Context, set client.Object) []request {
-	var requests []request
-	for _, pod := range r.Pods.ActiveUnder(set.GetUID()) {
-		requests = append(requests, podrecord.RefOf(pod))
-	}
-	return requests
 }

@@ -1,0 +1,72 @@
+package noticeserver
+
+import (
+	"context"
+
+	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/pod/podrecord"
+	"postlude.dev/postlude/internal/record/store"
+	"postlude.dev/postlude/internal/wire/plan"
+)
+
+// RecordReport stores an agent's results in the record of the stop that they belong to.
+func (s *Server) RecordReport(ctx context.Context, ref podrecord.Ref, report plan.Report) error {
+	if report.NoticeID != string(ref.UID) {
+		if matched, err := s.recordContainerReport(ctx, ref, report); matched || err != nil {
+			return err
+		}
+		// The agent made its own id, having had no answer in time. If the pod is ending, the report is about that.
+	}
+	_, err := s.update(ctx, podrecord.Blank(ref, ""), func(draft *store.Draft) (save bool, err error) {
+		if !draft.Exists() {
+			if begun, err := s.beginRecord(ctx, draft, ref, report.Container); err != nil || !begun {
+				return false, err
+			}
+		}
+		podrecord.Apply(draft.Record, report, s.Clock.Now())
+		return true, nil
+	})
+	return err
+}
+
+// beginRecord begins the record for a report that arrives first. It returns false if the pod has none and is to get none.
+func (s *Server) beginRecord(ctx context.Context, draft *store.Draft, ref podrecord.Ref, container string) (begun bool, err error) {
+	pod, err := s.findPod(ctx, ref)
+	if err != nil {
+		return false, err
+	}
+	if pod != nil {
+		if err := checkContainer(pod, container); err != nil {
+			return false, err
+		}
+		if kube.Ending(pod) && needsRecord(pod) {
+			return true, s.Resolver.SetNotice(ctx, draft, pod)
+		}
+	}
+	// The other replica may just have stored one.
+	live, err := s.Records.OpenLive(ctx, draft.Record)
+	if err != nil {
+		return false, err
+	}
+	*draft = *live
+	return live.Exists(), nil
+}
+
+func (s *Server) recordContainerReport(ctx context.Context, ref podrecord.Ref, report plan.Report) (matched bool, err error) {
+	blank := podrecord.Blank(ref, report.Container)
+	_, err = s.update(ctx, blank, func(draft *store.Draft) (save bool, err error) {
+		if draft.Record.Status.Notice.ID != report.NoticeID {
+			// The other replica may just have begun it.
+			live, err := s.Records.OpenLive(ctx, blank)
+			if err != nil {
+				return false, err
+			}
+			*draft = *live
+		}
+		if matched = draft.Exists() && draft.Record.Status.Notice.ID == report.NoticeID; matched {
+			podrecord.Apply(draft.Record, report, s.Clock.Now())
+		}
+		return matched, nil
+	})
+	return matched, err
+}

@@ -1,0 +1,154 @@
+package podcontroller
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/kube/finalizer"
+	"postlude.dev/postlude/internal/kube/kubeclient"
+	"postlude.dev/postlude/internal/pod/podrecord"
+	"postlude.dev/postlude/internal/record/store"
+)
+
+// reconcileEnding runs the stages of a termination in order. Each is safe to repeat after
+// a crash, and the finalizer is removed only once the stored record allows it.
+func (p *pass) reconcileEnding(ctx context.Context) error {
+	draft, err := p.Records.Open(ctx, podrecord.Blank(p.ref, ""))
+	if err != nil {
+		return err
+	}
+	if !draft.Exists() {
+		if p.pod == nil || p.state == stateUnlabelled || podrecord.WasRecorded(p.pod) {
+			return p.endWithoutRecord(ctx)
+		}
+		if added, err := p.addLateFinalizer(ctx); added || err != nil {
+			return err // The pod's update triggers the next pass.
+		}
+	}
+	owed := false
+	if !draft.Record.Status.Phase.Finished() {
+		if owed, err = p.advance(ctx, draft); err != nil {
+			return err
+		}
+	}
+	if !owed {
+		if err := p.removeFinalizer(ctx); err != nil {
+			return err
+		}
+	}
+	if !draft.Record.Status.Phase.Finished() {
+		return nil
+	}
+	for _, part := range p.mergeContainerRecords(draft) {
+		if err := part.Delete(ctx); err != nil {
+			return err
+		}
+	}
+	if err := p.markRecorded(ctx); err != nil {
+		return err
+	}
+	p.Pods.MarkDone(p.ref.UID)
+	return nil
+}
+
+func (p *pass) endWithoutRecord(ctx context.Context) error {
+	if err := p.removeFinalizer(ctx); err != nil {
+		return err
+	}
+	p.Pods.MarkDone(p.ref.UID)
+	return nil
+}
+
+// addLateFinalizer adds the finalizer to a pod that never had it, and has finished but is not deleted yet.
+func (p *pass) addLateFinalizer(ctx context.Context) (added bool, err error) {
+	if p.state != stateEnding || p.pod.DeletionTimestamp != nil || !neverHadFinalizer(p.pod) {
+		return false, nil
+	}
+	if wanted, err := p.wantsFinalizer(ctx, p.Client); err != nil || !wanted {
+		return false, err
+	}
+	return true, kubeclient.AddFinalizer(ctx, p.Client, p.metadata(), v1alpha1.FinalizerCleanup)
+}
+
+// advance updates the record and stores it. It reports whether the pod is still owed cleanup.
+func (p *pass) advance(ctx context.Context, draft *store.Draft) (owed bool, err error) {
+	if p.pod != nil {
+		if err := p.Resolver.SetNotice(ctx, draft, p.pod); err != nil {
+			return false, err
+		}
+	}
+	if !draft.Exists() {
+		draft.Record.Status.NoFinalizer = neverHadFinalizer(p.pod)
+	}
+	stopped, err := p.awaitStop(ctx, draft)
+	if err != nil {
+		return false, err
+	}
+	if owed, err = p.cleanUp(ctx, draft, stopped); err != nil {
+		return false, err
+	}
+	if err := draft.Save(ctx); err != nil {
+		return false, err
+	}
+	return owed, p.Hooks.Sweep(ctx, draft.Record)
+}
+
+func (p *pass) awaitStop(ctx context.Context, draft *store.Draft) (stopped bool, err error) {
+	rec := draft.Record
+	if rec.Status.StoppedAt != nil {
+		return true, nil
+	}
+	seen := podrecord.Observation{Pod: p.pod, Gone: p.state.gone(), Now: p.now}
+	if p.pod == nil || !kube.Exited(p.pod) {
+		if seen.Node, err = p.nodeState(ctx, rec.Spec.NodeName); err != nil {
+			return false, err
+		}
+	}
+	p.mergeContainerRecords(draft)
+	stopped, until := podrecord.AwaitStop(rec, seen)
+	p.recheckAt(until)
+	if overdue := podrecord.Overdue(rec); !stopped && p.now.Before(overdue) {
+		p.recheckAt(overdue)
+	}
+	return stopped, nil
+}
+
+func (p *pass) nodeState(ctx context.Context, name string) (kube.NodeState, error) {
+	if name == "" {
+		return kube.NodeReporting, nil
+	}
+	node, err := kubeclient.Find[corev1.Node](ctx, p.Client, "", name)
+	if err == nil && node == nil {
+		node, err = kubeclient.Find[corev1.Node](ctx, p.Live, "", name)
+	}
+	if err != nil {
+		return kube.NodeReporting, fmt.Errorf("reading node %s: %w", name, err)
+	}
+	return kube.StateOfNode(node), nil
+}
+
+// markRecorded keeps a pod that stays, such as a Job's, from being recorded again once its record has expired.
+func (p *pass) markRecorded(ctx context.Context) error {
+	if p.state.gone() || (p.pod.DeletionTimestamp != nil && len(p.pod.Finalizers) == len(finalizer.Ours(p.pod))) {
+		return nil
+	}
+	pod := p.metadata()
+	pod.ResourceVersion = "" // This pass may have changed the pod. The UID still guards against a successor.
+	if err := kubeclient.Annotate(ctx, p.Client, pod, v1alpha1.AnnotationRecorded, new(string(p.ref.UID))); client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("marking the pod as recorded: %w", err)
+	}
+	return nil
+}
+
+// neverHadFinalizer reports whether the pod was created while Postlude was down, and has not had the finalizer since.
+// The label outlasts a finalizer that a person removes by hand.
+func neverHadFinalizer(pod *corev1.Pod) bool {
+	_, wasAdmitted := pod.Annotations[v1alpha1.AnnotationOwners]
+	_, hadFinalizer := pod.Labels[v1alpha1.LabelHeld]
+	return !wasAdmitted && !hadFinalizer && !finalizer.Has(pod, v1alpha1.FinalizerCleanup) && !finalizer.Released(pod)
+}

@@ -1,0 +1,108 @@
+package podcontroller
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/kube/kubeclient"
+	"postlude.dev/postlude/internal/pod/podrecord"
+	"postlude.dev/postlude/internal/policy/binding"
+	"postlude.dev/postlude/internal/policy/lookup"
+	"postlude.dev/postlude/internal/reason"
+	"postlude.dev/postlude/internal/record"
+)
+
+const (
+	// unwantedRecheck is how often a pod that its owner no longer wants is checked while its policy is being deleted.
+	unwantedRecheck = 5 * time.Second
+	// unwantedLimit bounds that wait, since an owner may be stuck for good.
+	unwantedLimit = 10 * time.Minute
+	// abandonedAfter is how long past its grace period a pod must live for its record to be deleted.
+	abandonedAfter = 2 * time.Minute
+)
+
+// reconcileRunning removes what a denied delete or an abandoned stop left behind, and keeps the finalizer in line with the policy.
+func (p *pass) reconcileRunning(ctx context.Context) error {
+	if err := p.deleteAbandonedRecords(ctx); err != nil {
+		return err
+	}
+	if _, stamped := p.pod.Annotations[v1alpha1.AnnotationStamp]; stamped {
+		stamp := reason.StampOn(p.pod)
+		if stamp == nil || p.now.Sub(stamp.At).Abs() >= reason.StampExpiry {
+			return p.removeStamp(ctx) // The pod's update triggers the next pass.
+		}
+		p.recheckAt(stamp.At.Add(reason.StampExpiry))
+	}
+	wanted, err := p.wantsFinalizer(ctx, p.Client)
+	if err == nil && !wanted && p.hasFinalizer() {
+		// The webhook that added it may have seen a newer policy than the cache has.
+		wanted, err = p.wantsFinalizer(ctx, p.Live)
+	}
+	switch {
+	case err != nil:
+		return err
+	case wanted && p.hasFinalizer():
+		return p.annotateOwnerGeneration(ctx)
+	case wanted:
+		// The pod was created before its policy had cleanup, or while Postlude was down.
+		return kubeclient.AddFinalizer(ctx, p.Client, p.metadata(), v1alpha1.FinalizerCleanup)
+	}
+	return p.removeFinalizer(ctx)
+}
+
+// removeStamp removes the stamp of a delete that was denied.
+func (p *pass) removeStamp(ctx context.Context) error {
+	if err := kubeclient.Annotate(ctx, p.Client, p.metadata(), v1alpha1.AnnotationStamp, nil); client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("removing the stamp of a delete that never came: %w", err)
+	}
+	return nil
+}
+
+// deleteAbandonedRecords deletes the records of stops that began and never happened. The kubelet
+// forgets an eviction when it restarts, and a preStop hook that someone runs by hand leaves such a record too.
+func (p *pass) deleteAbandonedRecords(ctx context.Context) error {
+	drafts := p.containerDrafts()
+	for i := range p.open {
+		if p.open[i].Spec.Container == "" {
+			drafts = append(drafts, p.Records.Edit(&p.open[i]))
+		}
+	}
+	for _, draft := range drafts {
+		// A container's record begins again at each restart, so its age says nothing.
+		began := draft.Record.CreationTimestamp.Time
+		if draft.Record.Spec.Container != "" {
+			began = record.Began(draft.Record)
+		}
+		if abandoned := began.Add(podrecord.Grace(draft.Record) + abandonedAfter); p.now.Before(abandoned) {
+			p.recheckAt(abandoned)
+		} else if err := draft.Delete(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// wantsFinalizer reports whether the pod's policy has cleanup and still applies to it.
+func (p *pass) wantsFinalizer(ctx context.Context, reader client.Reader) (bool, error) {
+	policy, err := lookup.Policy(ctx, binding.Of(p.pod), reader)
+	switch {
+	case err != nil || policy == nil || len(policy.Spec.Cleanup) == 0:
+		return false, err
+	case binding.InForce(policy, p.now):
+		p.recheckAt(binding.LingerEnd(policy))
+		return true, nil
+	case !p.hasFinalizer() || p.now.After(policy.DeletionTimestamp.Add(unwantedLimit)):
+		return false, nil
+	}
+	// The garbage collector can take longer than the linger to get through a large workload.
+	e, err := p.Resolver.Evidence.Gather(ctx, p.pod)
+	if err != nil {
+		return false, err
+	}
+	p.recheckAt(p.now.Add(unwantedRecheck))
+	return reason.Unwanted(e), nil
+}
