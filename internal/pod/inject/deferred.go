@@ -101,25 +101,25 @@ func volumesUsed(container corev1.Container) []string {
 	return names
 }
 
-// hardening takes over from the pod's first container what Pod Security asks of
-// every container, and the user who owns that container's files. It takes no privilege.
+// hardening copies from the pod's first container what Pod Security asks of
+// every container, and the user who owns that container's files. It copies no privilege.
 func hardening(from *corev1.SecurityContext) *corev1.SecurityContext {
 	if from == nil {
 		return nil
 	}
 	from = from.DeepCopy()
-	taken := &corev1.SecurityContext{RunAsNonRoot: from.RunAsNonRoot}
+	copied := &corev1.SecurityContext{RunAsNonRoot: from.RunAsNonRoot}
 	if from.RunAsUser != nil && *from.RunAsUser != 0 {
-		taken.RunAsUser, taken.RunAsGroup = from.RunAsUser, from.RunAsGroup
+		copied.RunAsUser, copied.RunAsGroup = from.RunAsUser, from.RunAsGroup
 	}
 	if from.AllowPrivilegeEscalation != nil && !*from.AllowPrivilegeEscalation {
-		taken.AllowPrivilegeEscalation = new(false)
+		copied.AllowPrivilegeEscalation = new(false)
 	}
 	if from.Capabilities != nil && len(from.Capabilities.Drop) > 0 {
-		taken.Capabilities = &corev1.Capabilities{Drop: from.Capabilities.Drop}
+		copied.Capabilities = &corev1.Capabilities{Drop: from.Capabilities.Drop}
 	}
 	if from.SeccompProfile != nil && from.SeccompProfile.Type != corev1.SeccompProfileTypeUnconfined {
-		taken.SeccompProfile = &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault}
+		copied.SeccompProfile = &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault}
 	}
-	return taken
+	return copied
 }

@@ -68,11 +68,11 @@ func Pod(in Input) (Result, error) {
 	if len(layout.Plans) > 0 {
 		addContainers(p, &pod.Spec, layout, in.Agent)
 	}
-	if err := equipContainers(p, &pod.Spec, layout, in.Agent); err != nil {
+	if err := addAgentToContainers(p, &pod.Spec, layout, in.Agent); err != nil {
 		return Result{}, err
 	}
 	if len(layout.Plans) > 0 {
-		addAgentNeeds(p, pod, in.Agent)
+		addAgentPrerequisites(p, pod, in.Agent)
 	} else {
 		removeAll(p, pathVolumes, &pod.Spec.Volumes, func(v corev1.Volume) bool { return isOurVolume(v.Name) })
 	}
@@ -80,7 +80,7 @@ func Pod(in Input) (Result, error) {
 	if err := recordOwners(p, pod, in.Owners); err != nil {
 		return Result{}, err
 	}
-	hold(p, pod, len(in.Policy.Spec.Cleanup) > 0)
+	setFinalizer(p, pod, len(in.Policy.Spec.Cleanup) > 0)
 	return Result{Patch: p.operations, Warnings: layout.Warnings}, p.err
 }
 
@@ -108,7 +108,7 @@ func named(name string) func(corev1.Container) bool {
 	return func(c corev1.Container) bool { return c.Name == name }
 }
 
-func addAgentNeeds(p *patch, pod *corev1.Pod, agent Agent) {
+func addAgentPrerequisites(p *patch, pod *corev1.Pod, agent Agent) {
 	for _, volume := range volumes(&pod.Spec) {
 		ensure(p, pathVolumes, &pod.Spec.Volumes, volume, func(v corev1.Volume) bool { return v.Name == volume.Name })
 	}
@@ -136,8 +136,8 @@ func recordOwners(p *patch, pod *corev1.Pod, owners []v1alpha1.Owner) error {
 	return nil
 }
 
-// hold adds the finalizer at creation, since a pod can be deleted before any controller has seen it.
-func hold(p *patch, pod *corev1.Pod, wanted bool) {
+// setFinalizer adds the finalizer at creation, since a pod can be deleted before any controller has seen it.
+func setFinalizer(p *patch, pod *corev1.Pod, wanted bool) {
 	ours := func(name string) bool { return name == v1alpha1.FinalizerCleanup }
 	if wanted {
 		ensure(p, pathFinalizers, &pod.Finalizers, v1alpha1.FinalizerCleanup, ours)

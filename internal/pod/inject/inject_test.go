@@ -102,18 +102,18 @@ func TestPodGetsThePolicy(t *testing.T) {
 	if diff := cmp.Diff(want, PlanOf(app)); diff != "" {
 		t.Errorf("the plan (-want +got):\n%s", diff)
 	}
-	for what, holds := range map[string]bool{
+	for what, ok := range map[string]bool{
 		"the last deferred container stops last": names(pod.Spec.InitContainers) == "postlude-install second first setup mesh",
 		"it waits for all the others":            slices.Equal(PlanOf(&pod.Spec.InitContainers[1]).Defer.After, []string{"mesh", "app", "logs", "first"}),
 		"only the command is wrapped":            strings.Join(app.Command, " ") == plan.AgentPath+" supervise -- run" && slices.Equal(app.Args, []string{"$(PORT)"}),
 		"the kubelet finds nothing to expand":    !strings.Contains(app.Env[len(app.Env)-1].Value, "$"),
 		"an unnamed container only announces":    PlanOf(&pod.Spec.Containers[1]).Endpoint == nil,
-		"the pod is held from its creation":      slices.Equal(pod.Finalizers, []string{v1alpha1.FinalizerCleanup}),
+		"the pod has the finalizer at once":      slices.Equal(pod.Finalizers, []string{v1alpha1.FinalizerCleanup}),
 		"the autoscaler may evict it":            pod.Annotations[annotationSafeToEvict] == volumeBin,
 		"it can pull the agent":                  len(pod.Spec.ImagePullSecrets) == 1,
 		"there is no warning":                    len(result.Warnings) == 0,
 	} {
-		if !holds {
+		if !ok {
 			t.Errorf("not so: %s", what)
 		}
 	}

@@ -34,7 +34,7 @@ func (l *Layout) planFor(container string) *plan.Plan {
 	return nil
 }
 
-// arranger works a layout out.
+// arranger builds the Layout of one pod.
 type arranger struct {
 	Layout
 	spec     *corev1.PodSpec

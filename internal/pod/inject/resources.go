@@ -5,22 +5,22 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 )
 
-// installerResources copies those of the roomiest regular container. The
-// installer runs alone, so this adds nothing to the pod's total, keeps its QoS
+// installerResources copies those of the regular container with the highest memory limit.
+// The installer runs alone, so this adds nothing to the pod's total, keeps its QoS
 // class, and passes any quota and LimitRange that the pod passes.
 func installerResources(spec *corev1.PodSpec) corev1.ResourceRequirements {
-	var roomiest corev1.ResourceRequirements
+	var largest corev1.ResourceRequirements
 	for i, container := range spec.Containers {
-		best, limit := roomiest.Limits.Memory(), container.Resources.Limits.Memory()
+		best, limit := largest.Limits.Memory(), container.Resources.Limits.Memory()
 		if i == 0 || (!best.IsZero() && (limit.IsZero() || limit.Cmp(*best) > 0)) {
-			roomiest = container.Resources
+			largest = container.Resources
 		}
 	}
-	return corev1.ResourceRequirements{Requests: basic(roomiest.Requests), Limits: basic(roomiest.Limits)}
+	return corev1.ResourceRequirements{Requests: withoutDevices(largest.Requests), Limits: withoutDevices(largest.Limits)}
 }
 
-// basic leaves out devices and huge pages.
-func basic(all corev1.ResourceList) corev1.ResourceList {
+// withoutDevices leaves out extended resources and huge pages.
+func withoutDevices(all corev1.ResourceList) corev1.ResourceList {
 	var kept corev1.ResourceList
 	for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourceEphemeralStorage} {
 		if quantity, ok := all[name]; ok {

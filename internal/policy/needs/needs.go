@@ -1,5 +1,5 @@
 // Package needs puts a policy's actions in the order in which they run, and
-// works out which earlier ones each of them needs. It touches no client.
+// works out which earlier ones each of them needs.
 package needs
 
 import (
@@ -29,8 +29,8 @@ type Action struct {
 func (a Action) Guarded() bool { return a.Work && a.When.Guards() }
 
 // Matches reports whether the action runs for the notice.
-func (a Action) Matches(told notice.Notice) bool {
-	return a.When.Excludes(told.Reason, told.Intention) == ""
+func (a Action) Matches(n notice.Notice) bool {
+	return a.When.Excludes(n.Reason, n.Intention) == ""
 }
 
 // Is reports whether a need is for this action.
@@ -135,27 +135,27 @@ func (s Sequence) Needs(a Action) []plan.Need {
 }
 
 // Needed reports whether, under the notice, a later action runs only if a has succeeded.
-func (s Sequence) Needed(a Action, told notice.Notice) bool {
+func (s Sequence) Needed(a Action, n notice.Notice) bool {
 	return slices.ContainsFunc(s, func(later Action) bool {
-		return later.Matches(told) && slices.ContainsFunc(plan.Applicable(s.Needs(later), told), a.Is)
+		return later.Matches(n) && slices.ContainsFunc(plan.Applicable(s.Needs(later), n), a.Is)
 	})
 }
 
 // Fulfilled reports whether a has at least one need under the notice, and all have succeeded.
-func (s Sequence) Fulfilled(a Action, told notice.Notice) bool {
-	return plan.Fulfilled(s.Needs(a), told)
+func (s Sequence) Fulfilled(a Action, n notice.Notice) bool {
+	return plan.Fulfilled(s.Needs(a), n)
 }
 
 // NoticeFor adds to a notice the results of the record's actions that came before a.
-func (s Sequence) NoticeFor(a Action, told notice.Notice, rec *v1alpha1.Termination) notice.Notice {
+func (s Sequence) NoticeFor(a Action, n notice.Notice, rec *v1alpha1.Termination) notice.Notice {
 	earlier := s.Earlier(a)
-	told.Actions = slices.DeleteFunc(record.Results(rec), func(result notice.Action) bool {
+	n.Actions = slices.DeleteFunc(record.Results(rec), func(result notice.Action) bool {
 		stage := v1alpha1.Stage(result.Stage)
 		if stage.InPod() && !a.Stage.InPod() {
-			return false // A hook also hears of the stop, and of what an outdated pod did.
+			return false // A hook also gets the result of the stop, and of the actions of an outdated pod.
 		}
 		_, found := earlier.Find(stage, result.Container, result.Name)
 		return !found
 	})
-	return told
+	return n
 }

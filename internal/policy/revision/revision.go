@@ -1,8 +1,8 @@
-// Package revision keeps each version of a policy's spec for as long as a
+// Package revision stores each version of a policy's spec for as long as a
 // termination may need it, so that hooks run as they stood when it began.
 //
-// Revisions live in Postlude's own namespace and a record only points at one.
-// So no record, whoever wrote it, can name a Job that no policy named.
+// Revisions are in the system namespace, and a record only refers to one.
+// So whoever writes a record cannot make Postlude run a Job that is in no policy.
 package revision
 
 import (
@@ -26,12 +26,12 @@ const (
 	LabelPolicyUID = "postlude.dev/policy-uid"
 )
 
-// Spec is the spec of either kind of policy.
+// Spec is the spec of any kind of policy.
 type Spec interface {
 	v1alpha1.TerminationPolicySpec | v1alpha1.TeardownPolicySpec
 }
 
-// Store keeps revisions as ControllerRevisions.
+// Store stores revisions as ControllerRevisions.
 type Store struct {
 	// Client reads from the cache.
 	Client client.Client

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/policy/binding"
 )
 
 // MaxEmbeddedBytes limits a deferred container or a hook's pod template.
@@ -89,7 +90,7 @@ func job(path *field.Path, hook v1alpha1.JobHook) field.ErrorList {
 		return field.ErrorList{field.Invalid(at, field.OmitValueType{}, err.Error())}
 	}
 	errs := tooLarge(at, hook.PodTemplate.Raw)
-	if _, labelled := template.Labels[v1alpha1.LabelPolicy]; labelled {
+	if binding.OptedIn(&template.ObjectMeta) {
 		errs = append(errs, field.Forbidden(at.Child("metadata", "labels").Key(v1alpha1.LabelPolicy), "a hook's pod would start hooks of its own without end; remove the label"))
 	}
 	pod, at := template.Spec, at.Child("spec")

@@ -31,12 +31,12 @@ func isInjected(container corev1.Container) bool {
 	return container.Name == InstallerName || (p != nil && p.Defer != nil)
 }
 
-func equipContainers(p *patch, spec *corev1.PodSpec, layout Layout, agent Agent) error {
+func addAgentToContainers(p *patch, spec *corev1.PodSpec, layout Layout, agent Agent) error {
 	each := func(path string, container *corev1.Container) error {
 		if wanted := layout.planFor(container.Name); wanted != nil {
-			return equip(p, path, container, *wanted, layout.entrypoints[container.Name], agent)
+			return addAgent(p, path, container, *wanted, layout.entrypoints[container.Name], agent)
 		}
-		unequip(p, path, container)
+		removeAgent(p, path, container)
 		return nil
 	}
 	for i := range spec.InitContainers {
@@ -54,7 +54,7 @@ func equipContainers(p *patch, spec *corev1.PodSpec, layout Layout, agent Agent)
 	return nil
 }
 
-func equip(p *patch, path string, container *corev1.Container, wanted plan.Plan, entrypoint []string, agent Agent) error {
+func addAgent(p *patch, path string, container *corev1.Container, wanted plan.Plan, entrypoint []string, agent Agent) error {
 	if wanted.Endpoint != nil {
 		wanted.Endpoint = &agent.Endpoint
 	}
@@ -85,8 +85,8 @@ func equip(p *patch, path string, container *corev1.Container, wanted plan.Plan,
 	return nil
 }
 
-// unequip returns a container of a copied pod to how its author wrote it.
-func unequip(p *patch, path string, container *corev1.Container) {
+// removeAgent restores a container of a copied pod to what its author wrote.
+func removeAgent(p *patch, path string, container *corev1.Container) {
 	earlier := PlanOf(container)
 	if earlier == nil {
 		return
@@ -158,7 +158,7 @@ func preStop(container *corev1.Container) *corev1.LifecycleHandler {
 	return container.Lifecycle.PreStop
 }
 
-// runsAgent is also true of a hook that another injector has wrapped around ours. Wrapping that again would recurse.
+// runsAgent is also true of a preStop hook that another injector has wrapped around ours. Wrapping that again would recurse.
 func runsAgent(hook *corev1.LifecycleHandler) bool {
 	return hook != nil && hook.Exec != nil && strings.Contains(strings.Join(hook.Exec.Command, " "), plan.AgentPath)
 }
