@@ -2,6 +2,7 @@ package app
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -10,7 +11,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/selection"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -18,6 +18,7 @@ import (
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/pod/tracker"
+	"postlude.dev/postlude/internal/policy/binding"
 )
 
 func newScheme() (*runtime.Scheme, error) {
@@ -29,27 +30,22 @@ func newScheme() (*runtime.Scheme, error) {
 
 // cacheOptions keeps memory in proportion to the pods that opted in, not to the cluster.
 func cacheOptions() (cache.Options, error) {
-	selectors := map[string]labels.Selector{}
-	for _, key := range []string{v1alpha1.LabelPolicy, v1alpha1.LabelSubjectUID, v1alpha1.LabelState} {
-		exists, err := labels.NewRequirement(key, selection.Exists, nil)
-		if err != nil {
-			return cache.Options{}, err
-		}
-		selectors[key] = labels.NewSelector().Add(*exists)
-	}
+	pods, podsErr := metav1.LabelSelectorAsSelector(&metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{binding.OptedInPods()}})
+	jobs, jobsErr := labels.Parse(v1alpha1.LabelSubjectUID)
+	revisions, revisionsErr := labels.Parse(v1alpha1.LabelState)
 	return cache.Options{
 		// A stray read must not start a watch on every object of its kind.
 		ReaderFailOnMissingInformer: true,
 		DefaultTransform:            trim,
 		ByObject: map[client.Object]cache.ByObject{
-			&corev1.Pod{}:                {Label: selectors[v1alpha1.LabelPolicy]},
-			&batchv1.Job{}:               {Label: selectors[v1alpha1.LabelSubjectUID]},
-			&appsv1.ControllerRevision{}: {Label: selectors[v1alpha1.LabelState]},
+			&corev1.Pod{}:                {Label: pods},
+			&batchv1.Job{}:               {Label: jobs},
+			&appsv1.ControllerRevision{}: {Label: revisions},
 		},
-	}, nil
+	}, errors.Join(podsErr, jobsErr, revisionsErr)
 }
 
-// watchAll names everything that is cached. A standby caches it too, since it serves and may lead at any moment.
+// watchAll starts every informer of the cache. A standby replica needs them too, since it serves requests and may become leader.
 func watchAll(ctx context.Context, informers cache.Informers) error {
 	for _, object := range []client.Object{
 		&corev1.Pod{}, &corev1.Node{}, kube.NamespaceMetadata(), &batchv1.Job{}, &appsv1.ControllerRevision{}, &appsv1.StatefulSet{},
@@ -62,6 +58,7 @@ func watchAll(ctx context.Context, informers cache.Informers) error {
 	return nil
 }
 
+// trim drops the fields that nothing reads before an object is cached.
 func trim(item any) (any, error) {
 	switch object := item.(type) {
 	case *corev1.Pod:

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
@@ -79,7 +80,7 @@ func Command() *cobra.Command {
 	flags.StringVar(&o.pprofAddress, "pprof-address", "", "where to serve profiles, such as 127.0.0.1:6060")
 
 	root.AddCommand(&cobra.Command{
-		Use: "uninstall", Short: "Wait for the controller to be gone, then free every object that it held", Args: cobra.NoArgs,
+		Use: "uninstall", Short: "Wait for the controller to be gone, then release every object that has one of its finalizers", Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			if err := o.complete(); err != nil {
 				return err
@@ -120,5 +121,5 @@ func runUninstall(ctx context.Context, o *options) error {
 	if err != nil {
 		return fmt.Errorf("making a client: %w", err)
 	}
-	return uninstall.Uninstaller{Client: live, SystemNamespace: o.namespace, Grants: o.grants}.Run(ctx)
+	return uninstall.Uninstaller{Client: live, Clock: clock.RealClock{}, SystemNamespace: o.namespace, Grants: o.grants}.Run(ctx)
 }

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 
-	"k8s.io/utils/clock"
-
 	"postlude.dev/postlude/internal/hook"
 	"postlude.dev/postlude/internal/keep"
 	"postlude.dev/postlude/internal/kube/metawatch"
@@ -18,9 +16,8 @@ import (
 
 // addControllers adds what only the leader runs.
 func (p *parts) addControllers(ctx context.Context) error {
-	mgr, cached, live := p.mgr, p.mgr.GetClient(), p.mgr.GetAPIReader()
-	revisions := p.resolver.Revisions
-	hooks, err := hook.NewRunner(mgr, hook.Options{MaxJobs: p.maxJobs, Clock: clock.RealClock{}})
+	mgr, revisions := p.mgr, p.resolver.Revisions
+	hooks, err := hook.NewRunner(mgr, hook.Options{MaxJobs: p.maxJobs, Clock: p.clock})
 	if err != nil {
 		return err
 	}
@@ -28,25 +25,25 @@ func (p *parts) addControllers(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	keeper, err := keep.Setup(ctx, mgr, keep.Deps{Clock: clock.RealClock{}, Kinds: watcher, Revisions: revisions, Gatherer: p.resolver.Evidence})
+	keeps, err := keep.Setup(ctx, mgr, keep.Deps{Clock: p.clock, Kinds: watcher, Revisions: revisions, Gatherer: p.resolver.Evidence})
 	if err != nil {
 		return err
 	}
 	targets, err := teardown.Setup(ctx, mgr, teardown.Deps{
-		Clock: clock.RealClock{}, SystemNamespace: p.namespace, Kinds: watcher, Keep: keeper, Hooks: hooks, Records: p.records, Revisions: revisions, Notes: p.notes,
+		Clock: p.clock, SystemNamespace: p.namespace, Kinds: watcher, Keep: keeps, Hooks: hooks, Records: p.records, Revisions: revisions, Notes: p.notes,
 	})
 	if err != nil {
 		return err
 	}
-	pods := &podcontroller.Reconciler{Client: cached, Live: live, Pods: p.pods, Records: p.records, Resolver: p.resolver, Hooks: hooks, Clock: clock.RealClock{}}
-	records := &expiry.Records{Client: cached, Max: p.maxRecords, Clock: clock.RealClock{}}
+	pods := &podcontroller.Reconciler{Client: p.cached, Live: p.live, Pods: p.pods, Records: p.records, Resolver: p.resolver, Hooks: hooks, Clock: p.clock}
+	records := &expiry.Records{Client: p.cached, Max: p.maxRecords, Clock: p.clock}
 	return errors.Join(
 		pods.Setup(ctx, mgr),
 		policycontroller.Setup(mgr, policycontroller.Deps{
-			Client: cached, Clock: clock.RealClock{}, Revisions: revisions, Keep: keeper, Pods: p.pods, Targets: targets,
+			Client: p.cached, Clock: p.clock, Revisions: revisions, Keep: keeps, Pods: p.pods, Targets: targets,
 		}),
 		records.Setup(mgr),
-		mgr.Add(&expiry.Bookkeeping{Client: cached, Live: live, SystemNamespace: p.namespace, Clock: clock.RealClock{}}),
-		mgr.Add(metrics.State{Cached: cached, Clock: clock.RealClock{}}),
+		mgr.Add(&expiry.Bookkeeping{Client: p.cached, Live: p.live, SystemNamespace: p.namespace, Clock: p.clock}),
+		mgr.Add(metrics.State{Cached: p.cached, Clock: p.clock}),
 	)
 }

@@ -2,7 +2,7 @@ package app
 
 import "net/http"
 
-// draining has each client hang up after its reply, once stopping is closed.
+// draining asks each client to close its connection after the reply, once stopping is closed.
 //
 // The API server keeps its connections to a pod that has left the Service. If we closed one as it sent a request,
 // it would not try again, and would admit the pod without its policy. [http.Server.SetKeepAlivesEnabled] closes idle

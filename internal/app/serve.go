@@ -36,7 +36,11 @@ const (
 // parts is what the servers and the controllers share.
 type parts struct {
 	*options
-	mgr      manager.Manager
+	mgr manager.Manager
+	// cached reads from the cache, and live from the API server.
+	cached   client.Client
+	live     client.Reader
+	clock    clock.Clock
 	certs    *certs.Rotator
 	pods     *tracker.Pods
 	records  *store.Store
@@ -51,7 +55,7 @@ func (everyReplica) NeedLeaderElection() bool { return false }
 
 // serve runs until shortly after stop ends.
 func serve(stop context.Context, o *options) error {
-	// Requests keep arriving until the API server and kube-proxy have heard that this pod is going.
+	// Requests keep arriving until the API server and kube-proxy have seen that this pod is terminating.
 	ctx, cancel := context.WithCancel(context.WithoutCancel(stop))
 	defer cancel()
 	context.AfterFunc(stop, func() { time.AfterFunc(o.shutdownDelay, cancel) })
@@ -64,7 +68,7 @@ func serve(stop context.Context, o *options) error {
 	err = errors.Join(
 		watchAll(ctx, p.mgr.GetCache()),
 		podwebhook.IndexRecords(ctx, p.mgr.GetFieldIndexer()),
-		p.mgr.Add(p.certs),
+		p.mgr.Add(everyReplica{p.certs.Run}),
 		p.mgr.Add(everyReplica{func(ctx context.Context) error { return p.pods.Run(ctx, p.mgr.GetCache()) }}),
 		p.mgr.AddHealthzCheck("ping", healthz.Ping),
 		p.mgr.AddReadyzCheck("serving", ready),
@@ -106,22 +110,25 @@ func newParts(o *options) (*parts, error) {
 	if err != nil {
 		return nil, fmt.Errorf("connecting to the cluster: %w", err)
 	}
-	cached, live := mgr.GetClient(), mgr.GetAPIReader()
+	cached, live, realClock := mgr.GetClient(), mgr.GetAPIReader(), clock.RealClock{}
 	p := &parts{
 		options: o,
 		mgr:     mgr,
-		pods:    tracker.New(o.namespace, clock.RealClock{}),
-		records: store.New(cached, live, o.namespace, store.Publisher{Events: mgr.GetEventRecorder(name)}, clock.RealClock{}),
+		cached:  cached,
+		live:    live,
+		clock:   realClock,
+		pods:    tracker.New(o.namespace, realClock),
+		records: store.New(cached, live, o.namespace, store.Publisher{Events: mgr.GetEventRecorder(name)}, realClock),
 		notes:   deletenote.Store{Writer: cached, Live: live, SystemNamespace: o.namespace},
 		certs: &certs.Rotator{
-			Writer: cached, Live: live,
+			Writer: cached, Live: live, Clock: realClock,
 			Secret:     client.ObjectKey{Namespace: o.namespace, Name: name + "-certs"},
 			ServerName: name + "." + o.namespace + ".svc",
 		},
 	}
 	p.resolver = resolver.Resolver{
-		Clock:     clock.RealClock{},
-		Evidence:  evidence.Gatherer{Clock: clock.RealClock{}, Live: live, Cached: cached, Notes: p.notes, Siblings: p.pods.Siblings},
+		Clock:     realClock,
+		Evidence:  evidence.Gatherer{Clock: realClock, Live: live, Cached: cached, Notes: p.notes, Siblings: p.pods.Siblings},
 		Revisions: revision.Store{Client: cached, SystemNamespace: o.namespace},
 	}
 	return p, nil

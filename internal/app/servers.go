@@ -13,7 +13,6 @@ import (
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -37,11 +36,11 @@ const noticePort = "8443"
 // so that a NetworkPolicy can let pods reach only the second.
 func (p *parts) addServers(ctx context.Context, stopping <-chan struct{}) error {
 	service := &corev1.Service{}
-	if err := p.mgr.GetAPIReader().Get(ctx, client.ObjectKey{Namespace: p.namespace, Name: name}, service); err != nil {
+	if err := p.live.Get(ctx, client.ObjectKey{Namespace: p.namespace, Name: name}, service); err != nil {
 		return fmt.Errorf("reading Postlude's own Service: %w", err)
 	}
 	configurations := webhookconfig.NewReconciler(webhookconfig.Options{
-		Writer: p.mgr.GetClient(), Live: p.mgr.GetAPIReader(), Credentials: p.certs, Clock: clock.RealClock{}, Service: service,
+		Writer: p.cached, Live: p.live, Credentials: p.certs, Clock: p.clock, Service: service,
 	})
 	webhooks, err := p.webhooks(service)
 	if err != nil {
@@ -51,10 +50,10 @@ func (p *parts) addServers(ctx context.Context, stopping <-chan struct{}) error 
 	if err != nil {
 		return fmt.Errorf("making a client for the cluster's token keys: %w", err)
 	}
-	tokens := noticeserver.NewTokens(core.RESTClient(), p.mgr.GetClient(), clock.RealClock{})
+	tokens := noticeserver.NewTokens(core.RESTClient(), p.cached, p.clock)
 	notices := noticeserver.NewHandler(
 		tokens,
-		&noticeserver.Server{Cached: p.mgr.GetClient(), Live: p.mgr.GetAPIReader(), Pods: p.pods, Records: p.records, Resolver: p.resolver, Clock: clock.RealClock{}},
+		&noticeserver.Server{Cached: p.cached, Live: p.live, Pods: p.pods, Records: p.records, Resolver: p.resolver, Clock: p.clock},
 	)
 	return errors.Join(
 		p.mgr.Add(everyReplica{tokens.KeepFresh}),
@@ -67,7 +66,6 @@ func (p *parts) addServers(ctx context.Context, stopping <-chan struct{}) error 
 }
 
 func (p *parts) webhooks(service *corev1.Service) (http.Handler, error) {
-	cached, live := p.mgr.GetClient(), p.mgr.GetAPIReader()
 	agent := func() inject.Agent {
 		return inject.Agent{
 			Image: p.agentImage, PullPolicy: corev1.PullPolicy(p.agentPullPolicy), PullSecrets: p.agentPullSecrets, CA: p.certs.CA(),
@@ -78,15 +76,15 @@ func (p *parts) webhooks(service *corev1.Service) (http.Handler, error) {
 		}
 	}
 	standIn := func(ctx context.Context, namespace, name string) error {
-		return keep.BeforeDelete(ctx, cached, live, namespace, name)
+		return keep.BeforeDelete(ctx, p.cached, p.live, namespace, name)
 	}
 	mux := http.NewServeMux()
 	for path, handler := range map[string]admission.Handler{
-		webhookconfig.PathInject:      podwebhook.NewInjector(p.resolver.Evidence, p.mgr.GetEventRecorder(name), agent),
-		webhookconfig.PathStamp:       podwebhook.Stamper{Writer: cached, Evidence: p.resolver.Evidence, Pods: p.pods},
-		webhookconfig.PathNoteDelete:  notewebhook.Noter{Clock: clock.RealClock{}, Live: live, Notes: p.notes, BeforeServiceCascade: standIn},
+		webhookconfig.PathInject:      podwebhook.NewInjector(p.resolver.Evidence, p.mgr.GetEventRecorder(name), p.clock, agent),
+		webhookconfig.PathStamp:       podwebhook.Stamper{Writer: p.cached, Evidence: p.resolver.Evidence, Pods: p.pods, Clock: p.clock},
+		webhookconfig.PathNoteDelete:  notewebhook.Noter{Clock: p.clock, Live: p.live, Notes: p.notes, BeforeServiceCascade: standIn},
 		webhookconfig.PathWarnHeld:    admission.HandlerFunc(reinstall.WarnHeld),
-		webhookconfig.PathCheckPolicy: policywebhook.PolicyChecker{Writer: cached, Mapper: p.mgr.GetRESTMapper()},
+		webhookconfig.PathCheckPolicy: policywebhook.Checker{Writer: p.cached, Mapper: p.mgr.GetRESTMapper()},
 	} {
 		// With a path, this also exports controller-runtime's latency histogram.
 		served, err := admission.StandaloneWebhook(&admission.Webhook{Handler: handler}, admission.StandaloneOptions{MetricsPath: path})

@@ -1,7 +1,7 @@
-// Package certs keeps the certificate that the webhooks and the notice endpoint serve.
+// Package certs issues and renews the certificate that the webhooks and the notice endpoint serve.
 //
 // The CA is written into every injected pod, where it stays for the pod's life.
-// So the CA is kept for decades and only the serving certificate is rotated,
+// So the CA lasts for decades and only the serving certificate is rotated,
 // which the usual rotators, renewing both, cannot do.
 package certs
 

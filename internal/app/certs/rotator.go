@@ -14,27 +14,25 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/app/periodic"
 	"postlude.dev/postlude/internal/kube/kubeclient"
 	"postlude.dev/postlude/internal/record/metrics"
 )
 
 const (
-	checkPeriod = 10 * time.Second
-	retryPeriod = 500 * time.Millisecond
-
 	keyCACert = "ca.crt"
 	keyCAKey  = "ca.key"
 )
 
-// Rotator keeps the certificates in a Secret. Every replica runs one; optimistic locks settle their races.
+// Rotator stores the certificates in a Secret and renews them. Every replica runs one, and optimistic locks resolve their races.
 type Rotator struct {
 	Writer client.Writer
 	Live   client.Reader
-	// Secret is where the certificates are kept.
+	Clock  clock.PassiveClock
+	// Secret is where the certificates are stored.
 	Secret client.ObjectKey
 	// ServerName is the Service's DNS name.
 	ServerName string
@@ -50,79 +48,66 @@ type loaded struct {
 var errNotLoaded = errors.New("the serving certificate has not been loaded yet")
 
 // Certificate is for [tls.Config.GetCertificate].
-func (k *Rotator) Certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-	if now := k.loaded.Load(); now != nil {
-		return &now.serving, nil
+func (r *Rotator) Certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+	if current := r.loaded.Load(); current != nil {
+		return &current.serving, nil
 	}
 	return nil, errNotLoaded
 }
 
 // CA returns the CA as PEM. It is there by the time that a request can be served.
-func (k *Rotator) CA() string {
-	if now := k.loaded.Load(); now != nil {
-		return string(now.bundle.ca.cert)
+func (r *Rotator) CA() string {
+	if current := r.loaded.Load(); current != nil {
+		return string(current.bundle.ca.cert)
 	}
 	return ""
 }
 
 // SigningKey returns a secret that all replicas share for as long as they share the CA.
-func (k *Rotator) SigningKey() []byte {
-	now := k.loaded.Load()
-	if now == nil {
+func (r *Rotator) SigningKey() []byte {
+	current := r.loaded.Load()
+	if current == nil {
 		return nil
 	}
-	mac := hmac.New(sha256.New, now.bundle.ca.key)
+	mac := hmac.New(sha256.New, current.bundle.ca.key)
 	mac.Write([]byte("webhook paths"))
 	return mac.Sum(nil)
 }
 
 // Ready returns an error until there is a certificate to serve.
-func (k *Rotator) Ready() error {
-	if k.loaded.Load() == nil {
+func (r *Rotator) Ready() error {
+	if r.loaded.Load() == nil {
 		return errNotLoaded
 	}
 	return nil
 }
 
-// NeedLeaderElection tells the manager that every replica runs it.
-func (*Rotator) NeedLeaderElection() bool { return false }
-
-// Start keeps the certificates until ctx ends.
-func (k *Rotator) Start(ctx context.Context) error {
-	var lastProblem string
-	for {
-		pause := checkPeriod
-		if err := k.Sync(ctx, time.Now()); err != nil && ctx.Err() == nil {
-			if err.Error() != lastProblem && !kube.IsStale(err) {
-				log.FromContext(ctx).Error(err, "Could not bring the certificates up to date")
-			}
-			lastProblem, pause = err.Error(), retryPeriod
-		}
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-time.After(pause):
-		}
-	}
+// Run renews the certificates until ctx ends.
+func (r *Rotator) Run(ctx context.Context) error {
+	return periodic.Loop{
+		Sync:       func(ctx context.Context) error { return r.Sync(ctx, r.Clock.Now()) },
+		RetryAfter: 500 * time.Millisecond,
+		Failure:    "Could not bring the certificates up to date",
+	}.Run(ctx)
 }
 
-// Sync makes one pass. It writes nothing where all is well.
-func (k *Rotator) Sync(ctx context.Context, now time.Time) error {
-	current, err := k.store(ctx, now)
+// Sync makes one pass. It writes only if the Secret has to change.
+func (r *Rotator) Sync(ctx context.Context, now time.Time) error {
+	current, err := r.store(ctx, now)
 	if err != nil {
-		return fmt.Errorf("keeping Secret %s: %w", k.Secret, err)
+		return fmt.Errorf("storing the certificates in Secret %s: %w", r.Secret, err)
 	}
 	serving, err := current.serving.parse()
 	if err != nil {
 		return fmt.Errorf("reading the serving certificate: %w", err)
 	}
-	k.loaded.Store(&loaded{bundle: current, serving: serving})
+	r.loaded.Store(&loaded{bundle: current, serving: serving})
 	metrics.CertificateExpiry.Set(float64(serving.Leaf.NotAfter.Unix()))
 	return nil
 }
 
-func (k *Rotator) store(ctx context.Context, now time.Time) (bundle, error) {
-	secret, err := kubeclient.Find[corev1.Secret](ctx, k.Live, k.Secret.Namespace, k.Secret.Name)
+func (r *Rotator) store(ctx context.Context, now time.Time) (bundle, error) {
+	secret, err := kubeclient.Find[corev1.Secret](ctx, r.Live, r.Secret.Namespace, r.Secret.Name)
 	if err != nil {
 		return bundle{}, err
 	}
@@ -133,10 +118,10 @@ func (k *Rotator) store(ctx context.Context, now time.Time) (bundle, error) {
 			serving: pair{secret.Data[corev1.TLSCertKey], secret.Data[corev1.TLSPrivateKeyKey]},
 		}
 	}
-	if _, err := have.ca.parse(); err != nil && k.loaded.Load() != nil {
-		have.ca = k.loaded.Load().bundle.ca // Running pods trust this one, so a lost Secret must not cost it.
+	if _, err := have.ca.parse(); err != nil && r.loaded.Load() != nil {
+		have.ca = r.loaded.Load().bundle.ca // Running pods trust this CA, so it is restored if the Secret is lost.
 	}
-	next, err := renew(have, k.ServerName, now)
+	next, err := renew(have, r.ServerName, now)
 	if err != nil {
 		return bundle{}, err
 	}
@@ -146,10 +131,10 @@ func (k *Rotator) store(ctx context.Context, now time.Time) (bundle, error) {
 	}
 	switch {
 	case secret == nil:
-		return next, k.Writer.Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: k.Secret.Namespace, Name: k.Secret.Name}, Data: data})
+		return next, r.Writer.Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: r.Secret.Namespace, Name: r.Secret.Name}, Data: data})
 	case maps.EqualFunc(secret.Data, data, bytes.Equal):
 		return next, nil
 	}
 	secret.Data = data
-	return next, k.Writer.Update(ctx, secret)
+	return next, r.Writer.Update(ctx, secret)
 }

@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 )
 
-func TestKeeperRotatesUnderOneCA(t *testing.T) {
+func TestTheServingCertificateRotatesUnderOneCA(t *testing.T) {
 	check := func(err error) {
 		t.Helper()
 		if err != nil {
@@ -33,14 +33,14 @@ func TestKeeperRotatesUnderOneCA(t *testing.T) {
 	roots.AppendCertsFromPEM([]byte(first.CA()))
 
 	// serves returns the serial number of a certificate that a pod of the first day accepts.
-	serves := func(k *Rotator, at time.Time) string {
+	serves := func(r *Rotator, at time.Time) string {
 		t.Helper()
-		check(k.Sync(t.Context(), at))
-		serving, err := k.Certificate(nil)
+		check(r.Sync(t.Context(), at))
+		serving, err := r.Certificate(nil)
 		check(err)
-		_, err = serving.Leaf.Verify(x509.VerifyOptions{Roots: roots, DNSName: k.ServerName, CurrentTime: at})
+		_, err = serving.Leaf.Verify(x509.VerifyOptions{Roots: roots, DNSName: r.ServerName, CurrentTime: at})
 		check(err)
-		if len(signingKey) == 0 || !bytes.Equal(k.SigningKey(), signingKey) {
+		if len(signingKey) == 0 || !bytes.Equal(r.SigningKey(), signingKey) {
 			t.Error("the signing key is not that of the first day")
 		}
 		return serving.Leaf.SerialNumber.String()

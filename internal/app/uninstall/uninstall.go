@@ -1,4 +1,4 @@
-// Package uninstall frees everything that Postlude held, once its webhooks and its controller are gone.
+// Package uninstall releases every object that has one of Postlude's finalizers, once its webhooks and its controller are gone.
 package uninstall
 
 import (
@@ -29,25 +29,26 @@ import (
 )
 
 // controllerWait bounds the wait for the controller's pods. One on a lost node
-// never goes, but its rights have gone with the release.
+// never goes, but its rights have gone with the Helm release.
 const controllerWait = 45 * time.Second
 
 // Uninstaller does the last part of `helm uninstall`.
 type Uninstaller struct {
-	// Client reads live.
+	// Client reads from the API server.
 	Client          client.Client
+	Clock           clock.Clock
 	SystemNamespace string
 	Grants          kube.Grants
 }
 
-// Run frees first, since that is what others wait for, and then tidies up. It
-// leaves the CRDs, policies and records, and the CA that running pods trust.
+// Run removes the finalizers first, since others wait for that, and then Postlude's bookkeeping.
+// It leaves the CRDs, policies and records, and the CA that running pods trust.
 func (u Uninstaller) Run(ctx context.Context) error {
 	if err := wait.PollUntilContextTimeout(ctx, 250*time.Millisecond, controllerWait, true, u.controllerGone); err != nil {
 		log.FromContext(ctx).Info("Going on although the controller's pods were not seen to go", "cause", err.Error())
 	}
 	return errors.Join(
-		u.free(ctx),
+		u.releaseAll(ctx),
 		u.closeRecords(ctx),
 		// These are the Jobs of subjects that had no finalizer. One that has yet to start must not fire after a reinstall.
 		u.deleteAll(ctx, batchv1.SchemeGroupVersion.WithKind("Job"), "", v1alpha1.LabelSubjectUID),
@@ -69,28 +70,29 @@ func (u Uninstaller) controllerGone(ctx context.Context) (bool, error) {
 	return err == nil, nil
 }
 
-func (u Uninstaller) free(ctx context.Context) error {
-	held, searchErr := kubeclient.ListWithFinalizers(ctx, u.Client, u.Client.RESTMapper(), "", finalizer.Holdable(u.Grants))
+func (u Uninstaller) releaseAll(ctx context.Context) error {
+	objects, listErr := kubeclient.ListWithFinalizers(ctx, u.Client, u.Client.RESTMapper(), "", finalizer.Holdable(u.Grants))
 	logger := log.FromContext(ctx)
-	freed, err := release.Releaser{
-		Client: u.Client, Clock: clock.RealClock{}, Timeout: release.DefaultTimeout, ControllerGone: true,
+	released, err := release.Releaser{
+		Client: u.Client, Clock: u.Clock, Timeout: release.DefaultTimeout, ControllerGone: true,
 		Waiting: func(object *metav1.PartialObjectMetadata, awaited string) {
 			logger.Info("Waiting", "kind", object.Kind, "namespace", object.Namespace, "name", object.Name, "for", awaited)
 		},
-	}.Free(ctx, held)
-	for _, object := range freed {
+	}.Free(ctx, objects)
+	for _, object := range released {
 		logger.Info("Freed", "kind", object.Kind, "namespace", object.Namespace, "name", object.Name)
 	}
-	return errors.Join(searchErr, err)
+	return errors.Join(listErr, err)
 }
 
-type silence struct{}
+// noEvents announces nothing.
+type noEvents struct{}
 
-func (silence) Announce(_, _ *v1alpha1.Termination) {}
+func (noEvents) Announce(_, _ *v1alpha1.Termination) {}
 
 // closeRecords makes each unfinished record say that its cleanup was given up.
 func (u Uninstaller) closeRecords(ctx context.Context) error {
-	records := store.New(u.Client, u.Client, u.SystemNamespace, silence{}, clock.RealClock{})
+	records := store.New(u.Client, u.Client, u.SystemNamespace, noEvents{}, u.Clock)
 	var errs []error
 	for next := ""; ; {
 		var page v1alpha1.TerminationList
@@ -100,7 +102,7 @@ func (u Uninstaller) closeRecords(ctx context.Context) error {
 		for i := range page.Items {
 			if !page.Items[i].Status.Phase.Finished() {
 				draft := records.Edit(&page.Items[i])
-				giveUp(draft.Record, time.Now())
+				giveUp(draft.Record, u.Clock.Now())
 				if err := draft.Save(ctx); !kube.IsStale(err) {
 					errs = append(errs, err)
 				}

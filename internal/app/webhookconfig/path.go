@@ -17,7 +17,7 @@ import (
 	"time"
 )
 
-// overlap is how long the paths that a rotation replaced are still answered. Each API server hears of it in its own time.
+// overlap is how long the paths that a rotation replaced are still answered. API servers do not all see a change at once.
 const overlap = 30 * time.Second
 
 // serial numbers the rotations of a configuration. It is the Unix time of each, so it also rises across a reinstall.

@@ -14,12 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"postlude.dev/postlude/internal/kube"
-)
-
-const (
-	checkPeriod = 10 * time.Second
-	retryPeriod = 250 * time.Millisecond
+	"postlude.dev/postlude/internal/app/periodic"
 )
 
 // Credentials is what all replicas share. Both are empty until they are loaded.
@@ -40,8 +35,8 @@ type Options struct {
 	Service *corev1.Service
 }
 
-// Reconciler keeps the CA and the signed entries in both configurations, and guards the
-// webhooks' port. Every replica runs one; optimistic locks settle their races.
+// Reconciler writes the CA and the signed entries into both configurations, and guards the
+// webhooks' port. Every replica runs one, and optimistic locks resolve their races.
 type Reconciler struct {
 	gate
 	options   Options
@@ -49,7 +44,7 @@ type Reconciler struct {
 	published atomic.Bool
 }
 
-// NewReconciler returns a keeper that refuses every call until it has read the configurations.
+// NewReconciler returns a reconciler that refuses every call until it has read the configurations.
 func NewReconciler(options Options) *Reconciler {
 	return &Reconciler{
 		gate:    gate{clock: options.Clock, called: map[string][]path{}, failed: map[string]serial{}},
@@ -58,57 +53,45 @@ func NewReconciler(options Options) *Reconciler {
 }
 
 // Ready returns an error until the API server has been told to trust us.
-func (k *Reconciler) Ready() error {
-	if !k.published.Load() {
+func (r *Reconciler) Ready() error {
+	if !r.published.Load() {
 		return errors.New("the webhook configurations do not have the CA yet")
 	}
 	return nil
 }
 
-// Run keeps the configurations until ctx ends.
-func (k *Reconciler) Run(ctx context.Context) error {
-	var lastProblem string
-	for {
-		pause := checkPeriod
-		if err := k.Sync(ctx); err != nil && ctx.Err() == nil {
-			if err.Error() != lastProblem && !kube.IsStale(err) && !errors.Is(err, errNoCredentials) {
-				log.FromContext(ctx).Error(err, "Could not bring the webhook configurations up to date")
-			}
-			lastProblem, pause = err.Error(), retryPeriod
-		}
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-k.changed:
-		case <-time.After(pause):
-		}
-	}
+// Run reconciles the configurations until ctx ends.
+func (r *Reconciler) Run(ctx context.Context) error {
+	return periodic.Loop{
+		Sync: r.Sync, RetryAfter: 250 * time.Millisecond, Wake: r.changed,
+		Failure: "Could not bring the webhook configurations up to date", Expected: errNoCredentials,
+	}.Run(ctx)
 }
 
 var errNoCredentials = errors.New("the certificates have not been loaded yet")
 
-// Sync makes one pass. It writes nothing where all is well.
-func (k *Reconciler) Sync(ctx context.Context) error {
-	if k.options.Credentials.CA() == "" {
+// Sync makes one pass. It writes only the configurations that have to change.
+func (r *Reconciler) Sync(ctx context.Context) error {
+	if r.options.Credentials.CA() == "" {
 		return errNoCredentials
 	}
 	err := errors.Join(
-		publish(ctx, k, "MutatingWebhookConfiguration", mutating(&admissionv1.MutatingWebhookConfiguration{})),
-		publish(ctx, k, "ValidatingWebhookConfiguration", validating(&admissionv1.ValidatingWebhookConfiguration{})),
+		publish(ctx, r, "MutatingWebhookConfiguration", mutating(&admissionv1.MutatingWebhookConfiguration{})),
+		publish(ctx, r, "ValidatingWebhookConfiguration", validating(&admissionv1.ValidatingWebhookConfiguration{})),
 	)
 	if err == nil {
-		k.published.Store(true)
+		r.published.Store(true)
 	}
 	return err
 }
 
-func publish[W any](ctx context.Context, k *Reconciler, kind string, c configuration[W]) error {
-	o := k.options
+func publish[W any](ctx context.Context, r *Reconciler, kind string, c configuration[W]) error {
+	o := r.options
 	if err := o.Live.Get(ctx, client.ObjectKey{Name: o.Service.Name}, c.Object); err != nil {
 		return fmt.Errorf("reading %s %s: %w", kind, o.Service.Name, err)
 	}
 	ca, key := []byte(o.Credentials.CA()), o.Credentials.SigningKey()
-	k.update(kind, c.called(), key)
+	r.update(kind, c.called(), key)
 
 	// The replicas are read second, so that no write undoes one that was made from a later list of them.
 	var replicas corev1.PodList
@@ -116,7 +99,7 @@ func publish[W any](ctx context.Context, k *Reconciler, kind string, c configura
 		return fmt.Errorf("listing the controller's pods: %w", err)
 	}
 	_, requested := c.GetAnnotations()[AnnotationRotate]
-	seen := situation{called: c.called(), replicas: replicas.Items, requested: requested, failed: k.lastFailure(kind), now: o.Clock.Now()}
+	seen := situation{called: c.called(), replicas: replicas.Items, requested: requested, failed: r.lastFailure(kind), now: o.Clock.Now()}
 	next := seen.next()
 
 	before, _ := c.DeepCopyObject().(client.Object)
@@ -130,7 +113,7 @@ func publish[W any](ctx context.Context, k *Reconciler, kind string, c configura
 	if err := o.Writer.Patch(ctx, c.Object, client.StrategicMergeFrom(before, client.MergeFromWithOptimisticLock{})); err != nil {
 		return fmt.Errorf("writing the entries of %s %s: %w", kind, o.Service.Name, err)
 	}
-	k.update(kind, c.called(), key)
+	r.update(kind, c.called(), key)
 	log.FromContext(ctx).Info("Wrote the webhook entries", "kind", kind, "signed", next.current != unsigned)
 	return nil
 }

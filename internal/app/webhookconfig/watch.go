@@ -16,8 +16,8 @@ import (
 
 // Watch starts a pass of [Reconciler.Run] whenever a configuration or a replica changes, until ctx ends.
 // It has a cache of its own, since the manager's holds only the pods that name a policy.
-func (k *Reconciler) Watch(ctx context.Context, config *rest.Config) error {
-	service := k.options.Service
+func (r *Reconciler) Watch(ctx context.Context, config *rest.Config) error {
+	service := r.options.Service
 	byName := cache.ByObject{Field: fields.OneTermEqualSelector("metadata.name", service.Name)}
 	watched := map[client.Object]cache.ByObject{
 		&admissionv1.MutatingWebhookConfiguration{}:   byName,
@@ -30,7 +30,7 @@ func (k *Reconciler) Watch(ctx context.Context, config *rest.Config) error {
 	}
 	wake := func(any) {
 		select {
-		case k.changed <- struct{}{}:
+		case r.changed <- struct{}{}:
 		default:
 		}
 	}

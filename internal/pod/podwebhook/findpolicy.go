@@ -10,21 +10,21 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
-	"postlude.dev/postlude/internal/kube/kubeclient"
+	"postlude.dev/postlude/internal/policy/lookup"
+	"postlude.dev/postlude/internal/wire/timing"
 )
 
 const (
-	// policyWait is for Helm, which creates a policy after the Deployment that names it.
-	policyWait = 2 * time.Second
-	policyPoll = 50 * time.Millisecond
+	// cachePoll is how often the cache is read while a new pod waits.
+	cachePoll = 50 * time.Millisecond
 
 	// burstGap is the longest pause between the pods of one burst.
 	burstGap   = 250 * time.Millisecond
 	burstCount = 1024
 )
 
-// policyFinder finds the policy of a new pod. The first pod of a burst reads it live: a policy is often applied
-// along with its workload, and what goes into a pod stays there. The others use the cache, once that has caught up.
+// policyFinder finds the policy of a new pod. The first pod of a burst reads it from the API server, because
+// a policy is often applied with its workload and injection is permanent. The others use the cache once it has caught up.
 type policyFinder struct {
 	live, cached client.Reader
 	// bursts holds the policyVersion that each burst began with.
@@ -41,21 +41,20 @@ func newPolicyFinder(live, cached client.Reader) policyFinder {
 }
 
 // await returns nil if the policy does not come to exist in time.
-func (f policyFinder) await(ctx context.Context, namespace, name string) (policy *v1alpha1.TerminationPolicy, err error) {
-	if name == "" {
+func (f policyFinder) await(ctx context.Context, key client.ObjectKey) (policy *v1alpha1.TerminationPolicy, err error) {
+	if key.Name == "" {
 		return nil, nil
 	}
 	find := func(ctx context.Context, reader client.Reader) bool {
-		policy, err = kubeclient.Find[v1alpha1.TerminationPolicy](ctx, reader, namespace, name)
+		policy, err = lookup.Policy(ctx, key, reader)
 		return policy != nil
 	}
-	key := client.ObjectKey{Namespace: namespace, Name: name}
 	value, _ := f.bursts.Get(key)
 	first, inBurst := value.(policyVersion)
 	caughtUp := inBurst && find(ctx, f.cached) && policy.UID == first.uid && policy.Generation >= first.generation
 	if !caughtUp && !find(ctx, f.live) {
-		// Running out of time is the answer nil.
-		_ = wait.PollUntilContextTimeout(ctx, policyPoll, policyWait, true, func(context.Context) (bool, error) {
+		// A timeout leaves the policy nil, which says enough.
+		_ = wait.PollUntilContextTimeout(ctx, cachePoll, timing.PolicyWait, true, func(context.Context) (bool, error) {
 			return find(ctx, f.cached), nil
 		})
 	}

@@ -11,7 +11,7 @@ import (
 	"postlude.dev/postlude/api/v1alpha1"
 )
 
-// onePolicy is a reader that holds one generation of any policy.
+// onePolicy is a reader that has one generation of any policy.
 type onePolicy struct {
 	client.Reader
 	generation int64
@@ -24,7 +24,7 @@ func (r *onePolicy) Get(_ context.Context, _ client.ObjectKey, into client.Objec
 	return nil
 }
 
-func TestABurstReadsItsPolicyLiveUntilTheCacheHasCaughtUp(t *testing.T) {
+func TestABurstReadsItsPolicyFromTheAPIServerUntilTheCacheHasCaughtUp(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		live, cached := &onePolicy{}, &onePolicy{}
 		finder := newPolicyFinder(live, cached)
@@ -42,7 +42,7 @@ func TestABurstReadsItsPolicyLiveUntilTheCacheHasCaughtUp(t *testing.T) {
 		} {
 			time.Sleep(step.after)
 			live.generation, cached.generation, live.reads = step.live, step.cached, 0
-			policy, err := finder.await(t.Context(), "shop", "db")
+			policy, err := finder.await(t.Context(), client.ObjectKey{Namespace: "shop", Name: "db"})
 			if err != nil || policy.Generation != step.live || live.reads != step.liveReads {
 				t.Errorf("%s: got %+v and %v after %d live reads", step.what, policy, err, live.reads)
 			}

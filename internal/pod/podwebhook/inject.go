@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilcache "k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/client-go/tools/events"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
@@ -22,12 +23,14 @@ import (
 	"postlude.dev/postlude/internal/kube/review"
 	"postlude.dev/postlude/internal/kube/text"
 	"postlude.dev/postlude/internal/pod/inject"
+	"postlude.dev/postlude/internal/policy/binding"
 	"postlude.dev/postlude/internal/reason/evidence"
 	"postlude.dev/postlude/internal/record/metrics"
+	"postlude.dev/postlude/internal/wire/timing"
 )
 
 const (
-	// A controller creates its pods in bursts, and its own owners hardly ever change.
+	// Owner chains are cached, because a controller creates its pods in bursts and its own owners hardly ever change.
 	lineageMemory = 30 * time.Second
 	lineageCount  = 1024
 )
@@ -42,60 +45,61 @@ const (
 type Injector struct {
 	gatherer evidence.Gatherer
 	events   events.EventRecorder
+	clock    clock.PassiveClock
 	agent    func() inject.Agent
 	policies policyFinder
 	lineages *utilcache.LRUExpireCache
 }
 
-// NewInjector returns the handler for [PathInject].
-func NewInjector(gatherer evidence.Gatherer, recorder events.EventRecorder, agent func() inject.Agent) *Injector {
+// NewInjector returns the handler that admits new pods.
+func NewInjector(gatherer evidence.Gatherer, recorder events.EventRecorder, clock clock.PassiveClock, agent func() inject.Agent) *Injector {
 	return &Injector{
-		gatherer: gatherer, events: recorder, agent: agent,
+		gatherer: gatherer, events: recorder, clock: clock, agent: agent,
 		policies: newPolicyFinder(gatherer.Live, gatherer.Cached), lineages: utilcache.NewLRUExpireCache(lineageCount),
 	}
 }
 
 // Handle implements [admission.Handler].
 func (i *Injector) Handle(ctx context.Context, request admission.Request) admission.Response {
-	began := time.Now()
+	began := i.clock.Now()
 	pod, err := review.Decode[corev1.Pod](request.Object)
 	if err != nil {
 		log.FromContext(ctx).Error(err, "Could not read a pod")
 		return admission.Allowed("")
 	}
 	pod.Namespace = cmp.Or(pod.Namespace, request.Namespace)
-	name := pod.Labels[v1alpha1.LabelPolicy]
 	if kube.IsMirror(pod) {
 		return admission.Allowed("")
 	}
 	if kube.IsWindows(&pod.Spec) {
 		return withoutPolicy(pod, "Postlude does not support Windows pods")
 	}
-	policy, err := i.policies.await(ctx, pod.Namespace, name)
-	if err == nil && policy == nil {
-		why := fmt.Sprintf("TerminationPolicy %q does not exist in namespace %s", name, pod.Namespace)
-		if !review.IsDryRun(request) && !isRequired(pod) {
+	key, dryRun := binding.Of(pod), review.IsDryRun(request)
+	policy, err := i.policies.await(ctx, key)
+	if err != nil {
+		return notApplied(ctx, pod, err)
+	}
+	if policy == nil {
+		why := fmt.Sprintf("TerminationPolicy %q does not exist in namespace %s", key.Name, key.Namespace)
+		if !dryRun && !isRequired(pod) {
 			metrics.MissingPolicy.Inc()
 			i.warn(pod, EventPolicyNotFound, why+", so a pod was admitted without it; create the policy and restart the pod")
 		}
 		return withoutPolicy(pod, why)
 	}
-	var response admission.Response
-	if err == nil {
-		owners := i.lineage(ctx, pod)
-		if !review.IsDryRun(request) {
-			if refusal := awaitPredecessors(ctx, i.gatherer.Cached, successor{pod, policy, owners}, began.Add(predecessorWait)); refusal != "" {
-				return admission.Denied(refusal)
-			}
+	owners := i.lineage(ctx, pod)
+	if !dryRun {
+		timeout := timing.PredecessorWait - i.clock.Since(began)
+		if refusal := awaitPredecessors(ctx, i.gatherer.Cached, successor{pod, policy, owners}, timeout); refusal != "" {
+			return admission.Denied(refusal)
 		}
-		response, err = i.inject(pod, policy, owners)
 	}
+	response, err := i.inject(pod, policy, owners)
 	if err != nil {
-		log.FromContext(ctx).Error(err, "Could not inject a pod")
-		return withoutPolicy(pod, fmt.Sprintf("TerminationPolicy %q could not be applied: %v", name, err))
+		return notApplied(ctx, pod, err)
 	}
-	for _, warning := range response.Warnings {
-		if !review.IsDryRun(request) {
+	if !dryRun {
+		for _, warning := range response.Warnings {
 			i.warn(pod, EventPolicyMismatch, warning)
 		}
 	}
@@ -119,6 +123,11 @@ func (i *Injector) inject(pod *corev1.Pod, policy *v1alpha1.TerminationPolicy, o
 }
 
 func isRequired(pod *corev1.Pod) bool { return pod.Labels[v1alpha1.LabelRequired] == "true" }
+
+func notApplied(ctx context.Context, pod *corev1.Pod, err error) admission.Response {
+	log.FromContext(ctx).Error(err, "Could not inject a pod")
+	return withoutPolicy(pod, fmt.Sprintf("TerminationPolicy %q could not be applied: %v", binding.Of(pod).Name, err))
+}
 
 func withoutPolicy(pod *corev1.Pod, why string) admission.Response {
 	if isRequired(pod) {
@@ -149,7 +158,7 @@ func (i *Injector) lineage(ctx context.Context, pod *corev1.Pod) []v1alpha1.Owne
 	return owners
 }
 
-// warn tells the pod's controller, since a controller hides admission warnings, and the pod does not exist yet.
+// warn emits an event on the pod's controller, because controllers hide admission warnings and the pod does not exist yet.
 func (i *Injector) warn(pod *corev1.Pod, reason, message string) {
 	regarding := &corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: cmp.Or(pod.Name, pod.GenerateName+"x")}
 	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {

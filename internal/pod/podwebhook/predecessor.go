@@ -16,12 +16,8 @@ import (
 	"postlude.dev/postlude/notice"
 )
 
-const (
-	// indexJobByOwner finds, by an owner's name, the records of its pods that have a hook's Job.
-	indexJobByOwner = "jobByOwner"
-	// predecessorWait is counted from the start of the request, and leaves room within the webhook's timeout.
-	predecessorWait = 3500 * time.Millisecond
-)
+// indexJobByOwner finds, by an owner's name, the records of its pods that have a hook's Job.
+const indexJobByOwner = "jobByOwner"
 
 // IndexRecords adds the index that the injection of a pod reads.
 func IndexRecords(ctx context.Context, indexer client.FieldIndexer) error {
@@ -43,16 +39,16 @@ func ownerKey(namespace string, owner v1alpha1.Owner) string {
 	return namespace + "/" + owner.Kind + "/" + owner.Name
 }
 
-// awaitPredecessors holds a new pod back while the hook of a pod whose place it takes is being cancelled,
-// since only a StatefulSet waits for a pod that we hold. If the hook has yet to stop when the time is up,
-// it says so. The pod is then refused, and its owner creates it again.
-func awaitPredecessors(ctx context.Context, cached client.Reader, next successor, until time.Time) (refusal string) {
+// awaitPredecessors delays a new pod while the hook of a pod that it replaces is being cancelled,
+// since only a StatefulSet waits for a pod that has our finalizer. If the hook has not stopped
+// within the timeout, it returns why the pod is refused. The pod's owner then creates it again.
+func awaitPredecessors(ctx context.Context, cached client.Reader, next successor, timeout time.Duration) (refusal string) {
 	if len(next.owners) == 0 || next.owners[0].Kind == "StatefulSet" {
 		return ""
 	}
 	ofOwner := client.MatchingFields{indexJobByOwner: ownerKey(next.pod.Namespace, next.owners[len(next.owners)-1])}
-	// It ends in an error only with the time, or with the cache as we stop.
-	_ = wait.PollUntilContextTimeout(ctx, policyPoll, time.Until(until), true, func(ctx context.Context) (bool, error) {
+	// The only errors are the timeout and the cache stopping at shutdown.
+	_ = wait.PollUntilContextTimeout(ctx, cachePoll, timeout, true, func(ctx context.Context) (bool, error) {
 		var records v1alpha1.TerminationList
 		if err := cached.List(ctx, &records, ofOwner, client.UnsafeDisableDeepCopy); err != nil {
 			return false, err
@@ -78,7 +74,7 @@ type successor struct {
 // endangeredBy says which hook of the record must stop before the pod may start, or returns "".
 func (s successor) endangeredBy(rec *v1alpha1.Termination) string {
 	node := daemonNode(s.pod)
-	// A deleted Deployment that a finalizer holds goes on replacing its pods. They take nobody's place.
+	// A deleted Deployment that still has a finalizer goes on creating pods, which does not mean that it is wanted again.
 	sameOwnerIsDeleted := rec.Status.Notice.Reason == string(notice.ReasonOwnerDeletion) && slices.Contains(rec.Status.Owners, s.owners[len(s.owners)-1])
 	if sameOwnerIsDeleted || (node != "" && node != rec.Spec.NodeName) {
 		return ""

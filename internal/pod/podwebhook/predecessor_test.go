@@ -9,7 +9,7 @@ import (
 	"postlude.dev/postlude/api/v1alpha1"
 )
 
-func TestWhichHooksHoldASuccessorBack(t *testing.T) {
+func TestWhichHooksDelayASuccessor(t *testing.T) {
 	old, reinstalled := v1alpha1.Owner{Kind: "DaemonSet", Name: "db", UID: "1"}, v1alpha1.Owner{Kind: "DaemonSet", Name: "db", UID: "2"}
 	policy := &v1alpha1.TerminationPolicy{Spec: v1alpha1.TerminationPolicySpec{Cleanup: []v1alpha1.Hook{{Name: "wipe", When: &v1alpha1.When{}}, {Name: "always"}}}}
 	pod := &corev1.Pod{Spec: corev1.PodSpec{Affinity: &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
@@ -22,7 +22,7 @@ func TestWhichHooksHoldASuccessorBack(t *testing.T) {
 		reason, node string
 		owner        v1alpha1.Owner
 		action       v1alpha1.Action
-		holds        bool
+		delays       bool
 	}{
 		"one that is about to be cancelled":  {"OwnerDeletion", "n1", reinstalled, running, true},
 		"also where the node matches again":  {"NodeMismatch", "n1", old, running, true},
@@ -36,7 +36,7 @@ func TestWhichHooksHoldASuccessorBack(t *testing.T) {
 		rec := &v1alpha1.Termination{Spec: v1alpha1.TerminationSpec{NodeName: c.node}, Status: v1alpha1.TerminationStatus{
 			Notice: v1alpha1.Notice{Reason: c.reason}, Owners: []v1alpha1.Owner{old}, Actions: []v1alpha1.Action{c.action},
 		}}
-		if refusal := (successor{pod, policy, []v1alpha1.Owner{c.owner}}).endangeredBy(rec); (refusal != "") != c.holds {
+		if refusal := (successor{pod, policy, []v1alpha1.Owner{c.owner}}).endangeredBy(rec); (refusal != "") != c.delays {
 			t.Errorf("%s: got %q", name, refusal)
 		}
 	}

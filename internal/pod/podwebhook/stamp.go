@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
@@ -17,17 +18,17 @@ import (
 	"postlude.dev/postlude/internal/kube/review"
 	"postlude.dev/postlude/internal/kube/text"
 	"postlude.dev/postlude/internal/pod/tracker"
+	"postlude.dev/postlude/internal/policy/binding"
+	"postlude.dev/postlude/internal/policy/lookup"
 	"postlude.dev/postlude/internal/reason"
 	"postlude.dev/postlude/internal/reason/evidence"
 	"postlude.dev/postlude/internal/wire/plan"
+	"postlude.dev/postlude/internal/wire/timing"
 	"postlude.dev/postlude/notice"
 )
 
-// gatherTimeout leaves time to stamp Unknown within the webhook's own timeout.
-const gatherTimeout = 3 * time.Second
-
-// Stamper decides why a pod is being deleted, while it can still see who asks,
-// and leaves the answer on the pod. It admits every delete.
+// Stamper decides why a pod is being deleted, while the request still shows who deletes it,
+// and writes that on the pod as a stamp. It admits every delete.
 //
 // A DELETE cannot be mutated, so the stamp is a patch of its own. That makes the
 // API server read the pod again and call us once more, and then the stamp is there.
@@ -35,6 +36,7 @@ type Stamper struct {
 	Writer   client.Writer
 	Evidence evidence.Gatherer
 	Pods     *tracker.Pods
+	Clock    clock.PassiveClock
 }
 
 // Handle implements [admission.Handler].
@@ -46,7 +48,7 @@ func (s Stamper) Handle(ctx context.Context, request admission.Request) admissio
 }
 
 func (s Stamper) stamp(ctx context.Context, request admission.Request) error {
-	// Not request.Name, which is empty under deletecollection.
+	// The name is taken from the object, because request.Name is empty under deletecollection.
 	named, err := review.Decode[metav1.PartialObjectMetadata](request.OldObject)
 	if err != nil || review.IsDryRun(request) {
 		return err
@@ -69,7 +71,7 @@ func (s Stamper) stamp(ctx context.Context, request admission.Request) error {
 	if err != nil {
 		return err
 	}
-	// Under the pod's resource version, so that it cannot land once the pod is terminating.
+	// The patch is conditional on the resource version, so it fails once the pod is terminating.
 	target := kube.Metadata(corev1.SchemeGroupVersion.WithKind("Pod"))
 	target.Namespace, target.Name, target.UID, target.ResourceVersion = pod.Namespace, pod.Name, pod.UID, pod.ResourceVersion
 	if err := kubeclient.Annotate(ctx, s.Writer, target, v1alpha1.AnnotationStamp, &encoded); err != nil {
@@ -78,19 +80,19 @@ func (s Stamper) stamp(ctx context.Context, request admission.Request) error {
 	return nil
 }
 
-// stored returns our own copy of the pod, since anyone who can reach this port can
-// send a request. It returns nil if the pod has changed since the API server read
-// it, which makes the API server ask again.
+// stored returns the pod that a request names, from the cache or else the API server, so that
+// a stamp never rests on the request's body. It returns nil if the pod has changed since
+// the API server read it, in which case the API server calls again.
 func (s Stamper) stored(ctx context.Context, named *metav1.PartialObjectMetadata) (*corev1.Pod, error) {
-	isIt := func(pod *corev1.Pod) bool {
+	isSameVersion := func(pod *corev1.Pod) bool {
 		return pod != nil && pod.UID == named.UID && pod.ResourceVersion == named.ResourceVersion
 	}
 	// A busy API server also asks about old copies of a pod that it has begun to delete.
-	if watched := s.Pods.Get(named.UID).Pod; isIt(watched) || (watched != nil && watched.DeletionTimestamp != nil) {
+	if watched := s.Pods.Get(named.UID).Pod; isSameVersion(watched) || (watched != nil && watched.DeletionTimestamp != nil) {
 		return watched, nil
 	}
 	pod, err := kubeclient.Find[corev1.Pod](ctx, s.Evidence.Live, named.Namespace, named.Name)
-	if err != nil || !isIt(pod) {
+	if err != nil || !isSameVersion(pod) {
 		return nil, err
 	}
 	return pod, nil
@@ -100,13 +102,13 @@ func wantsStamp(pod *corev1.Pod, options *metav1.DeleteOptions, user string) boo
 	if pod.DeletionTimestamp != nil || pod.Annotations[v1alpha1.AnnotationRecorded] == string(pod.UID) || kube.IsMirror(pod) || kube.IsWindows(&pod.Spec) {
 		return false
 	}
-	// Our patch would fail a delete that insists on the pod being unchanged.
-	insists := options.Preconditions != nil && options.Preconditions.ResourceVersion != nil
-	return !insists || reason.RetriesOnConflict(user)
+	// Our patch would fail a delete that has a precondition on the resource version.
+	conditional := options.Preconditions != nil && options.Preconditions.ResourceVersion != nil
+	return !conditional || reason.RetriesOnConflict(user)
 }
 
 func (s Stamper) decide(ctx context.Context, pod *corev1.Pod, user string) plan.Stamp {
-	ctx, cancel := context.WithTimeout(ctx, gatherTimeout)
+	ctx, cancel := context.WithTimeout(ctx, timing.GatherTimeout)
 	defer cancel()
 	e, err := s.Evidence.Gather(ctx, pod)
 	e.Deleter = user
@@ -117,11 +119,11 @@ func (s Stamper) decide(ctx context.Context, pod *corev1.Pod, user string) plan.
 		verdict = reason.Decide(e)
 	}
 	stamp := plan.Stamp{
-		Version: plan.Version, UID: string(pod.UID), At: time.Now().UTC().Truncate(time.Microsecond),
+		Version: plan.Version, UID: string(pod.UID), At: s.Clock.Now().UTC().Truncate(time.Microsecond),
 		Reason: verdict.Reason, Intention: verdict.Intention, Message: verdict.Message,
 		Actor: notice.CleanMessage(verdict.Actor), Evidence: verdict.Evidence, Runtime: kube.Runtime(e.Node),
 	}
-	if policy, err := kubeclient.Find[v1alpha1.TerminationPolicy](ctx, s.Evidence.Cached, pod.Namespace, pod.Labels[v1alpha1.LabelPolicy]); err == nil && policy != nil {
+	if policy, err := lookup.Policy(ctx, binding.Of(pod), s.Evidence.Cached); err == nil && policy != nil {
 		stamp.PolicyGeneration = policy.Generation
 	}
 	return stamp

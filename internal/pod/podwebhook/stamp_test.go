@@ -32,8 +32,8 @@ func raw[T any](t *testing.T, object T) runtime.RawExtension {
 func TestStamperWritesOnceForEachAnswerAndAdmitsAll(t *testing.T) {
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "db", UID: "uid"}, Spec: corev1.PodSpec{NodeName: "n1"}}
 	cluster := fake.NewClientBuilder().WithObjects(pod, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "shop"}}, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1"}}).Build()
-	stamper := Stamper{Writer: cluster, Evidence: evidence.Gatherer{Clock: clock.RealClock{}, Live: cluster, Cached: cluster}, Pods: tracker.New("home", clock.RealClock{})}
-	insisting := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{ResourceVersion: new("1")}}
+	stamper := Stamper{Clock: clock.RealClock{}, Writer: cluster, Evidence: evidence.Gatherer{Clock: clock.RealClock{}, Live: cluster, Cached: cluster}, Pods: tracker.New("postlude-system", clock.RealClock{})}
+	conditional := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{ResourceVersion: new("1")}}
 	for _, step := range []struct {
 		what, user string
 		options    metav1.DeleteOptions
@@ -41,10 +41,10 @@ func TestStamperWritesOnceForEachAnswerAndAdmitsAll(t *testing.T) {
 		writes     bool
 	}{
 		{what: "a dry run", user: "admin", dryRun: true},
-		{what: "a delete that our patch would fail", user: "admin", options: insisting},
+		{what: "a delete that our patch would fail", user: "admin", options: conditional},
 		{what: "a first delete", user: "admin", writes: true},
 		{what: "its second call", user: "admin"},
-		{what: "the collector, which tries again", user: "system:serviceaccount:kube-system:generic-garbage-collector", options: insisting, writes: true},
+		{what: "the collector, which tries again", user: "system:serviceaccount:kube-system:generic-garbage-collector", options: conditional, writes: true},
 		{what: "another user, after a denial", user: "tenant", writes: true},
 		{what: "another grace period", user: "tenant", options: metav1.DeleteOptions{GracePeriodSeconds: new(int64(7))}, writes: true},
 	} {

@@ -23,17 +23,17 @@ import (
 	"postlude.dev/postlude/internal/policy/validate"
 )
 
-// PolicyChecker refuses a policy that is invalid, or that would have Postlude
+// Checker refuses a policy that is invalid, or that would have Postlude
 // do something that its author could not. It fails closed. The configuration
 // calls it only for a new spec, so it never stands in the way of a finalizer.
-type PolicyChecker struct {
+type Checker struct {
 	Writer client.Writer
 	Mapper meta.RESTMapper
 }
 
-// need is one right that a policy's author must have.
-type need struct {
-	// path is the field that calls for it.
+// right is a permission that a policy's author must have.
+type right struct {
+	// path is the field that requires it.
 	path            *field.Path
 	verb            string
 	kind            schema.GroupKind
@@ -41,8 +41,8 @@ type need struct {
 }
 
 // Handle implements [admission.Handler].
-func (c PolicyChecker) Handle(ctx context.Context, request admission.Request) admission.Response {
-	errs, needs, err := examine(request)
+func (c Checker) Handle(ctx context.Context, request admission.Request) admission.Response {
+	errs, rights, err := validateAndListRights(request)
 	if err != nil {
 		return admission.Errored(http.StatusBadRequest, err)
 	}
@@ -53,13 +53,13 @@ func (c PolicyChecker) Handle(ctx context.Context, request admission.Request) ad
 		return response
 	}
 	var refusals []error
-	for _, n := range needs {
-		refusal, err := c.check(ctx, request.UserInfo, n)
+	for _, r := range rights {
+		refusal, err := c.check(ctx, request.UserInfo, r)
 		if err != nil {
 			return admission.Errored(http.StatusInternalServerError, fmt.Errorf("checking the author's rights: %w", err))
 		}
 		if refusal != "" {
-			refusals = append(refusals, fmt.Errorf("%s: %s", n.path, refusal))
+			refusals = append(refusals, fmt.Errorf("%s: %s", r.path, refusal))
 		}
 	}
 	if len(refusals) > 0 {
@@ -68,15 +68,15 @@ func (c PolicyChecker) Handle(ctx context.Context, request admission.Request) ad
 	return admission.Allowed("")
 }
 
-func examine(request admission.Request) (field.ErrorList, []need, error) {
+func validateAndListRights(request admission.Request) (field.ErrorList, []right, error) {
 	spec, namespace := field.NewPath("spec"), request.Namespace
-	needs := []need{{path: spec, verb: "create", kind: schema.GroupKind{Kind: "Pod"}, namespace: namespace}}
+	rights := []right{{path: spec, verb: "create", kind: schema.GroupKind{Kind: "Pod"}, namespace: namespace}}
 	if request.Kind.Kind == v1alpha1.KindTerminationPolicy {
 		policy, err := review.Decode[v1alpha1.TerminationPolicy](request.Object)
 		if err != nil {
 			return nil, nil, err
 		}
-		return validate.TerminationPolicy(policy.Spec), slices.Concat(needs, needsToKeep(namespace, policy.Spec.Keep)), nil
+		return validate.TerminationPolicy(policy.Spec), slices.Concat(rights, rightsToKeep(namespace, policy.Spec.Keep)), nil
 	}
 	policy, err := review.Decode[v1alpha1.TeardownPolicy](request.Object)
 	if err != nil {
@@ -85,38 +85,38 @@ func examine(request admission.Request) (field.ErrorList, []need, error) {
 	policy.Namespace = namespace
 	target := policy.Spec.Target
 	for _, verb := range []string{"patch", "delete"} {
-		needs = append(needs, need{path: spec.Child("target"), verb: verb, kind: kube.GroupKind(target.APIVersion, target.Kind), namespace: policy.TargetNamespace(), name: target.Name})
+		rights = append(rights, right{path: spec.Child("target"), verb: verb, kind: kube.GroupKind(target.APIVersion, target.Kind), namespace: policy.TargetNamespace(), name: target.Name})
 	}
-	return validate.TeardownPolicy(policy.Spec), slices.Concat(needs, needsToKeep(namespace, policy.Spec.Keep)), nil
+	return validate.TeardownPolicy(policy.Spec), slices.Concat(rights, rightsToKeep(namespace, policy.Spec.Keep)), nil
 }
 
-// needsToKeep leaves the name empty for a selector, which asks for the right on every object of the kind.
-func needsToKeep(namespace string, keep []v1alpha1.Keep) []need {
-	var needs []need
+// rightsToKeep leaves the name empty for a selector, which asks for the right on every object of the kind.
+func rightsToKeep(namespace string, keep []v1alpha1.Keep) []right {
+	var rights []right
 	for i, entry := range keep {
-		needs = append(needs, need{path: field.NewPath("spec", "keep").Index(i), verb: "patch", kind: kube.GroupKind(entry.APIVersion, entry.Kind), namespace: namespace, name: entry.Name})
+		rights = append(rights, right{path: field.NewPath("spec", "keep").Index(i), verb: "patch", kind: kube.GroupKind(entry.APIVersion, entry.Kind), namespace: namespace, name: entry.Name})
 	}
-	return needs
+	return rights
 }
 
-// check says why the user may not have what is needed, or returns "".
-func (c PolicyChecker) check(ctx context.Context, user authenticationv1.UserInfo, n need) (refusal string, err error) {
+// check says why the user lacks the right, or returns "".
+func (c Checker) check(ctx context.Context, user authenticationv1.UserInfo, r right) (refusal string, err error) {
 	// A kind that is not served yet could become any resource of its group.
-	resource, what := "*", fmt.Sprintf("every kind in the group of %s, which the cluster does not serve", n.kind)
-	switch mapping, err := c.Mapper.RESTMapping(n.kind); {
+	resource, what := "*", fmt.Sprintf("every kind in the group of %s, which the cluster does not serve", r.kind)
+	switch mapping, err := c.Mapper.RESTMapping(r.kind); {
 	case meta.IsNoMatchError(err):
 	case err != nil:
 		return "", err
 	case mapping.Scope.Name() != meta.RESTScopeNameNamespace:
-		return fmt.Sprintf("%s is not a namespaced kind, and a policy can name only those", n.kind), nil
-	case n.name != "":
-		resource, what = mapping.Resource.Resource, fmt.Sprintf("%s %q", mapping.Resource.GroupResource(), n.name)
+		return fmt.Sprintf("%s is not a namespaced kind, and a policy can name only those", r.kind), nil
+	case r.name != "":
+		resource, what = mapping.Resource.Resource, fmt.Sprintf("%s %q", mapping.Resource.GroupResource(), r.name)
 	default:
 		resource, what = mapping.Resource.Resource, mapping.Resource.GroupResource().String()
 	}
 	review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
 		User: user.Username, UID: user.UID, Groups: user.Groups, Extra: map[string]authorizationv1.ExtraValue{},
-		ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: n.verb, Group: n.kind.Group, Resource: resource, Namespace: n.namespace, Name: n.name},
+		ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: r.verb, Group: r.kind.Group, Resource: resource, Namespace: r.namespace, Name: r.name},
 	}}
 	for key, values := range user.Extra {
 		review.Spec.Extra[key] = authorizationv1.ExtraValue(values)
@@ -125,5 +125,5 @@ func (c PolicyChecker) check(ctx context.Context, user authenticationv1.UserInfo
 		return "", err
 	}
 	return fmt.Sprintf("%s may not %s %s in namespace %s, so may not write a policy that does; ask for that right, or have someone who has it write the policy",
-		user.Username, n.verb, what, n.namespace), nil
+		user.Username, r.verb, what, r.namespace), nil
 }
