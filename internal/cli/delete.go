@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
@@ -22,17 +21,6 @@ import (
 	"postlude.dev/postlude/internal/policy/binding"
 	"postlude.dev/postlude/notice"
 )
-
-// waiting holds the flags --wait and --timeout.
-type waiting struct {
-	wait    bool
-	timeout time.Duration
-}
-
-func (w *waiting) addFlags(cmd *cobra.Command) {
-	cmd.Flags().BoolVar(&w.wait, "wait", true, "Show progress until it is gone")
-	cmd.Flags().DurationVar(&w.timeout, "timeout", 0, "Stop waiting after this long, such as 5m")
-}
 
 type deleteOptions struct {
 	waiting
@@ -87,11 +75,7 @@ func (o deleteOptions) check() error {
 }
 
 func (a *app) delete(ctx context.Context, o deleteOptions, args []string) error {
-	c, object, err := a.require(ctx, args)
-	if err != nil {
-		return err
-	}
-	pods, err := c.PodsOf(ctx, object)
+	c, object, pods, err := a.requireWithPods(ctx, args)
 	if err != nil {
 		return err
 	}
@@ -112,14 +96,7 @@ func (a *app) delete(ctx context.Context, o deleteOptions, args []string) error 
 		}
 		a.out.Say("%s deleted", ref)
 	}
-	if !o.wait {
-		return nil
-	}
-	if err := f.run(ctx, o.timeout); err != nil {
-		return err
-	}
-	f.conclude()
-	return nil
+	return o.follow(ctx, f)
 }
 
 func isCustom(ref cluster.Ref) bool {

@@ -62,11 +62,7 @@ if the request was cut short or answered with a server error.`,
 }
 
 func (a *app) drill(ctx context.Context, o drillOptions, args []string) error {
-	c, object, err := a.require(ctx, args)
-	if err != nil {
-		return err
-	}
-	pods, err := c.PodsOf(ctx, object)
+	c, object, pods, err := a.requireWithPods(ctx, args)
 	if err != nil {
 		return err
 	}

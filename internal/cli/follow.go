@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -35,6 +36,29 @@ const (
 	// maxFailures is how many polls in a row may fail, as they do while an API server restarts.
 	maxFailures = 20
 )
+
+// waiting holds the flags --wait and --timeout.
+type waiting struct {
+	wait    bool
+	timeout time.Duration
+}
+
+func (w *waiting) addFlags(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&w.wait, "wait", true, "Show progress until it is gone")
+	cmd.Flags().DurationVar(&w.timeout, "timeout", 0, "Stop waiting after this long, such as 5m")
+}
+
+// follow shows the progress to its end, unless --wait is false.
+func (w waiting) follow(ctx context.Context, f *follower) error {
+	if !w.wait {
+		return nil
+	}
+	err := f.run(ctx, w.timeout)
+	if err == nil && !f.stays {
+		f.conclude()
+	}
+	return err
+}
 
 // follower shows a termination's progress until the object and its pods are gone.
 type follower struct {
@@ -150,6 +174,12 @@ func (f *follower) subjects() map[types.UID]bool {
 	return subjects
 }
 
+// finished reports whether there are records, and nothing is left to do for any.
+func finished(records []*v1alpha1.Termination) bool {
+	return len(records) > 0 && !slices.ContainsFunc(records, func(rec *v1alpha1.Termination) bool { return !rec.Status.Phase.Finished() })
+}
+
+// recorded reports whether every expected record has finished.
 func (f *follower) recorded() bool {
 	expected := f.subjects()
 	for _, rec := range f.records {

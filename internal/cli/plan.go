@@ -52,12 +52,12 @@ answers for a pod, or one pod of a workload, that ends for that reason.`,
 }
 
 func (a *app) plan(ctx context.Context, o planOptions, args []string) error {
-	c, object, err := a.require(ctx, args)
+	c, object, pods, err := a.requireWithPods(ctx, args)
 	if err != nil {
 		return err
 	}
 	f := forecast.Forecast{Subject: subjectOf(object)}
-	if err := o.forecastPod(ctx, c, object, &f); err != nil {
+	if err := o.forecastPod(ctx, c, object, firstToGo(pods), &f); err != nil {
 		return err
 	}
 	if err := o.forecastTeardowns(ctx, c, object, &f); err != nil {
@@ -77,12 +77,8 @@ func (a *app) plan(ctx context.Context, o planOptions, args []string) error {
 	return nil
 }
 
-func (o planOptions) forecastPod(ctx context.Context, c *cluster.Cluster, object *unstructured.Unstructured, f *forecast.Forecast) error {
-	pods, err := c.PodsOf(ctx, object)
-	if err != nil {
-		return err
-	}
-	pod := firstToGo(pods)
+// forecastPod falls back on the object's pod template if pod is nil.
+func (o planOptions) forecastPod(ctx context.Context, c *cluster.Cluster, object *unstructured.Unstructured, pod *corev1.Pod, f *forecast.Forecast) (err error) {
 	if pod == nil {
 		if pod, err = fromTemplate(object); pod == nil {
 			return err

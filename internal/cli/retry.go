@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -73,21 +72,7 @@ func (a *app) retry(ctx context.Context, o retryOptions, args []string) error {
 		return err
 	}
 	a.out.Say("%s: asked Postlude to run the hook again", ref)
-	if !o.wait {
-		return nil
-	}
 	// A pod that finished by itself stays once its cleanup is done.
 	f.stays = object.GetDeletionTimestamp() == nil
-	if err := f.run(ctx, o.timeout); err != nil {
-		return err
-	}
-	if !f.stays {
-		f.conclude()
-	}
-	return nil
-}
-
-// finished reports whether there are records, and nothing is left to do for any.
-func finished(records []*v1alpha1.Termination) bool {
-	return len(records) > 0 && !slices.ContainsFunc(records, func(rec *v1alpha1.Termination) bool { return !rec.Status.Phase.Finished() })
+	return o.follow(ctx, f)
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
@@ -135,6 +136,16 @@ func (a *app) require(ctx context.Context, args []string) (*cluster.Cluster, *un
 	}
 	object, err := c.Require(ctx, args...)
 	return c, object, err
+}
+
+// requireWithPods is like require, and also lists the object's pods.
+func (a *app) requireWithPods(ctx context.Context, args []string) (*cluster.Cluster, *unstructured.Unstructured, []*corev1.Pod, error) {
+	c, object, err := a.require(ctx, args)
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	pods, err := c.PodsOf(ctx, object)
+	return c, object, pods, err
 }
 
 func subjectOf(object client.Object) v1alpha1.Subject {

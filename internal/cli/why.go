@@ -15,6 +15,7 @@ import (
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/cli/cluster"
 	"postlude.dev/postlude/internal/cli/view"
+	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/kube/finalizer"
 	"postlude.dev/postlude/internal/policy/binding"
 	"postlude.dev/postlude/internal/record"
@@ -119,7 +120,7 @@ func isSubject(rec *v1alpha1.Termination, ref cluster.Ref) bool {
 }
 
 func refersTo(ref cluster.Ref, apiVersion, kind, name string) bool {
-	return ref.Name == name && (ref.Kind.Empty() || ref.Kind.GroupKind() == schema.FromAPIVersionAndKind(apiVersion, kind).GroupKind())
+	return ref.Name == name && (ref.Kind.Empty() || ref.Kind.GroupKind() == kube.GroupKind(apiVersion, kind))
 }
 
 // explains reports whether the first record accounts for the state of a deleted object.

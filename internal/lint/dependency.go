@@ -8,8 +8,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/lint/manifest"
@@ -146,8 +144,7 @@ func survivesUninstall(o *manifest.Object) bool {
 
 func (c *checker) kept(o *manifest.Object) bool {
 	covers := func(keep v1alpha1.Keep) bool {
-		selector, err := metav1.LabelSelectorAsSelector(keep.Selector)
-		return keep.Kind == o.Kind && (keep.Name == o.Name || err == nil && selector.Matches(labels.Set(o.Labels)))
+		return keep.Kind == o.Kind && selected(o, keep.Name, keep.Selector)
 	}
 	return slices.ContainsFunc(c.policies, func(p *policy) bool {
 		return sameNamespace(p.Namespace, o.Namespace) && slices.ContainsFunc(slices.Concat(p.pods.Keep, p.teardown.Keep), covers)

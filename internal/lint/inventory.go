@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/kube"
@@ -47,9 +48,6 @@ type service struct {
 }
 
 func (c *checker) load(objects []*manifest.Object, checked bool) {
-	if c.byName == nil {
-		c.byName = map[string][]*manifest.Object{}
-	}
 	for _, object := range objects {
 		c.byName[object.String()] = append(c.byName[object.String()], object)
 		var err *manifest.Error
@@ -154,7 +152,7 @@ func (w *workload) finishes() bool {
 
 // sharesPIDs reports whether process 1 is not the container's own.
 func (w *workload) sharesPIDs() bool {
-	return w.spec.HostPID || w.spec.ShareProcessNamespace != nil && *w.spec.ShareProcessNamespace
+	return w.spec.HostPID || ptr.Deref(w.spec.ShareProcessNamespace, false)
 }
 
 // in is the place of a field of one container.

@@ -61,6 +61,7 @@ type Input struct {
 // Check applies every rule.
 func Check(in Input) Report {
 	c := &checker{live: in.Live, images: in.Images, report: Report{Findings: []Finding{}}}
+	c.byName = map[string][]*manifest.Object{}
 	for _, err := range in.Errors {
 		c.unreadable(err.File, err)
 	}
@@ -185,10 +186,9 @@ func (c *checker) checkIgnores(s source) {
 // quote marks a command within a sentence, and shortens a long one.
 func quote(command string) string {
 	const limit = 60
-	if letters := []rune(strings.Join(strings.Fields(command), " ")); len(letters) > limit {
-		command = string(letters[:limit-3]) + "..."
-	} else {
-		command = string(letters)
+	letters := []rune(strings.Join(strings.Fields(command), " "))
+	if len(letters) > limit {
+		return "`" + string(letters[:limit-3]) + "...`"
 	}
-	return "`" + command + "`"
+	return "`" + string(letters) + "`"
 }

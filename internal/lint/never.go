@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/lint/manifest"
 	"postlude.dev/postlude/internal/record"
 	"postlude.dev/postlude/notice"
 )
@@ -125,12 +126,8 @@ func (c *checker) checkPolicyHook(p *policy, h policyHook, users []*workload) {
 }
 
 func (w *workload) hasClaimTemplate(name string) bool {
-	for _, claim := range w.Root.Get("spec", "volumeClaimTemplates").Items() {
-		if claim.Get("metadata", "name").Text() == name {
-			return true
-		}
-	}
-	return false
+	claims := w.Root.Get("spec", "volumeClaimTemplates").Items()
+	return slices.ContainsFunc(claims, func(claim *manifest.Node) bool { return claim.Get("metadata", "name").Text() == name })
 }
 
 func (c *checker) checkReceiver(p *policy, h policyHook) {

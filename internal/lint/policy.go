@@ -46,8 +46,7 @@ func (c *checker) loadPolicy(object *manifest.Object, checked bool) {
 		c.add(p.field("spec"), RulePolicyInvalid, Error, strings.TrimPrefix(err.Error(), "json: ")+".", remedyInvalid)
 	}
 	for _, err := range strict {
-		var unknown kjson.FieldError
-		if errors.As(err, &unknown) {
+		if unknown, ok := errors.AsType[kjson.FieldError](err); ok {
 			c.add(p.field("spec."+unknown.FieldPath()), RulePolicyInvalid, Error, "there is no such field.", remedyInvalid)
 		}
 	}

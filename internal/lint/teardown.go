@@ -39,12 +39,14 @@ func (c *checker) checkTargets(p *policy, objects []*manifest.Object) {
 
 func (p *policy) targets(object *manifest.Object) bool {
 	target := p.teardown.Target
-	if kube.GroupKind(target.APIVersion, target.Kind) != kube.GroupKind(object.APIVersion, object.Kind) ||
-		!sameNamespace(cmp.Or(target.Namespace, p.Namespace), object.Namespace) {
-		return false
-	}
-	selector, err := metav1.LabelSelectorAsSelector(target.Selector)
-	return target.Name == object.Name || err == nil && selector.Matches(labels.Set(object.Labels))
+	return kube.GroupKind(target.APIVersion, target.Kind) == kube.GroupKind(object.APIVersion, object.Kind) &&
+		sameNamespace(cmp.Or(target.Namespace, p.Namespace), object.Namespace) && selected(object, target.Name, target.Selector)
+}
+
+// selected reports whether the object has the name or matches the selector.
+func selected(object *manifest.Object, name string, selector *metav1.LabelSelector) bool {
+	matcher, err := metav1.LabelSelectorAsSelector(selector)
+	return name == object.Name || err == nil && matcher.Matches(labels.Set(object.Labels))
 }
 
 // forceMark names the mark that asks for a forced replace and gives its line, or returns "".

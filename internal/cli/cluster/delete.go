@@ -79,11 +79,8 @@ func (c *Cluster) DeleteWith(ctx context.Context, object client.Object, annotati
 func (c *Cluster) undo(ctx context.Context, object client.Object, written map[string]string, before map[string]*string) error {
 	now, err := c.Find(ctx, RefOf(object))
 	// If only the answer was lost, the delete is under way and its pods need the message.
-	if err != nil || now == nil || now.GetUID() != object.GetUID() || now.GetDeletionTimestamp() != nil {
+	if err != nil || now == nil || now.GetUID() != object.GetUID() || now.GetDeletionTimestamp() != nil || !carries(now, written) {
 		return err
-	}
-	if !carries(now, written) {
-		return nil
 	}
 	if err := c.Annotate(ctx, object, before); err != nil || RefOf(object).Kind.GroupKind().String() != "Deployment.apps" {
 		return err

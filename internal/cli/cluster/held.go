@@ -45,7 +45,7 @@ func (c *Cluster) otherKinds(usual []schema.GroupKind) []schema.GroupKind {
 	var kinds []schema.GroupKind
 	for _, list := range discovery.FilteredBy(discovery.SupportsAllVerbs{Verbs: []string{"list", "patch"}}, lists) {
 		for _, resource := range list.APIResources {
-			kind := schema.FromAPIVersionAndKind(list.GroupVersion, resource.Kind).GroupKind()
+			kind := kube.GroupKind(list.GroupVersion, resource.Kind)
 			if !slices.Contains(usual, kind) && kind.Kind != "Event" && !strings.Contains(resource.Name, "/") {
 				kinds = append(kinds, kind)
 			}

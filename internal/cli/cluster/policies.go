@@ -9,10 +9,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/policy/binding"
 	"postlude.dev/postlude/internal/policy/lookup"
 	"postlude.dev/postlude/internal/reason"
@@ -77,7 +77,7 @@ func (c *Cluster) KeepersOf(ctx context.Context, object client.Object) ([]Keep, 
 }
 
 func names(object client.Object, apiVersion, kind, name string, selector *metav1.LabelSelector) bool {
-	if schema.FromAPIVersionAndKind(apiVersion, kind).GroupKind() != object.GetObjectKind().GroupVersionKind().GroupKind() {
+	if kube.GroupKind(apiVersion, kind) != object.GetObjectKind().GroupVersionKind().GroupKind() {
 		return false
 	}
 	matcher, err := metav1.LabelSelectorAsSelector(selector)

@@ -91,7 +91,7 @@ func (c *Cluster) Workloads(ctx context.Context, namespace string, selector labe
 		for _, object := range objects {
 			owner := metav1.GetControllerOf(object)
 			replicas, counted, _ := unstructured.NestedInt64(object.Object, "spec", "replicas")
-			if owner == nil || !slices.Contains(kinds, schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind()) && (!counted || replicas > 0) {
+			if owner == nil || !slices.Contains(kinds, kube.GroupKind(owner.APIVersion, owner.Kind)) && (!counted || replicas > 0) {
 				top = append(top, object)
 			}
 		}

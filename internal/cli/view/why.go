@@ -2,6 +2,7 @@ package view
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -72,15 +73,11 @@ func until(rec *v1alpha1.Termination, now time.Time) string {
 
 // details gives what each action said and printed.
 func details(s *screen.Screen, rec *v1alpha1.Termination) {
-	first := true
-	for _, a := range rec.Status.Actions {
-		if a.Message == "" && a.Output == "" && !a.FailsRecord() {
-			continue
-		}
-		if first {
-			heading(s, "Output")
-			first = false
-		}
+	actions := slices.DeleteFunc(slices.Clone(rec.Status.Actions), func(a v1alpha1.Action) bool { return a.Message == "" && a.Output == "" && !a.FailsRecord() })
+	if len(actions) > 0 {
+		heading(s, "Output")
+	}
+	for _, a := range actions {
 		s.Hang(screen.Plain.Of("  "), styleOf(a).Of(actionName(a)+": "+outcome(a)))
 		if a.Message != "" {
 			s.Hang(screen.Plain.Of("    "), screen.Plain.Of(a.Message))

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"postlude.dev/postlude/api/v1alpha1"
@@ -34,7 +33,7 @@ func SubjectName(rec *v1alpha1.Termination) string {
 // Command is a command of the plugin for a record's subject, ready to be pasted.
 func Command(verb string, subject v1alpha1.Subject) string {
 	// Without its group, a custom kind could be taken for another of the same name.
-	kind := schema.FromAPIVersionAndKind(subject.APIVersion, subject.Kind).GroupKind()
+	kind := kube.GroupKind(subject.APIVersion, subject.Kind)
 	if slices.Contains(kube.WorkloadKinds(), kind) {
 		kind.Group = ""
 	}

@@ -118,9 +118,10 @@ func (r reader) list(statements []*syntax.Stmt) Process {
 }
 
 func replaces(statement *syntax.Stmt) bool {
-	command := words(statement.Cmd)
-	return !statement.Background && program(command) == "exec" && len(command) > 1
+	return !statement.Background && isExec(words(statement.Cmd))
 }
+
+func isExec(command []string) bool { return program(command) == "exec" && len(command) > 1 }
 
 func branches(statement *syntax.Stmt) bool {
 	switch statement.Cmd.(type) {
@@ -194,7 +195,7 @@ func (r reader) loop(loop syntax.Command, constant bool) Process {
 		}
 		command := words(node)
 		leaves = leaves || slices.Contains([]string{"break", "exit", "return"}, program(command))
-		replaced = replaced || program(command) == "exec" && len(command) > 1
+		replaced = replaced || isExec(command)
 		p.Blocks = max(p.Blocks, sleepTime(command))
 		return true
 	})
