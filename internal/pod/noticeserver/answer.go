@@ -45,10 +45,9 @@ func (s *Server) Answer(ctx context.Context, ref podrecord.Ref, question plan.Qu
 	}
 	answer := s.answerFrom(ctx, rec, pod)
 	answer.Needs = needsIn(sequence, question.Container)
-	if told := &answer.Notice; certain {
-		told.Reason, told.Intention = s.recheckNotice(due, rec, pod, sequence, question)
-	} else {
-		told.Reason, told.Intention = notice.ReasonUnknown, notice.IntentionUnknown
+	answer.Notice.Reason, answer.Notice.Intention = notice.ReasonUnknown, notice.IntentionUnknown
+	if certain {
+		answer.Notice.Reason, answer.Notice.Intention = s.recheckNotice(due, rec, pod, sequence, question)
 	}
 	answer.Needed = neededIn(sequence, question.Container, answer.Notice)
 	return answer, nil

@@ -30,11 +30,6 @@ const (
 	limiterCount = 10000
 )
 
-// Authenticator finds the pod that a bearer token belongs to. Its errors are shown to the caller.
-type Authenticator interface {
-	Pod(ctx context.Context, token string) (podrecord.Ref, error)
-}
-
 // Backend does the work behind the two paths.
 type Backend interface {
 	Answer(ctx context.Context, pod podrecord.Ref, question plan.Question) (plan.Answer, error)
@@ -50,12 +45,12 @@ type refusal struct {
 func (r refusal) Error() string { return r.message }
 
 type handler struct {
-	tokens   Authenticator
+	tokens   *Tokens
 	limiters *lru.Cache
 }
 
 // NewHandler serves [plan.PathNotice] and [plan.PathReport].
-func NewHandler(tokens Authenticator, backend Backend) http.Handler {
+func NewHandler(tokens *Tokens, backend Backend) http.Handler {
 	h := &handler{tokens: tokens, limiters: lru.New(limiterCount)}
 	mux := http.NewServeMux()
 	mux.Handle("POST "+plan.PathNotice, h.authenticated(func(w http.ResponseWriter, r *http.Request, pod podrecord.Ref) (int, error) {

@@ -18,7 +18,7 @@ import (
 )
 
 // replaceWindow is how long after a pod's deletion a missing owner may still turn out
-// to have been replaced, before the pod's steps are current. It comes out of their time.
+// to have been replaced, before the pod's steps get the notice. It comes out of their time.
 const replaceWindow = time.Second
 
 // recheckNotice checks the notice against the API server if it may have been revoked, and returns

@@ -84,7 +84,7 @@ type claims struct {
 	} `json:"kubernetes.io"`
 }
 
-// Pod returns the pod that the token is bound to.
+// Pod returns the pod that the token is bound to. Its errors are shown to the caller.
 func (t *Tokens) Pod(ctx context.Context, token string) (podrecord.Ref, error) {
 	parsed, err := jwt.ParseSigned(token, algorithms)
 	if err != nil {

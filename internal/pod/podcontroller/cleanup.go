@@ -32,10 +32,11 @@ type cleanup struct {
 // cleanUp runs the hooks of a pod that has stopped, and finishes the record
 // after them. It reports whether the pod must keep the finalizer for them.
 func (p *pass) cleanUp(ctx context.Context, draft *store.Draft, stopped bool) (owed bool, err error) {
-	c, err := p.cleanupOf(ctx, draft)
+	spec, err := p.Resolver.Spec(ctx, draft.Record)
 	if err != nil {
 		return false, err
 	}
+	c := p.cleanupUnder(draft, spec)
 	if !stopped {
 		return p.whyGivenUp(c) == "" && mayBeOwed(c), nil
 	}
@@ -114,14 +115,6 @@ func (p *pass) runOf(c cleanup, revised *reason.Verdict) hook.Run {
 func (p *pass) wakeFunc() func() {
 	waker, ref := &p.waker, p.ref
 	return func() { waker.wake(ref) }
-}
-
-func (p *pass) cleanupOf(ctx context.Context, draft *store.Draft) (cleanup, error) {
-	spec, err := p.Resolver.Spec(ctx, draft.Record)
-	if err != nil {
-		return cleanup{}, err
-	}
-	return p.cleanupUnder(draft, spec), nil
 }
 
 func (p *pass) cleanupUnder(draft *store.Draft, spec *v1alpha1.TerminationPolicySpec) cleanup {

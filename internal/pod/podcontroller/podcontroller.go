@@ -109,7 +109,7 @@ func (p *pass) observe(ctx context.Context) (err error) {
 
 func (r *Reconciler) openRecords(ctx context.Context, pod types.UID) ([]v1alpha1.Termination, error) {
 	var records v1alpha1.TerminationList
-	if err := r.Client.List(ctx, &records, client.MatchingFields{indexOpenSubject: string(pod)}); err != nil {
+	if err := r.Client.List(ctx, &records, client.MatchingFields{indexOpenPodUID: string(pod)}); err != nil {
 		return nil, fmt.Errorf("listing the pod's records: %w", err)
 	}
 	return records.Items, nil

@@ -80,7 +80,7 @@ func newFixture(t *testing.T, failAt int) *fixture {
 		return do()
 	}
 	r.cluster = fake.NewClientBuilder().WithScheme(scheme).
-		WithIndex(&v1alpha1.Termination{}, indexOpenSubject, openSubject).
+		WithIndex(&v1alpha1.Termination{}, indexOpenPodUID, openPodUID).
 		WithObjects(r.pod, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "shop"}}, &v1alpha1.TerminationPolicy{
 			ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "p"},
 			Spec:       v1alpha1.TerminationPolicySpec{Cleanup: []v1alpha1.Hook{{Name: "wipe"}}},

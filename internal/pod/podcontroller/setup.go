@@ -28,8 +28,8 @@ import (
 
 const (
 	workers = 32
-	// indexOpenSubject finds the unfinished records of a pod by its UID.
-	indexOpenSubject = "openPodUID"
+	// indexOpenPodUID finds the unfinished records of a pod by its UID.
+	indexOpenPodUID = "openPodUID"
 )
 
 type (
@@ -48,7 +48,7 @@ func (w *waker) wake(ref request) {
 
 // Setup adds the controller to the manager.
 func (r *Reconciler) Setup(ctx context.Context, mgr manager.Manager) error {
-	if err := mgr.GetFieldIndexer().IndexField(ctx, &v1alpha1.Termination{}, indexOpenSubject, openSubject); err != nil {
+	if err := mgr.GetFieldIndexer().IndexField(ctx, &v1alpha1.Termination{}, indexOpenPodUID, openPodUID); err != nil {
 		return fmt.Errorf("indexing records: %w", err)
 	}
 	if err := mgr.Add(manager.RunnableFunc(r.removeUnlabelledFinalizers)); err != nil {
@@ -65,7 +65,7 @@ func (r *Reconciler) Setup(ctx context.Context, mgr manager.Manager) error {
 		}).
 		WithOptions(controller.TypedOptions[request]{MaxConcurrentReconciles: workers, RateLimiter: requeue.Backoff[request]()}).
 		WatchesRawSource(source.TypedFunc[request](r.watchPods)).
-		Watches(&v1alpha1.Termination{}, handler.TypedEnqueueRequestsFromMapFunc(podOfRecord)).
+		Watches(&v1alpha1.Termination{}, handler.TypedEnqueueRequestsFromMapFunc(podOfOpenRecord)).
 		Watches(&batchv1.Job{}, handler.TypedEnqueueRequestsFromMapFunc(podOfJob)).
 		Watches(&v1alpha1.TerminationPolicy{}, handler.TypedEnqueueRequestsFromMapFunc(r.podsOfPolicy),
 			builder.WithPredicates(predicate.GenerationChangedPredicate{})). // A deletion is a new generation too.
@@ -87,7 +87,7 @@ func requestFor(subject v1alpha1.Subject) []request {
 	return []request{{Namespace: subject.Namespace, Name: subject.Name, UID: subject.UID}}
 }
 
-func openSubject(object client.Object) []string {
+func openPodUID(object client.Object) []string {
 	rec, ok := object.(*v1alpha1.Termination)
 	if !ok || rec.Status.Phase.Finished() || requestFor(rec.Spec.Subject) == nil {
 		return nil
@@ -95,7 +95,7 @@ func openSubject(object client.Object) []string {
 	return []string{string(rec.Spec.Subject.UID)}
 }
 
-func podOfRecord(_ context.Context, object client.Object) []request {
+func podOfOpenRecord(_ context.Context, object client.Object) []request {
 	if rec, ok := object.(*v1alpha1.Termination); ok && !rec.Status.Phase.Finished() {
 		return requestFor(rec.Spec.Subject)
 	}

@@ -24,12 +24,9 @@ type Observation struct {
 	Now  time.Time
 }
 
-// AwaitStop records the exits once the pod has stopped. It returns false while the containers are
-// still waited for, with the time at which that wait ends, if it has one.
+// AwaitStop is for a record without stoppedAt, and records the exits once the pod has stopped. It returns
+// false while the containers are still waited for, with the time at which that wait ends, if it has one.
 func AwaitStop(rec *v1alpha1.Termination, s Observation) (stopped bool, until time.Time) {
-	if rec.Status.StoppedAt != nil {
-		return true, time.Time{}
-	}
 	stop := kube.Stop{Exited: s.Pod != nil && kube.Exited(s.Pod), Node: s.Node, ForcedUntil: giveUpAt(rec, s), Now: s.Now}
 	if !kube.Stopped(stop) {
 		awaited, shown := describeWait(rec, s, stop.ForcedUntil)
@@ -42,14 +39,10 @@ func AwaitStop(rec *v1alpha1.Termination, s Observation) (stopped bool, until ti
 
 // giveUpAt returns when a force-deleted pod is no longer waited for. It is zero while a kubelet can be expected to report the exit.
 func giveUpAt(rec *v1alpha1.Termination, s Observation) time.Time {
-	began := rec.CreationTimestamp.Time
-	if rec.Status.StartedAt != nil {
-		began = rec.Status.StartedAt.Time
-	}
-	end := began.Add(Grace(rec))
+	began := record.Began(rec)
 	switch {
 	case s.Gone:
-		return end.Add(timing.LastReports)
+		return began.Add(Grace(rec)).Add(timing.LastReports)
 	case s.Pod.DeletionGracePeriodSeconds != nil && *s.Pod.DeletionGracePeriodSeconds == 0:
 		// A force delete does not cut short a stop that the kubelet has begun.
 		return began.Add(max(Grace(rec), kube.Grace(&s.Pod.Spec), timing.LastReports))

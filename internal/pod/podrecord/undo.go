@@ -15,8 +15,8 @@ func Revocable(rec *v1alpha1.Termination) bool {
 	return rec.Spec.Container == "" && reason.Revocable(record.Notice(rec, nil), rec.Status.Owners)
 }
 
-// Undo gives the record the verdict of a pod whose place is wanted again. A
-// ScaleDown stands if the pod has already left its application's cluster, so that the remaining actions run.
+// Undo gives the record the verdict of a pod whose place is wanted again. A ScaleDown
+// stands if its earlier actions have succeeded, such as leaving a database's cluster, so that the remaining ones run.
 func Undo(rec *v1alpha1.Termination, sequence needs.Sequence, revised reason.Verdict) {
 	if !slices.ContainsFunc(sequence, func(a needs.Action) bool { return !matches(a, revised) && scaleDownUnderWay(rec, sequence, a) }) {
 		setVerdict(rec, revised)
