@@ -1,5 +1,5 @@
 // Command postlude is the controller: the admission webhooks, the notice
-// endpoint and the reconcilers. `postlude uninstall` frees all that it held.
+// endpoint and the reconcilers. `postlude uninstall` removes all of its finalizers.
 package main
 
 import (

@@ -86,8 +86,8 @@ func (a *app) delete(ctx context.Context, o deleteOptions, args []string) error 
 	if object.GetDeletionTimestamp() != nil {
 		a.warn(ref.String() + " is already being deleted, so the message comes too late")
 	} else {
-		if !heard(object, pods) {
-			a.warn(fmt.Sprintf("nothing will get the message: no running pod has the label %s, and no TeardownPolicy holds %s", v1alpha1.LabelPolicy, ref))
+		if !getsNotice(object, pods) {
+			a.warn(fmt.Sprintf("nothing will get the message: no running pod has the label %s, and no TeardownPolicy has its finalizer on %s", v1alpha1.LabelPolicy, ref))
 		} else if isCustom(ref) && !finalizer.Has(object, v1alpha1.FinalizerTeardown) {
 			a.warn(fmt.Sprintf("the message reaches the pods only if the chart's extraKinds names %s", ref.Kind.GroupKind()))
 		}
@@ -103,7 +103,8 @@ func isCustom(ref cluster.Ref) bool {
 	return ref.Kind.Group != "" && !slices.Contains(kube.WorkloadKinds(), ref.Kind.GroupKind())
 }
 
-func heard(object client.Object, pods []*corev1.Pod) bool {
+// getsNotice reports whether a teardown or a running pod would get a notice of the deletion.
+func getsNotice(object client.Object, pods []*corev1.Pod) bool {
 	return finalizer.Has(object, v1alpha1.FinalizerTeardown) ||
 		slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return binding.Name(pod.Labels) != "" && !kube.Ending(pod) })
 }
@@ -123,15 +124,15 @@ func (o deleteOptions) checkEffect(ctx context.Context, c *cluster.Cluster, obje
 		return refuse(fmt.Sprintf("it counts on a pod only, and the pods of %s are told what follows from its deletion", ref))
 	case kube.Ending(pods[0]):
 		return refuse(ref.String() + " has already begun to end")
-	case !heard(object, pods):
+	case !getsNotice(object, pods):
 		return refuse(fmt.Sprintf("%s has no label %s", ref, v1alpha1.LabelPolicy))
 	}
 	evidence, err := c.Evidence(ctx, pods[0])
 	if err != nil {
 		return err
 	}
-	if told := forecast.IfDeleted(evidence, object.GetUID(), c.User(ctx)); told.Reason != notice.ReasonDeletion {
-		return refuse(fmt.Sprintf("it counts for the reason Deletion only, and this would be %s (%s)", told.Reason, told.Evidence))
+	if expected := forecast.IfDeleted(evidence, object.GetUID(), c.User(ctx)); expected.Reason != notice.ReasonDeletion {
+		return refuse(fmt.Sprintf("it counts for the reason Deletion only, and this would be %s (%s)", expected.Reason, expected.Evidence))
 	}
 	return nil
 }

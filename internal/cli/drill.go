@@ -66,7 +66,7 @@ func (a *app) drill(ctx context.Context, o drillOptions, args []string) error {
 	if err != nil {
 		return err
 	}
-	pod := firstToGo(pods)
+	pod := samplePod(pods)
 	if pod == nil || kube.Ending(pod) || pod.Status.Phase != corev1.PodRunning {
 		return fmt.Errorf("%s has no running pod to drill; see: kubectl get pods -n %s", cluster.RefOf(object), object.GetNamespace())
 	}
@@ -97,11 +97,11 @@ func (a *app) drill(ctx context.Context, o drillOptions, args []string) error {
 }
 
 func (a *app) confirmDrill(ctx context.Context, c *cluster.Cluster, pod *corev1.Pod) error {
-	sequel := "It has no owner, so nothing will replace it."
+	ownership := "It has no owner, so nothing will replace it."
 	if owner := metav1.GetControllerOf(pod); owner != nil {
-		sequel = fmt.Sprintf("It belongs to %s %s.", owner.Kind, owner.Name)
+		ownership = fmt.Sprintf("It belongs to %s %s.", owner.Kind, owner.Name)
 	}
-	a.err.Say("This deletes the real pod %s/%s on %s, and runs its hooks. %s", pod.Namespace, pod.Name, c.Config.Host, sequel)
+	a.err.Say("This deletes the real pod %s/%s on %s, and runs its hooks. %s", pod.Namespace, pod.Name, c.Config.Host, ownership)
 	return a.confirm(ctx, "Go on?")
 }
 
@@ -116,7 +116,7 @@ func (a *app) runDrill(ctx context.Context, c *cluster.Cluster, o drillOptions, 
 	if port != 0 {
 		address, err := c.Forward(ctx, pod, port)
 		if err == nil {
-			request, err = drill.Hold(ctx, a.clock, o.scheme+"://"+address+"/"+strings.TrimPrefix(o.path, "/"), o.lead)
+			request, err = drill.Send(ctx, a.clock, o.scheme+"://"+address+"/"+strings.TrimPrefix(o.path, "/"), o.lead)
 		}
 		if err != nil {
 			return drill.Result{}, fmt.Errorf("nothing was deleted: %w", err)
@@ -134,16 +134,16 @@ func (a *app) runDrill(ctx context.Context, c *cluster.Cluster, o drillOptions, 
 	if err := f.run(ctx, o.timeout); err != nil {
 		return drill.Result{}, err
 	}
-	seen := drill.Seen{Before: pod, After: pod, Deleted: f.progress.Start}
+	observed := drill.Observed{Before: pod, After: pod, Deleted: f.progress.Start}
 	select {
-	case seen.After = <-exit:
+	case observed.After = <-exit:
 	case <-a.clock.After(recordLag):
 	}
 	if len(f.records) > 0 {
-		seen.Record = f.records[0]
+		observed.Record = f.records[0]
 	}
 	if request != nil {
-		seen.Answer = new(request.Await(recordLag))
+		observed.Answer = new(request.Await(recordLag))
 	}
-	return drill.Judge(seen), nil
+	return drill.Evaluate(observed), nil
 }

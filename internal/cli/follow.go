@@ -54,7 +54,7 @@ func (w waiting) follow(ctx context.Context, f *follower) error {
 		return nil
 	}
 	err := f.run(ctx, w.timeout)
-	if err == nil && !f.stays {
+	if err == nil && !f.notDeleted {
 		f.conclude()
 	}
 	return err
@@ -67,15 +67,15 @@ type follower struct {
 	object   client.Object
 	pods     []*corev1.Pod
 	progress view.Progress
-	// heldAt has the versions of records that were held before, which is no news.
-	heldAt []string
-	// stays is set for an object that is not deleted. The wait is then for its records alone.
-	stays bool
+	// alreadyHeld has the versions of records that were held before, and so do not end the wait.
+	alreadyHeld []string
+	// notDeleted is set for an object that is not deleted. The wait is then for its records alone.
+	notDeleted bool
 
 	// records is the latest state of those found.
 	records []*v1alpha1.Termination
-	// blind is set where records cannot be read.
-	blind bool
+	// noRecords is set where records cannot be read.
+	noRecords bool
 }
 
 func (a *app) follower(c *cluster.Cluster, object client.Object, pods []*corev1.Pod, out *screen.Screen) *follower {
@@ -88,9 +88,9 @@ var errHeld = errors.New("is held, since a hook failed or was missed")
 // run returns nil once all is gone. A timeout of 0 is none.
 func (f *follower) run(ctx context.Context, timeout time.Duration) error {
 	var goneAt time.Time
-	said, spokeAt := "", f.clock.Now()
+	printed, printedAt := "", f.clock.Now()
 	for failures := 0; ; {
-		pollCtx, cancel := context.WithTimeout(ctx, f.patience(timeout))
+		pollCtx, cancel := context.WithTimeout(ctx, f.pollTimeout(timeout))
 		left, err := f.poll(pollCtx)
 		cancel()
 		if failures++; err == nil {
@@ -102,7 +102,7 @@ func (f *follower) run(ctx context.Context, timeout time.Duration) error {
 		case errors.Is(err, errHeld), apierrors.IsForbidden(err), failures > maxFailures:
 			return err
 		case err != nil:
-		case f.stays && finished(f.records):
+		case f.notDeleted && finished(f.records):
 			return nil
 		case left == "":
 			if goneAt.IsZero() {
@@ -111,9 +111,9 @@ func (f *follower) run(ctx context.Context, timeout time.Duration) error {
 			if f.recorded() || now.Sub(goneAt) > recordLag {
 				return nil
 			}
-		case left != said && now.Sub(spokeAt) > quietAfter:
+		case left != printed && now.Sub(printedAt) > quietAfter:
 			f.progress.Say(now, screen.Dim.Of("still there: "+left))
-			said, spokeAt = left, now
+			printed, printedAt = left, now
 		}
 		select {
 		case <-ctx.Done():
@@ -122,22 +122,22 @@ func (f *follower) run(ctx context.Context, timeout time.Duration) error {
 	}
 }
 
-// patience is how long the next poll may take.
-func (f *follower) patience(timeout time.Duration) time.Duration {
+// pollTimeout is how long the next poll may take.
+func (f *follower) pollTimeout(timeout time.Duration) time.Duration {
 	if timeout <= 0 {
 		return maxPoll
 	}
 	return min(max(timeout-f.clock.Since(f.progress.Start), minPoll), maxPoll)
 }
 
-// poll tells the news, and says what still exists, or "" if nothing does.
+// poll prints what has changed, and returns what still exists, or "" if nothing does.
 func (f *follower) poll(ctx context.Context) (string, error) {
 	left, err := f.remaining(ctx)
-	if err != nil || f.blind {
+	if err != nil || f.noRecords {
 		return left, err
 	}
 	records, err := f.cluster.RecordsOf(ctx, f.object.GetNamespace(), slices.Sorted(maps.Keys(f.subjects()))...)
-	if f.blind = errors.Is(err, cluster.ErrNotInstalled) || apierrors.IsForbidden(err); f.blind {
+	if f.noRecords = errors.Is(err, cluster.ErrNotInstalled) || apierrors.IsForbidden(err); f.noRecords {
 		if apierrors.IsForbidden(err) {
 			f.warn("you may not read records, so no progress is shown")
 		}
@@ -147,10 +147,10 @@ func (f *follower) poll(ctx context.Context) (string, error) {
 	}
 	f.records = records
 	for _, rec := range records {
-		f.progress.Tell(rec, f.clock.Now())
+		f.progress.Update(rec, f.clock.Now())
 	}
 	for _, rec := range records {
-		if rec.Status.Phase == v1alpha1.PhaseHeld && !slices.Contains(f.heldAt, rec.ResourceVersion) {
+		if rec.Status.Phase == v1alpha1.PhaseHeld && !slices.Contains(f.alreadyHeld, rec.ResourceVersion) {
 			return left, heldError(rec)
 		}
 	}
@@ -159,13 +159,13 @@ func (f *follower) poll(ctx context.Context) (string, error) {
 
 func heldError(rec *v1alpha1.Termination) error {
 	var lines []string
-	for _, tip := range view.WaysOut(rec) {
+	for _, tip := range view.HeldAdvice(rec) {
 		lines = append(lines, strings.Join(append([]string{tip.Text}, tip.Commands...), "\n  "))
 	}
 	return fmt.Errorf("%s %w.\n%s", view.SubjectName(rec), errHeld, strings.Join(lines, "\n"))
 }
 
-// subjects says of the object and each pod whether a record is to be expected.
+// subjects maps the object and each pod to whether a record is expected for it.
 func (f *follower) subjects() map[types.UID]bool {
 	subjects := map[types.UID]bool{f.object.GetUID(): finalizer.Has(f.object, v1alpha1.FinalizerTeardown)}
 	for _, pod := range f.pods {
@@ -185,7 +185,7 @@ func (f *follower) recorded() bool {
 	for _, rec := range f.records {
 		expected[rec.Spec.Subject.UID] = !rec.Status.Phase.Finished()
 	}
-	return f.blind || !slices.Contains(slices.Collect(maps.Values(expected)), true)
+	return f.noRecords || !slices.Contains(slices.Collect(maps.Values(expected)), true)
 }
 
 func (f *follower) remaining(ctx context.Context) (string, error) {
@@ -215,10 +215,10 @@ func withFinalizers(name string, object metav1.Object) string {
 	if len(object.GetFinalizers()) == 0 {
 		return name
 	}
-	return fmt.Sprintf("%s (held by %s)", name, view.Some(object.GetFinalizers()))
+	return fmt.Sprintf("%s (finalizers: %s)", name, view.Some(object.GetFinalizers()))
 }
 
-// conclude says that it is over, and where to look if it went badly.
+// conclude prints that the object is gone, and where to look if a termination failed.
 func (f *follower) conclude() {
 	f.out.Say("%s is gone after %s.", cluster.RefOf(f.object), view.Span(f.clock.Since(f.progress.Start)))
 	failed := slices.DeleteFunc(slices.Clone(f.records), func(rec *v1alpha1.Termination) bool {

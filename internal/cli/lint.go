@@ -21,7 +21,7 @@ import (
 // exitUnreadable is lint's exit code for any run that did not check all of its input.
 const exitUnreadable = 2
 
-// errFindings ends a run of lint whose output has said all there is to say.
+// errFindings ends a run of lint whose findings are printed and need no further message.
 var errFindings = errors.New("lint found errors")
 
 type lintOptions struct {
@@ -143,16 +143,16 @@ func (a *app) readLive(ctx context.Context, in *lint.Input, s scope, args []stri
 	if err != nil {
 		return err
 	}
-	policies, others, err := c.Surroundings(ctx, namespace)
+	policies, others, err := c.RelatedObjects(ctx, namespace)
 	if err != nil {
 		return err
 	}
 	if len(args) == 0 && selector.Empty() {
 		workloads, policies = append(workloads, policies...), nil
 	}
-	var surroundings manifest.Set
-	err = errors.Join(readObjects(&in.Set, workloads), readObjects(&surroundings, append(policies, others...)))
-	in.Context = surroundings.Objects
+	var related manifest.Set
+	err = errors.Join(readObjects(&in.Set, workloads), readObjects(&related, append(policies, others...)))
+	in.Context = related.Objects
 	return err
 }
 

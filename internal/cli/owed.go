@@ -17,9 +17,9 @@ import (
 
 // openHooks names the hooks that each object is still owed, by its records or else by its policies.
 // A release must not depend on anything but the object, so what cannot be read is left unnamed.
-func openHooks(ctx context.Context, c *cluster.Cluster, held []*metav1.PartialObjectMetadata) map[types.UID][]string {
+func openHooks(ctx context.Context, c *cluster.Cluster, objects []*metav1.PartialObjectMetadata) map[types.UID][]string {
 	owed, byPolicy := map[types.UID][]string{}, map[client.ObjectKey][]string{}
-	for _, object := range held {
+	for _, object := range objects {
 		switch key := binding.Of(object); {
 		case finalizer.Has(object, v1alpha1.FinalizerCleanup):
 			if _, read := byPolicy[key]; !read {
@@ -37,7 +37,7 @@ func openHooks(ctx context.Context, c *cluster.Cluster, held []*metav1.PartialOb
 		default:
 			continue
 		}
-		if object.DeletionTimestamp != nil || len(held) == 1 {
+		if object.DeletionTimestamp != nil || len(objects) == 1 {
 			records, _ := c.RecordsOf(ctx, object.Namespace, object.UID)
 			owed[object.UID] = stillOwed(owed[object.UID], records)
 		}
@@ -70,7 +70,7 @@ func stillOwed(names []string, records []*v1alpha1.Termination) []string {
 	return append(open, names...)
 }
 
-func losses(object metav1.Object, hooks []string) []string {
+func givenUp(object metav1.Object, hooks []string) []string {
 	named := ""
 	if len(hooks) > 0 {
 		named = ": " + strings.Join(hooks, ", ")

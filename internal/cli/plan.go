@@ -57,7 +57,7 @@ func (a *app) plan(ctx context.Context, o planOptions, args []string) error {
 		return err
 	}
 	f := forecast.Forecast{Subject: subjectOf(object)}
-	if err := o.forecastPod(ctx, c, object, firstToGo(pods), &f); err != nil {
+	if err := o.forecastPod(ctx, c, object, samplePod(pods), &f); err != nil {
 		return err
 	}
 	if err := o.forecastTeardowns(ctx, c, object, &f); err != nil {
@@ -92,15 +92,15 @@ func (o planOptions) forecastPod(ctx context.Context, c *cluster.Cluster, object
 	if err != nil {
 		return err
 	}
-	var told forecast.Told
+	var expected forecast.Notice
 	if o.reason == "" {
-		told = forecast.IfDeleted(evidence, object.GetUID(), c.User(ctx))
-	} else if told, err = forecast.IfEndedFor(evidence, o.reason); err != nil {
+		expected = forecast.IfDeleted(evidence, object.GetUID(), c.User(ctx))
+	} else if expected, err = forecast.IfEndedFor(evidence, o.reason); err != nil {
 		return err
 	}
-	told.Intention = cmp.Or(o.intention, told.Intention)
+	expected.Intention = cmp.Or(o.intention, expected.Intention)
 	f.Pod = new(forecast.Pod)
-	*f.Pod, f.Warnings = forecast.ForPod(pod, policy, told)
+	*f.Pod, f.Warnings = forecast.ForPod(pod, policy, expected)
 	return nil
 }
 
@@ -112,14 +112,14 @@ func (o planOptions) forecastTeardowns(ctx context.Context, c *cluster.Cluster, 
 	if err != nil {
 		return err
 	}
-	if held := finalizer.Has(object, v1alpha1.FinalizerTeardown); held && len(policies) == 0 {
-		f.Warnings = append(f.Warnings, "a TeardownPolicy that you cannot see holds it, and its hooks are not shown")
-	} else if !held && len(policies) > 0 {
+	if hasFinalizer := finalizer.Has(object, v1alpha1.FinalizerTeardown); hasFinalizer && len(policies) == 0 {
+		f.Warnings = append(f.Warnings, "a TeardownPolicy that you cannot see has its finalizer on it, and its hooks are not shown")
+	} else if !hasFinalizer && len(policies) > 0 {
 		f.Warnings = append(f.Warnings, "it lacks the finalizer "+v1alpha1.FinalizerTeardown+", so no teardown would run yet; check that the policy is Ready")
 	}
 	reason := cmp.Or(o.reason, notice.ReasonDeletion)
 	if o.reason == notice.ReasonOwnerDeletion && len(object.GetOwnerReferences()) == 0 {
-		reason = notice.ReasonDeletion // It is the owner that its pods are told of.
+		reason = notice.ReasonDeletion // The target itself is the owner that is deleted.
 	}
 	deleted := o.reason == "" || o.reason == notice.ReasonOwnerDeletion || o.reason == notice.ReasonNamespaceDeletion || o.reason == notice.ReasonDeletion && f.Pod == nil
 	for i := range policies {
@@ -132,9 +132,9 @@ func (o planOptions) forecastTeardowns(ctx context.Context, c *cluster.Cluster, 
 	return nil
 }
 
-// firstToGo picks the pod that stands for a workload: of those not yet ending,
+// samplePod picks the pod that stands for a workload: of those not yet ending,
 // the one with the highest ordinal, which is the one that a scale-down takes.
-func firstToGo(pods []*corev1.Pod) *corev1.Pod {
+func samplePod(pods []*corev1.Pod) *corev1.Pod {
 	if len(pods) == 0 {
 		return nil
 	}

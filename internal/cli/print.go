@@ -45,7 +45,7 @@ func escape(data []byte) []byte {
 	return escaped
 }
 
-// toYAML also escapes what YAML counts as printable, such as the characters that turn text round.
+// toYAML also escapes what YAML counts as printable, such as the bidirectional control characters.
 func toYAML(data []byte) ([]byte, error) {
 	data, err := yaml.JSONToYAML(data)
 	if err != nil || !bytes.ContainsFunc(data, needsEscape) {

@@ -59,7 +59,7 @@ asks before it changes anything.`,
 			return a.release(cmd.Context(), o, args)
 		},
 	}
-	cmd.Flags().BoolVar(&o.all, "all", false, "Release everything that Postlude holds")
+	cmd.Flags().BoolVar(&o.all, "all", false, "Release everything that has Postlude's finalizers")
 	cmd.Flags().BoolVarP(&o.yes, "yes", "y", false, "Do not ask first")
 	cmd.Flags().BoolVar(&o.dryRun, "dry-run", false, "Only say what would be given up")
 	cmd.Flags().BoolVar(&o.force, "force", false, "Free it without waiting for its hooks to stop")
@@ -79,30 +79,30 @@ func (a *app) release(ctx context.Context, o releaseOptions, args []string) erro
 		}
 	}
 	// What was found is released even if the search could not be completed.
-	held, searchErr := o.find(ctx, c, args)
-	if len(held) == 0 {
+	objects, searchErr := o.find(ctx, c, args)
+	if len(objects) == 0 {
 		if searchErr == nil {
 			a.out.Say("Nothing to release: Postlude has no finalizer there.")
 		}
 		return searchErr
 	}
-	owed := openHooks(ctx, c, held)
-	for _, object := range held {
+	owed := openHooks(ctx, c, objects)
+	for _, object := range objects {
 		a.out.Line(screen.Bold.Of(fmt.Sprintf("%s -n %s", cluster.RefOf(object), object.Namespace)))
-		for _, loss := range losses(object, owed[object.UID]) {
-			a.out.Hang(screen.Plain.Of("  gives up "), screen.Plain.Of(loss))
+		for _, work := range givenUp(object, owed[object.UID]) {
+			a.out.Hang(screen.Plain.Of("  gives up "), screen.Plain.Of(work))
 		}
 	}
 	if o.dryRun {
-		a.out.Say("Would release %s.", view.Count(len(held), "object"))
+		a.out.Say("Would release %s.", view.Count(len(objects), "object"))
 		return searchErr
 	}
 	if o.all && !o.yes {
-		if err := a.confirm(ctx, fmt.Sprintf("Release %s on %s?", view.Count(len(held), "object"), c.Config.Host)); err != nil {
+		if err := a.confirm(ctx, fmt.Sprintf("Release %s on %s?", view.Count(len(objects), "object"), c.Config.Host)); err != nil {
 			return err
 		}
 	}
-	return errors.Join(searchErr, a.free(ctx, c, o, held))
+	return errors.Join(searchErr, a.removeFinalizers(ctx, c, o, objects))
 }
 
 func (o releaseOptions) find(ctx context.Context, c *cluster.Cluster, args []string) ([]*metav1.PartialObjectMetadata, error) {
@@ -111,8 +111,8 @@ func (o releaseOptions) find(ctx context.Context, c *cluster.Cluster, args []str
 		if err != nil {
 			return nil, err
 		}
-		held, err := c.Held(ctx, namespace)
-		return slices.DeleteFunc(held, func(object *metav1.PartialObjectMetadata) bool { return !selector.Matches(labels.Set(object.Labels)) }), err
+		objects, err := c.WithOurFinalizers(ctx, namespace)
+		return slices.DeleteFunc(objects, func(object *metav1.PartialObjectMetadata) bool { return !selector.Matches(labels.Set(object.Labels)) }), err
 	}
 	object, err := c.Require(ctx, args...)
 	if err != nil {
@@ -122,25 +122,25 @@ func (o releaseOptions) find(ctx context.Context, c *cluster.Cluster, args []str
 		warnOfOthers(c, object)
 		return nil, nil
 	}
-	held := kube.Metadata(object.GroupVersionKind())
-	held.ObjectMeta = meta.AsPartialObjectMetadata(object).ObjectMeta
-	return []*metav1.PartialObjectMetadata{held}, nil
+	metadata := kube.Metadata(object.GroupVersionKind())
+	metadata.ObjectMeta = meta.AsPartialObjectMetadata(object).ObjectMeta
+	return []*metav1.PartialObjectMetadata{metadata}, nil
 }
 
-func (a *app) free(ctx context.Context, c *cluster.Cluster, o releaseOptions, held []*metav1.PartialObjectMetadata) error {
-	freed, err := release.Releaser{
+func (a *app) removeFinalizers(ctx context.Context, c *cluster.Cluster, o releaseOptions, objects []*metav1.PartialObjectMetadata) error {
+	released, err := release.Releaser{
 		Client: c, Clock: a.clock, Timeout: o.timeout, Force: o.force,
 		Waiting: func(object *metav1.PartialObjectMetadata, awaited string) {
 			a.out.Say("%s: waiting for %s", cluster.RefOf(object), awaited)
 		},
-	}.Free(ctx, held)
+	}.Free(ctx, objects)
 	living := 0
-	for _, object := range freed {
+	for _, object := range released {
 		if warnOfOthers(c, object); object.DeletionTimestamp == nil {
 			living++
 		}
 	}
-	a.out.Say("Released %s.", view.Count(len(freed), "object"))
+	a.out.Say("Released %s.", view.Count(len(released), "object"))
 	if living > 0 {
 		a.warn(fmt.Sprintf("%s had not been deleted. While Postlude's controller runs, what is not ending gets its finalizer back; delete it first, or take it out of its policy",
 			view.Count(living, "object")))

@@ -61,11 +61,11 @@ func (a *app) retry(ctx context.Context, o retryOptions, args []string) error {
 	}
 	f, ref := a.follower(c, object, nil, a.out), cluster.RefOf(object)
 	for _, rec := range records {
-		if f.progress.Know(rec); rec.Status.Phase == v1alpha1.PhaseHeld {
-			f.heldAt = append(f.heldAt, rec.ResourceVersion)
+		if f.progress.MarkShown(rec); rec.Status.Phase == v1alpha1.PhaseHeld {
+			f.alreadyHeld = append(f.alreadyHeld, rec.ResourceVersion)
 		}
 	}
-	if len(f.heldAt) == 0 {
+	if len(f.alreadyHeld) == 0 {
 		return fmt.Errorf("%s is not held by a failed or missed hook, so there is nothing to run again\nSee where it stands:\n  %s", ref, view.Command("why", subjectOf(object)))
 	}
 	if err := c.Annotate(ctx, object, o.annotations(a.clock.Now())); err != nil {
@@ -73,6 +73,6 @@ func (a *app) retry(ctx context.Context, o retryOptions, args []string) error {
 	}
 	a.out.Say("%s: asked Postlude to run the hook again", ref)
 	// A pod that finished by itself stays once its cleanup is done.
-	f.stays = object.GetDeletionTimestamp() == nil
+	f.notDeleted = object.GetDeletionTimestamp() == nil
 	return o.follow(ctx, f)
 }

@@ -1,25 +1,18 @@
 // Package cli holds the commands of kubectl postlude. They parse flags and put
-// the packages below together: cluster reads and writes, forecast decides, and view words the result.
+// the packages below together: cluster reads and writes, forecast decides, and view formats the result.
 package cli
 
 import (
-	"bufio"
 	"context"
 	"errors"
-	"fmt"
-	"net"
-	"os"
 	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
-	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -100,32 +93,12 @@ func (a *app) run(ctx context.Context, args []string) int {
 		return 0
 	}
 	if !errors.Is(err, errFindings) {
-		a.complain(screen.Red.Of("error: "), explain(err))
+		a.report(screen.Red.Of("error: "), explain(err))
 		if cmd.Name() == "lint" {
 			return exitUnreadable
 		}
 	}
 	return 1
-}
-
-// explain adds what to do next to the errors that every command can meet.
-func explain(err error) string {
-	_, unreachable := errors.AsType[*net.OpError](err)
-	switch {
-	case clientcmd.IsEmptyConfig(err):
-		return "no cluster is configured; set KUBECONFIG or pass --kubeconfig"
-	case unreachable:
-		return fmt.Sprintf("%v\nThe cluster does not answer. Check which one is meant:\n  kubectl config current-context", err)
-	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), " cannot "):
-		return fmt.Sprintf("%v\nAsk for that right. This lists yours:\n  kubectl auth can-i --list", err)
-	case apierrors.IsUnauthorized(err):
-		return fmt.Sprintf("%v\nLog in to the cluster again.", err)
-	}
-	return err.Error()
-}
-
-func usageError(cmd *cobra.Command, format string, args ...any) error {
-	return fmt.Errorf("%s\nSee: %s --help", fmt.Sprintf(format, args...), cmd.CommandPath())
 }
 
 // require connects, and reads the object that the arguments name.
@@ -151,43 +124,6 @@ func (a *app) requireWithPods(ctx context.Context, args []string) (*cluster.Clus
 func subjectOf(object client.Object) v1alpha1.Subject {
 	apiVersion, kind := object.GetObjectKind().GroupVersionKind().ToAPIVersionAndKind()
 	return v1alpha1.Subject{APIVersion: apiVersion, Kind: kind, Namespace: object.GetNamespace(), Name: object.GetName(), UID: object.GetUID()}
-}
-
-func (a *app) warn(text string) { a.complain(screen.Yellow.Of("warning: "), text) }
-
-// complain writes to standard error. An indented line is a command, and stays whole so that it can be pasted.
-func (a *app) complain(lead screen.Span, text string) {
-	for _, line := range screen.Lines(text) {
-		if strings.HasPrefix(line, "  ") {
-			a.err.Line(lead, screen.Plain.Of(line))
-		} else {
-			a.err.Hang(lead, screen.Plain.Of(line))
-		}
-		lead = screen.Plain.Of(strings.Repeat(" ", len(lead.Text)))
-	}
-}
-
-// confirm asks a question and returns an error unless the answer is yes.
-func (a *app) confirm(ctx context.Context, question string) error {
-	fmt.Fprintf(a.streams.ErrOut, "%s [y/N] ", screen.Clean(question))
-	answers := make(chan string, 1)
-	go func() {
-		line, _ := bufio.NewReader(a.streams.In).ReadString('\n') // A closed input is no yes.
-		answers <- line
-	}()
-	var answer string
-	select {
-	case answer = <-answers:
-	case <-ctx.Done():
-	}
-	// Only a terminal echoes the end of the line.
-	if in, isFile := a.streams.In.(*os.File); !isFile || !term.IsTerminal(int(in.Fd())) || !strings.HasSuffix(answer, "\n") {
-		fmt.Fprintln(a.streams.ErrOut)
-	}
-	if word := strings.ToLower(strings.TrimSpace(answer)); word == "y" || word == "yes" {
-		return nil
-	}
-	return errors.New("not confirmed, so nothing was changed; answer y, or pass --yes")
 }
 
 func (a *app) versionCommand() *cobra.Command {

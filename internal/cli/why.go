@@ -64,7 +64,7 @@ func (a *app) why(ctx context.Context, output format, args []string) error {
 		return err
 	}
 	if live != nil && live.GetDeletionTimestamp() != nil && !explains(records, live) {
-		return a.whyHeld(ctx, c, output, live)
+		return a.whyTerminating(ctx, c, output, live)
 	}
 	if len(records) == 0 {
 		return noRecord(ref, live)
@@ -82,7 +82,7 @@ func (a *app) why(ctx context.Context, output format, args []string) error {
 	return nil
 }
 
-// recordsAbout lists the records that answer for a reference, the most telling first.
+// recordsAbout lists the records about an object, the most relevant first.
 func recordsAbout(ctx context.Context, c *cluster.Cluster, ref cluster.Ref) ([]*v1alpha1.Termination, error) {
 	near, err := c.Records(ctx, ref.Namespace, labels.Everything())
 	if records := about(near, ref); err != nil || len(records) > 0 && isSubject(records[0], ref) {
@@ -93,7 +93,7 @@ func recordsAbout(ctx context.Context, c *cluster.Cluster, ref cluster.Ref) ([]*
 	return about(all, ref), err
 }
 
-// about takes records oldest first. A workload's own record leads those of the pods that ended with it.
+// about takes records oldest first. A workload's own record goes before those of the pods that ended with it.
 func about(records []*v1alpha1.Termination, ref cluster.Ref) []*v1alpha1.Termination {
 	records = slices.DeleteFunc(slices.Clone(records), func(rec *v1alpha1.Termination) bool { return !concerns(rec, ref) })
 	slices.Reverse(records)

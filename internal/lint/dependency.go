@@ -15,16 +15,16 @@ import (
 )
 
 // checkCalls finds what a preStop hook reaches over the network and an uninstall removes under it.
-func (c *checker) checkCalls(at place, w *workload, hook shell.Hook) {
+func (c *checker) checkCalls(at place, w *workload, hook shell.PreStop) {
 	const remedy = "Move it to a release that is removed later, or annotate it with helm.sh/resource-policy: keep. With Postlude, list it under keep."
 	for _, command := range hook.Commands {
 		if callsAPI(command) {
-			if account := c.doomed(w.Object, "ServiceAccount", w.spec.ServiceAccountName); account != nil {
+			if account := c.deletedWith(w.Object, "ServiceAccount", w.spec.ServiceAccountName); account != nil {
 				c.add(at, RuleDependency, Warning, fmt.Sprintf("the hook calls the Kubernetes API as %s, which an uninstall deletes without waiting for the pod.", account), remedy)
 			}
 		}
 		for _, word := range command {
-			if service := c.doomed(w.Object, "Service", serviceIn(word, w.Namespace)); service != nil {
+			if service := c.deletedWith(w.Object, "Service", serviceIn(word, w.Namespace)); service != nil {
 				c.add(at, RuleDependency, Warning, fmt.Sprintf("the hook calls %s, which an uninstall deletes without waiting for the pod.", service), remedy)
 			}
 		}
@@ -51,15 +51,15 @@ func serviceIn(word, namespace string) string {
 	return ""
 }
 
-// checkJobNeeds finds what a hook's Job cannot start without, and an uninstall removes before it starts.
-func (c *checker) checkJobNeeds(p *policy, h policyHook, spec *corev1.PodSpec) {
-	for _, need := range needsOf(spec) {
-		object := c.doomed(p.Object, need.Kind, need.Name)
+// checkJobDependencies finds what a hook's Job cannot start without, and an uninstall removes before it starts.
+func (c *checker) checkJobDependencies(p *policy, h policyHook, spec *corev1.PodSpec) {
+	for _, dependency := range dependenciesOf(spec) {
+		object := c.deletedWith(p.Object, dependency.Kind, dependency.Name)
 		if object == nil || !runsOnUninstall(h) {
 			continue
 		}
-		remedy := fmt.Sprintf("Add `{kind: %s, name: %s}` to keep.", need.Kind, need.Name)
-		if need.Kind == "Secret" {
+		remedy := fmt.Sprintf("Add `{kind: %s, name: %s}` to keep.", dependency.Kind, dependency.Name)
+		if dependency.Kind == "Secret" {
 			remedy = "Move it to a release that is removed later, or annotate it with helm.sh/resource-policy: keep."
 		}
 		c.add(p.field(h.path+".job"), RuleDependency, Warning,
@@ -68,17 +68,17 @@ func (c *checker) checkJobNeeds(p *policy, h policyHook, spec *corev1.PodSpec) {
 }
 
 func (c *checker) checkReceiverStays(at place, p *policy, h policyHook, s *service) {
-	if runsOnUninstall(h) && c.doomed(p.Object, "Service", s.Name) != nil {
+	if runsOnUninstall(h) && c.deletedWith(p.Object, "Service", s.Name) != nil {
 		c.add(at, RuleDependency, Warning, fmt.Sprintf("hook %q calls %s, which an uninstall deletes before the hook starts.", h.Name, s),
 			fmt.Sprintf("Move the receiver to a release that is removed later. If its pods stay, add `{kind: Service, name: %s}` to keep.", s.Name))
 	}
 }
 
-func needsOf(spec *corev1.PodSpec) []corev1.ObjectReference {
-	var needs []corev1.ObjectReference
+func dependenciesOf(spec *corev1.PodSpec) []corev1.ObjectReference {
+	var dependencies []corev1.ObjectReference
 	add := func(kind, name string, optional *bool) {
 		if optional == nil || !*optional {
-			needs = append(needs, corev1.ObjectReference{Kind: kind, Name: name})
+			dependencies = append(dependencies, corev1.ObjectReference{Kind: kind, Name: name})
 		}
 	}
 	add("ServiceAccount", spec.ServiceAccountName, nil)
@@ -110,11 +110,11 @@ func needsOf(spec *corev1.PodSpec) []corev1.ObjectReference {
 			}
 		}
 	}
-	return needs
+	return dependencies
 }
 
-// doomed returns the named object if it is deleted along with the user and nothing keeps it, or else nil.
-func (c *checker) doomed(user *manifest.Object, kind, name string) *manifest.Object {
+// deletedWith returns the named object if it is deleted along with the user and nothing keeps it, or else nil.
+func (c *checker) deletedWith(user *manifest.Object, kind, name string) *manifest.Object {
 	object := c.find(kind, user.Namespace, name)
 	if object == nil || !c.sameRelease(user, object) || survivesUninstall(object) || c.kept(object) {
 		return nil

@@ -18,7 +18,7 @@ import (
 // checkFit checks a policy against one workload that names it. The findings are
 // about the policy, and either object can suppress them.
 func (c *checker) checkFit(w *workload, p *policy) {
-	fit := fitting{checker: c, w: w, p: p}
+	fit := fitChecker{checker: c, w: w, p: p}
 	if kube.IsWindows(&w.spec) && len(p.pods.Containers)+len(p.pods.DeferContainers) > 0 {
 		c.add(w.policyLabel(), RuleNeverRuns, Error,
 			"steps, stop and deferred containers do not run in Windows pods.", "Use the container's own preStop hook.")
@@ -44,26 +44,26 @@ func (c *checker) checkFit(w *workload, p *policy) {
 	}
 }
 
-type fitting struct {
+type fitChecker struct {
 	*checker
 	w           *workload
 	p           *policy
 	deferBudget time.Duration
 }
 
-func (f fitting) field(path string) place {
+func (f fitChecker) field(path string) place {
 	at := f.p.field(path)
 	at.ignored = slices.Concat(at.ignored, f.w.ignored)
 	return at
 }
 
 // tooLong takes a message that goes on with the grace period.
-func (f fitting) tooLong(path string, severity Severity, message string) {
+func (f fitChecker) tooLong(path string, severity Severity, message string) {
 	f.add(f.field(path), RuleTimeouts, severity, fmt.Sprintf("%s the %s grace period of %s.", message, f.w.grace(), f.w),
 		"Raise terminationGracePeriodSeconds, which Postlude never does by itself, or lower these times.")
 }
 
-func (f fitting) checkContainer(path string, entry v1alpha1.ContainerPolicy, ct container) {
+func (f fitChecker) checkContainer(path string, entry v1alpha1.ContainerPolicy, ct container) {
 	grace, start := f.w.grace(), time.Time{}
 	budget := plan.Plan{Reserve: entry.Reserve.Or(v1alpha1.DefaultReserve), DeferBudget: f.deferBudget}
 	window := max(budget.StepsEnd(start.Add(grace), grace, false).Sub(start), 0)
@@ -77,14 +77,14 @@ func (f fitting) checkContainer(path string, entry v1alpha1.ContainerPolicy, ct 
 			fits = false
 		}
 	}
-	switch certain, possible := demands(entry.Steps, f.w.Kind); {
+	switch certain, possible := stepTimes(entry.Steps, f.w.Kind); {
 	case !fits:
 	case certain > window:
 		f.tooLong(path+".steps", Error, fmt.Sprintf("the steps wait for at least %s, %s", certain, only))
 	case possible > window:
 		f.tooLong(path+".steps", Warning, fmt.Sprintf("the steps may take %s in all, %s", possible, only))
-	case certain > 0 && ct.hook().Sleeps < grace && certain+ct.hook().Sleeps >= grace:
-		f.tooLong(path+".steps", Error, fmt.Sprintf("the steps wait for %s and the container's own hook for %s, which uses up", certain, ct.hook().Sleeps))
+	case certain > 0 && ct.preStopHook().Sleeps < grace && certain+ct.preStopHook().Sleeps >= grace:
+		f.tooLong(path+".steps", Error, fmt.Sprintf("the steps wait for %s and the container's own hook for %s, which uses up", certain, ct.preStopHook().Sleeps))
 	}
 	if entry.Stop == nil {
 		return
@@ -96,7 +96,7 @@ func (f fitting) checkContainer(path string, entry v1alpha1.ContainerPolicy, ct 
 	}
 }
 
-func (f fitting) checkStepTarget(path string, step v1alpha1.Step, ct container) {
+func (f fitChecker) checkStepTarget(path string, step v1alpha1.Step, ct container) {
 	var port intstr.IntOrString
 	switch {
 	case step.Exec != nil:
@@ -112,10 +112,10 @@ func (f fitting) checkStepTarget(path string, step v1alpha1.Step, ct container) 
 	}
 }
 
-// demands returns the time that the steps surely take, and the time that they
+// stepTimes returns the time that the steps surely take, and the time that they
 // are allowed, each for the notice that asks most of them.
-func demands(steps []v1alpha1.Step, kind string) (certain, possible time.Duration) {
-	for _, o := range occasions(v1alpha1.StageStep, kind) {
+func stepTimes(steps []v1alpha1.Step, kind string) (certain, possible time.Duration) {
+	for _, o := range possibleNotices(v1alpha1.StageStep, kind) {
 		var least, most time.Duration
 		for _, step := range steps {
 			if record.When(step.When).Excludes(o.reason, o.intention) == "" {
@@ -135,7 +135,7 @@ func fixedWait(step v1alpha1.Step) time.Duration {
 	case step.AwaitQuiet != nil:
 		return step.AwaitQuiet.Min.Or(0)
 	case step.Exec != nil:
-		return min(shell.AsHook(step.Exec.Command).Sleeps, year)
+		return min(shell.AsPreStop(step.Exec.Command).Sleeps, year)
 	}
 	return step.Sleep.Or(0)
 }

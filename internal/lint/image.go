@@ -34,7 +34,7 @@ func (c *checker) checkPrograms(at place, ct container, command []string, sleepR
 		return
 	}
 	programs, remedy := []string{command[0]}, "Add the program to the image, or use an HTTP request or a program that the image has."
-	commands := shell.AsHook(command).Commands
+	commands := shell.AsPreStop(command).Commands
 	sleep := slices.IndexFunc(commands, func(words []string) bool { return len(words) > 0 && path.Base(words[0]) == "sleep" })
 	if sleep >= 0 {
 		programs, remedy = append(programs, commands[sleep][0]), sleepRemedy

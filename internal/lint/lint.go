@@ -90,7 +90,7 @@ func (c *checker) checkWorkload(w *workload) {
 		c.checkCommands(w, container)
 		if !container.runsToEnd {
 			c.checkFirstProcess(w, container)
-			c.checkHook(w, container)
+			c.checkPreStop(w, container)
 		}
 	}
 	c.checkTraffic(w)

@@ -20,12 +20,12 @@ func (c *checker) checkNeeds(p *policy, path string, stage v1alpha1.Stage, conta
 		if index < 0 {
 			continue
 		}
-		for _, o := range occasions(stage, "") {
-			told := notice.Notice{Reason: o.reason, Intention: o.intention}
-			// A known reason nearly always settles the intention.
+		for _, o := range possibleNotices(stage, "") {
+			n := notice.Notice{Reason: o.reason, Intention: o.intention}
+			// A known reason nearly always comes with a known intention.
 			rare := o.intention == notice.IntentionUnknown && o.reason != notice.ReasonUnknown
-			befalls := len(users) == 0 || slices.ContainsFunc(users, func(w *workload) bool { return o.befalls(w.Kind) })
-			if !rare && befalls && action.Matches(told) && !needed.Matches(told) {
+			appliesTo := len(users) == 0 || slices.ContainsFunc(users, func(w *workload) bool { return o.appliesTo(w.Kind) })
+			if !rare && appliesTo && action.Matches(n) && !needed.Matches(n) {
 				c.add(p.field(fmt.Sprintf("%s.needs[%d]", path, index)), RuleNeedNotCovered, Warning,
 					fmt.Sprintf("%q needs %q, which does not run for all of the same notices. For those, such as %s with %s, %[1]q is always Missed.",
 						name, needed.Name, o.reason, o.intention),

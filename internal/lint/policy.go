@@ -180,6 +180,16 @@ func (c *checker) checkValid(p *policy) {
 	}
 }
 
+// checkNamed finds a container's name that none of the policy's workloads has.
+func (c *checker) checkNamed(at place, name string, users []*workload) {
+	has := func(w *workload) bool {
+		return slices.ContainsFunc(w.containers, func(ct container) bool { return ct.Name == name && !ct.runsToEnd })
+	}
+	if len(users) > 0 && !slices.ContainsFunc(users, has) {
+		c.add(at, RuleNeverRuns, Warning, fmt.Sprintf("%s has no container %q, unless a webhook adds it.", users[0], name), "Correct the name.")
+	}
+}
+
 func (c *checker) checkEntry(p *policy, path string, entry v1alpha1.ContainerPolicy, users []*workload) {
 	if entry.Name != v1alpha1.AllContainers {
 		c.checkNamed(p.field(path+".name"), entry.Name, users)
@@ -199,24 +209,4 @@ func (c *checker) checkEntry(p *policy, path string, entry v1alpha1.ContainerPol
 	if entry.Stop != nil && entry.Stop.Exec != nil {
 		c.checkExec(p.field(path+".stop.exec.command"), entry.Stop.Exec.Command)
 	}
-}
-
-// policyHook is a hook with its place in its policy.
-type policyHook struct {
-	v1alpha1.Hook
-	stage v1alpha1.Stage
-	path  string
-}
-
-func (p *policy) hooks() []policyHook {
-	var all []policyHook
-	add := func(stage v1alpha1.Stage, hooks []v1alpha1.Hook) {
-		for i, h := range hooks {
-			all = append(all, policyHook{h, stage, fmt.Sprintf("spec.%s[%d]", strings.ToLower(string(stage)), i)})
-		}
-	}
-	add(v1alpha1.StageCleanup, p.pods.Cleanup)
-	add(v1alpha1.StageBefore, p.teardown.Before)
-	add(v1alpha1.StageAfter, p.teardown.After)
-	return all
 }

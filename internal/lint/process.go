@@ -35,7 +35,7 @@ func (c *checker) checkFirstProcess(w *workload, ct container) {
 	case p.Shape >= shell.Waiting:
 		severity := Error
 		// The image's entrypoint may be an init, and a hook may stop the application by itself.
-		if len(ct.Command) == 0 && !isBaseImage(ct.Image) || p.Shape != shell.Endless && shell.AsHook(ct.preStopCommand()).Signal != "" {
+		if len(ct.Command) == 0 && !isBaseImage(ct.Image) || p.Shape != shell.Endless && shell.AsPreStop(ct.preStopCommand()).Signal != "" {
 			severity = Warning
 		}
 		doing := map[shell.Shape]string{shell.Waiting: "waiting in", shell.Pipeline: "running the pipeline", shell.Loop: "in the loop", shell.Endless: "in the loop"}

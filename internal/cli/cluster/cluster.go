@@ -33,7 +33,7 @@ type Cluster struct {
 	Clock     clock.Clock
 	// Namespace is from -n or the context. SystemNamespace is Postlude's own.
 	Namespace, SystemNamespace string
-	// Warn tells the user of something that does not stop the command.
+	// Warn prints a warning, which does not stop the command.
 	Warn func(text string)
 }
 
@@ -165,5 +165,5 @@ func (c *Cluster) ListMetadata(ctx context.Context, kind schema.GroupVersionKind
 	return list.Items, nil
 }
 
-// absent reports whether an error says that the kind is not served.
-func absent(err error) bool { return meta.IsNoMatchError(err) || apierrors.IsNotFound(err) }
+// notServed reports whether an error says that the kind is not served.
+func notServed(err error) bool { return meta.IsNoMatchError(err) || apierrors.IsNotFound(err) }

@@ -77,9 +77,9 @@ func (c *Cluster) DeleteWith(ctx context.Context, object client.Object, annotati
 }
 
 func (c *Cluster) undo(ctx context.Context, object client.Object, written map[string]string, before map[string]*string) error {
-	now, err := c.Find(ctx, RefOf(object))
+	current, err := c.Find(ctx, RefOf(object))
 	// If only the answer was lost, the delete is under way and its pods need the message.
-	if err != nil || now == nil || now.GetUID() != object.GetUID() || now.GetDeletionTimestamp() != nil || !carries(now, written) {
+	if err != nil || current == nil || current.GetUID() != object.GetUID() || current.GetDeletionTimestamp() != nil || !hasAnyAnnotation(current, written) {
 		return err
 	}
 	if err := c.Annotate(ctx, object, before); err != nil || RefOf(object).Kind.GroupKind().String() != "Deployment.apps" {
@@ -93,19 +93,19 @@ func (c *Cluster) undo(ctx context.Context, object client.Object, written map[st
 func (c *Cluster) undoCopies(ctx context.Context, deployment client.Object, written map[string]string, before map[string]*string) error {
 	// A controller that does not catch up in this time is not copying either.
 	_ = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, undoTimeout/2, true, func(ctx context.Context) (bool, error) {
-		now, err := kubeclient.Find[appsv1.Deployment](ctx, c, deployment.GetNamespace(), deployment.GetName())
-		return now == nil || now.Status.ObservedGeneration >= now.Generation, err
+		current, err := kubeclient.Find[appsv1.Deployment](ctx, c, deployment.GetNamespace(), deployment.GetName())
+		return current == nil || current.Status.ObservedGeneration >= current.Generation, err
 	})
 	sets, err := c.ListMetadata(ctx, replicaSetKind, deployment.GetNamespace())
 	for i := range sets {
-		if set := &sets[i]; metav1.IsControlledBy(set, deployment) && carries(set, written) {
+		if set := &sets[i]; metav1.IsControlledBy(set, deployment) && hasAnyAnnotation(set, written) {
 			err = errors.Join(err, c.Annotate(ctx, set, before))
 		}
 	}
 	return err
 }
 
-func carries(object metav1.Object, annotations map[string]string) bool {
+func hasAnyAnnotation(object metav1.Object, annotations map[string]string) bool {
 	for key, value := range annotations {
 		if object.GetAnnotations()[key] == value {
 			return true

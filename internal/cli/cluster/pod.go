@@ -26,19 +26,19 @@ const watchTimeout = 30 * time.Second
 // WatchExit returns a channel that gets the pod's last state once it has
 // finished or is gone. It returns only when the watch is in place.
 func (c *Cluster) WatchExit(ctx context.Context, pod *corev1.Pod) (<-chan *corev1.Pod, error) {
-	// The watch below would have nothing to say of a pod that went while a person was asked.
-	now, err := kubeclient.Find[corev1.Pod](ctx, c, pod.Namespace, pod.Name)
-	if err == nil && (now == nil || now.UID != pod.UID || kube.Ending(now)) {
+	// A watch sends no event for a pod that was deleted while the user was asked to confirm.
+	current, err := kubeclient.Find[corev1.Pod](ctx, c, pod.Namespace, pod.Name)
+	if err == nil && (current == nil || current.UID != pod.UID || kube.Ending(current)) {
 		return nil, fmt.Errorf("pod %s has ended in the meantime, or begun to; run the command again", pod.Name)
 	}
 	filter := client.ListOptions{Namespace: pod.Namespace, FieldSelector: fields.OneTermEqualSelector("metadata.name", pod.Name)}
-	// The watch below would try again for ever, in silence.
+	// The informer retries a forbidden watch for ever without an error, so try one first.
 	trial, err := c.Watch(ctx, &corev1.PodList{}, new(filter))
 	if err != nil {
 		return nil, fmt.Errorf("watching pod %s: %w", pod.Name, err)
 	}
 	trial.Stop()
-	events := c.follow(ctx, &corev1.Pod{}, &corev1.PodList{}, filter)
+	events := c.listAndWatch(ctx, &corev1.Pod{}, &corev1.PodList{}, filter)
 	select {
 	case _, open := <-events:
 		if !open {
@@ -51,11 +51,11 @@ func (c *Cluster) WatchExit(ctx context.Context, pod *corev1.Pod) (<-chan *corev
 	go func() {
 		latest := pod
 		for event := range events {
-			now, ok := event.Object.(*corev1.Pod)
-			if ok && now.UID == pod.UID {
-				latest = now
+			current, ok := event.Object.(*corev1.Pod)
+			if ok && current.UID == pod.UID {
+				latest = current
 			}
-			if ok && (now.UID != pod.UID || event.Type == watch.Deleted || kube.Finished(now)) {
+			if ok && (current.UID != pod.UID || event.Type == watch.Deleted || kube.Finished(current)) {
 				last <- latest
 				return
 			}
@@ -64,7 +64,7 @@ func (c *Cluster) WatchExit(ctx context.Context, pod *corev1.Pod) (<-chan *corev
 	return last, nil
 }
 
-// Forward leads a free loopback port to a port of the pod until ctx ends, and returns its address.
+// Forward forwards a free loopback port to a port of the pod until ctx ends, and returns its address.
 func (c *Cluster) Forward(ctx context.Context, pod *corev1.Pod, port int32) (string, error) {
 	dialer, err := c.dialer(pod)
 	if err != nil {

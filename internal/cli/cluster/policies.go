@@ -22,7 +22,7 @@ import (
 // PolicyOf returns a pod's policy, or nil.
 func (c *Cluster) PolicyOf(ctx context.Context, pod metav1.Object) (*v1alpha1.TerminationPolicy, error) {
 	policy, err := lookup.Policy(ctx, binding.Of(pod), c)
-	if absent(err) {
+	if notServed(err) {
 		return nil, nil
 	}
 	return policy, err
@@ -35,35 +35,35 @@ func (c *Cluster) TeardownsOf(ctx context.Context, object client.Object) ([]v1al
 	if apierrors.IsForbidden(err) {
 		err = c.List(ctx, &list, client.InNamespace(object.GetNamespace()))
 	}
-	if err != nil && !absent(err) {
+	if err != nil && !notServed(err) {
 		return nil, fmt.Errorf("listing each TeardownPolicy: %w", err)
 	}
 	return slices.DeleteFunc(list.Items, func(policy v1alpha1.TeardownPolicy) bool {
 		t := policy.Spec.Target
-		return policy.TargetNamespace() != object.GetNamespace() || !names(object, t.APIVersion, t.Kind, t.Name, t.Selector)
+		return policy.TargetNamespace() != object.GetNamespace() || !selected(object, t.APIVersion, t.Kind, t.Name, t.Selector)
 	}), nil
 }
 
-// Keep is a policy's entry that keeps an object.
-type Keep struct {
+// KeepEntry is a policy's entry that keeps an object.
+type KeepEntry struct {
 	Policy v1alpha1.PolicyReference
 	Keep   v1alpha1.Keep
 }
 
-// KeepersOf lists the entries that keep an object.
-func (c *Cluster) KeepersOf(ctx context.Context, object client.Object) ([]Keep, error) {
+// KeepEntriesOf lists the entries that keep an object.
+func (c *Cluster) KeepEntriesOf(ctx context.Context, object client.Object) ([]KeepEntry, error) {
 	var forPods v1alpha1.TerminationPolicyList
 	var forTeardown v1alpha1.TeardownPolicyList
 	for _, list := range []client.ObjectList{&forPods, &forTeardown} {
-		if err := c.List(ctx, list, client.InNamespace(object.GetNamespace())); err != nil && !absent(err) {
+		if err := c.List(ctx, list, client.InNamespace(object.GetNamespace())); err != nil && !notServed(err) {
 			return nil, fmt.Errorf("listing policies: %w", err)
 		}
 	}
-	var keepers []Keep
+	var found []KeepEntry
 	add := func(kind, name string, entries []v1alpha1.Keep) {
 		for _, keep := range entries {
-			if names(object, keep.APIVersion, keep.Kind, keep.Name, keep.Selector) {
-				keepers = append(keepers, Keep{v1alpha1.PolicyReference{Kind: kind, Name: name}, keep})
+			if selected(object, keep.APIVersion, keep.Kind, keep.Name, keep.Selector) {
+				found = append(found, KeepEntry{v1alpha1.PolicyReference{Kind: kind, Name: name}, keep})
 			}
 		}
 	}
@@ -73,10 +73,10 @@ func (c *Cluster) KeepersOf(ctx context.Context, object client.Object) ([]Keep, 
 	for _, policy := range forTeardown.Items {
 		add(v1alpha1.KindTeardownPolicy, policy.Name, policy.Spec.Keep)
 	}
-	return keepers, nil
+	return found, nil
 }
 
-func names(object client.Object, apiVersion, kind, name string, selector *metav1.LabelSelector) bool {
+func selected(object client.Object, apiVersion, kind, name string, selector *metav1.LabelSelector) bool {
 	if kube.GroupKind(apiVersion, kind) != object.GetObjectKind().GroupVersionKind().GroupKind() {
 		return false
 	}
@@ -85,25 +85,26 @@ func names(object client.Object, apiVersion, kind, name string, selector *metav1
 }
 
 // Evidence gathers what the controller would decide a pod's reason on. A user
-// who may not read nodes or namespaces is told what is assumed of them.
+// who may not read nodes or namespaces gets a warning of what is assumed.
 func (c *Cluster) Evidence(ctx context.Context, pod *corev1.Pod) (reason.Evidence, error) {
-	reader := assuming{Reader: c, warn: c.Warn}
+	reader := lenientReader{Reader: c, warn: c.Warn}
 	return evidence.Gatherer{Clock: c.Clock, Live: reader, Cached: reader}.Gather(ctx, pod)
 }
 
-type assuming struct {
+// lenientReader returns an empty object for a cluster-scoped one that the user may not read.
+type lenientReader struct {
 	client.Reader
 	warn func(string)
 }
 
-func (a assuming) Get(ctx context.Context, key client.ObjectKey, object client.Object, options ...client.GetOption) error {
-	err := a.Reader.Get(ctx, key, object, options...)
+func (r lenientReader) Get(ctx context.Context, key client.ObjectKey, object client.Object, options ...client.GetOption) error {
+	err := r.Reader.Get(ctx, key, object, options...)
 	if !apierrors.IsForbidden(err) || key.Namespace != "" {
 		return err
 	}
 	object.SetName(key.Name)
 	if _, isNode := object.(*corev1.Node); isNode {
-		a.warn(fmt.Sprintf("you may not read node %s, so it is taken to have no labels, taints or cordon", key.Name))
+		r.warn(fmt.Sprintf("you may not read node %s, so it is taken to have no labels, taints or cordon", key.Name))
 	}
 	return nil
 }

@@ -36,13 +36,13 @@ func (c *Cluster) Records(ctx context.Context, namespace string, selector labels
 		if moved, err = c.recordsIn(ctx, c.SystemNamespace, selector); apierrors.IsForbidden(err) {
 			err = nil
 		}
-		records = append(records, slices.DeleteFunc(moved, func(rec *v1alpha1.Termination) bool { return !belongs(rec, namespace) })...)
+		records = append(records, slices.DeleteFunc(moved, func(rec *v1alpha1.Termination) bool { return !belongsTo(rec, namespace) })...)
 	}
 	slices.SortStableFunc(records, func(a, b *v1alpha1.Termination) int { return record.Began(a).Compare(record.Began(b)) })
 	return records, err
 }
 
-func belongs(rec *v1alpha1.Termination, namespace string) bool {
+func belongsTo(rec *v1alpha1.Termination, namespace string) bool {
 	return namespace == "" || slices.Contains([]string{rec.Namespace, rec.Spec.Subject.Namespace, rec.Spec.PolicyRef.Namespace}, namespace)
 }
 
@@ -53,7 +53,7 @@ func (c *Cluster) RecordsAnywhere(ctx context.Context, namespace string, selecto
 	if apierrors.IsForbidden(err) {
 		return c.Records(ctx, namespace, selector)
 	}
-	return slices.DeleteFunc(records, func(rec *v1alpha1.Termination) bool { return !belongs(rec, namespace) }), err
+	return slices.DeleteFunc(records, func(rec *v1alpha1.Termination) bool { return !belongsTo(rec, namespace) }), err
 }
 
 // RecordsOf lists the records of these subjects, which are in one namespace, without those of container restarts.
@@ -83,7 +83,7 @@ func (c *Cluster) recordsIn(ctx context.Context, namespace string, selector labe
 	for next := ""; ; {
 		var page v1alpha1.TerminationList
 		err := c.List(ctx, &page, client.InNamespace(namespace), client.MatchingLabelsSelector{Selector: selector}, client.Limit(pageSize), client.Continue(next))
-		if absent(err) {
+		if notServed(err) {
 			return nil, ErrNotInstalled
 		} else if err != nil {
 			return nil, fmt.Errorf("listing records: %w", err)
@@ -111,10 +111,10 @@ func (c *Cluster) WatchRecords(ctx context.Context, namespace string) <-chan *v1
 		places = append(places, c.SystemNamespace)
 	}
 	for _, place := range places {
-		events := c.follow(ctx, &v1alpha1.Termination{}, &v1alpha1.TerminationList{}, client.ListOptions{Namespace: place})
+		events := c.listAndWatch(ctx, &v1alpha1.Termination{}, &v1alpha1.TerminationList{}, client.ListOptions{Namespace: place})
 		go func() {
 			for event := range events {
-				if rec, ok := event.Object.(*v1alpha1.Termination); ok && event.Type != watch.Deleted && belongs(rec, namespace) {
+				if rec, ok := event.Object.(*v1alpha1.Termination); ok && event.Type != watch.Deleted && belongsTo(rec, namespace) {
 					select {
 					case changes <- forOutput(rec.DeepCopy()):
 					case <-ctx.Done():
@@ -126,8 +126,8 @@ func (c *Cluster) WatchRecords(ctx context.Context, namespace string) <-chan *v1
 	return changes
 }
 
-// follow lists and then watches, and starts over when the watch breaks.
-func (c *Cluster) follow(ctx context.Context, example client.Object, empty client.ObjectList, filter client.ListOptions) <-chan watch.Event {
+// listAndWatch lists and then watches, and starts over when the watch breaks.
+func (c *Cluster) listAndWatch(ctx context.Context, example client.Object, empty client.ObjectList, filter client.ListOptions) <-chan watch.Event {
 	options := func(raw metav1.ListOptions) *client.ListOptions {
 		merged := filter
 		merged.Raw, merged.Limit, merged.Continue = &raw, raw.Limit, raw.Continue

@@ -116,11 +116,11 @@ func (c *Cluster) GetAll(ctx context.Context, args []string) ([]*unstructured.Un
 	return objects, nil
 }
 
-// Surroundings lists the policies, and the other objects that bear on how a namespace's pods stop.
-func (c *Cluster) Surroundings(ctx context.Context, namespace string) (policies, others []*unstructured.Unstructured, err error) {
+// RelatedObjects lists the policies, and the other objects that bear on how a namespace's pods stop.
+func (c *Cluster) RelatedObjects(ctx context.Context, namespace string) (policies, others []*unstructured.Unstructured, err error) {
 	for _, kind := range []string{v1alpha1.KindTerminationPolicy, v1alpha1.KindTeardownPolicy} {
 		found, err := c.listAll(ctx, v1alpha1.GroupVersion.WithKind(kind), namespace, labels.Everything())
-		if err != nil && !absent(err) {
+		if err != nil && !notServed(err) {
 			return nil, nil, err
 		}
 		policies = append(policies, found...)

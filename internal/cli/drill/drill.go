@@ -1,4 +1,4 @@
-// Package drill holds a request open to a pod, and judges how the pod stopped.
+// Package drill keeps a request to a pod in flight, and evaluates how the pod stopped.
 package drill
 
 import (
@@ -16,12 +16,12 @@ import (
 // exitKilled is the exit code of a process that got SIGKILL.
 const exitKilled = 137
 
-// Seen is all that a drill observed.
-type Seen struct {
+// Observed is the input of [Evaluate].
+type Observed struct {
 	// Before is the pod as it ran, and After its last state.
 	Before, After *corev1.Pod
 	Deleted       time.Time
-	// Record is nil for a pod without a policy, and Answer where no request was held.
+	// Record is nil for a pod without a policy, and Answer where no request was sent.
 	Record *v1alpha1.Termination
 	Answer *Answer
 }
@@ -39,12 +39,12 @@ type Result struct {
 	Record      *v1alpha1.Termination      `json:"record,omitempty"`
 }
 
-// Judge passes a drill only where every exit was seen, none was a kill, no action failed or was missed, and the request was not lost.
-func Judge(seen Seen) Result {
-	r := Result{Namespace: seen.Before.Namespace, Pod: seen.Before.Name, DeletedAt: seen.Deleted, Request: seen.Answer, Record: seen.Record,
-		GracePeriod: v1alpha1.Duration(kube.Grace(&seen.Before.Spec).String())}
-	for _, name := range kube.Running(seen.Before) {
-		c := exitOf(name, seen)
+// Evaluate passes a drill only where every exit was seen, none was a kill, no action failed or was missed, and the request was not lost.
+func Evaluate(observed Observed) Result {
+	r := Result{Namespace: observed.Before.Namespace, Pod: observed.Before.Name, DeletedAt: observed.Deleted, Request: observed.Answer, Record: observed.Record,
+		GracePeriod: v1alpha1.Duration(kube.Grace(&observed.Before.Spec).String())}
+	for _, name := range kube.Running(observed.Before) {
+		c := exitOf(name, observed)
 		r.Containers = append(r.Containers, c)
 		if c.Killed {
 			r.Faults = append(r.Faults, fmt.Sprintf("container %s was killed", name))
@@ -52,32 +52,32 @@ func Judge(seen Seen) Result {
 			r.Faults = append(r.Faults, fmt.Sprintf("the exit of container %s was not seen", name))
 		}
 	}
-	if seen.Record != nil {
-		for _, a := range seen.Record.Status.Actions {
-			// A stop that timed out is told as the kill that it ended in.
+	if observed.Record != nil {
+		for _, a := range observed.Record.Status.Actions {
+			// A stop that timed out is reported as the kill that it ended in.
 			if a.FailsRecord() && (a.Stage != v1alpha1.StageStop || a.Result != v1alpha1.ResultTimedOut || len(r.Faults) == 0) {
 				r.Faults = append(r.Faults, fmt.Sprintf("action %s has the result %s", a.Name, a.Result))
 			}
 		}
 	}
-	if seen.Answer != nil && seen.Answer.Lost() {
-		r.Faults = append(r.Faults, "the request "+seen.Answer.String())
+	if observed.Answer != nil && observed.Answer.Lost() {
+		r.Faults = append(r.Faults, "the request "+observed.Answer.String())
 	}
 	r.Passed = len(r.Faults) == 0
 	return r
 }
 
 // exitOf prefers the record, which also knows of a kill by the supervisor.
-func exitOf(name string, seen Seen) v1alpha1.ContainerResult {
+func exitOf(name string, observed Observed) v1alpha1.ContainerResult {
 	c := v1alpha1.ContainerResult{Name: name}
-	if seen.Record != nil {
-		recorded := seen.Record.Status.Containers
+	if observed.Record != nil {
+		recorded := observed.Record.Status.Containers
 		if i := slices.IndexFunc(recorded, func(c v1alpha1.ContainerResult) bool { return c.Name == name }); i >= 0 {
 			c = recorded[i]
 		}
 	}
 	// The kubelet makes up an exit code of 137 for a container that it has lost track of.
-	if status := kube.Status(seen.After, name); c.ExitCode == nil && status != nil && status.State.Terminated != nil && status.State.Terminated.Reason != "ContainerStatusUnknown" {
+	if status := kube.Status(observed.After, name); c.ExitCode == nil && status != nil && status.State.Terminated != nil && status.State.Terminated.Reason != "ContainerStatusUnknown" {
 		exit := status.State.Terminated
 		c.ExitCode, c.FinishedAt, c.Killed = &exit.ExitCode, record.Second(exit.FinishedAt.Time), c.Killed || exit.ExitCode == exitKilled
 	}

@@ -65,8 +65,8 @@ type Request struct {
 	cancel context.CancelCauseFunc
 }
 
-// Hold sends a GET, and returns once it has been open for the lead time. One that ends sooner can prove nothing, and is an error.
-func Hold(ctx context.Context, clock clock.WithDelayedExecution, address string, lead time.Duration) (*Request, error) {
+// Send sends a GET, and returns once it has been open for the lead time. One that ends sooner can prove nothing, and is an error.
+func Send(ctx context.Context, clock clock.WithDelayedExecution, address string, lead time.Duration) (*Request, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
@@ -74,7 +74,7 @@ func Hold(ctx context.Context, clock clock.WithDelayedExecution, address string,
 		return nil, fmt.Errorf("--path is not a path: %w", errors.Unwrap(err))
 	}
 	r := &Request{clock: clock, answer: make(chan Answer, 1), cancel: cancel}
-	go func() { r.answer <- r.send(request) }()
+	go func() { r.answer <- r.roundTrip(request) }()
 	select {
 	case early := <-r.answer:
 		cancel(nil)
@@ -84,14 +84,14 @@ func Hold(ctx context.Context, clock clock.WithDelayedExecution, address string,
 	}
 }
 
-// Await returns the answer. It is called once the pod is gone, so one that takes longer than patience is lost.
-func (r *Request) Await(patience time.Duration) Answer {
-	timer := r.clock.AfterFunc(patience, func() { r.cancel(errors.New("it still hung when the pod was gone")) })
+// Await returns the answer. It is called once the pod is gone, so one that takes longer than timeout is lost.
+func (r *Request) Await(timeout time.Duration) Answer {
+	timer := r.clock.AfterFunc(timeout, func() { r.cancel(errors.New("it still hung when the pod was gone")) })
 	defer timer.Stop()
 	return <-r.answer
 }
 
-func (r *Request) send(request *http.Request) Answer {
+func (r *Request) roundTrip(request *http.Request) Answer {
 	// A bare transport follows no redirect and uses no proxy. As in a probe, the certificate is not verified.
 	transport := &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}
 	defer transport.CloseIdleConnections()

@@ -25,8 +25,8 @@ type Forecast struct {
 	Warnings []string `json:"warnings,omitempty"`
 }
 
-// Told is the part of a notice that decides what runs.
-type Told struct {
+// Notice is the part of a notice that decides what runs.
+type Notice struct {
 	Reason    notice.Reason    `json:"reason"`
 	Intention notice.Intention `json:"intention"`
 	Evidence  string           `json:"evidence,omitempty"`
@@ -51,7 +51,7 @@ type Action struct {
 // Teardown is what one TeardownPolicy would do.
 type Teardown struct {
 	Policy string `json:"policy"`
-	Told
+	Notice
 	Before      []Action          `json:"before,omitempty"`
 	PodsTimeout v1alpha1.Duration `json:"podsTimeout"`
 	After       []Action          `json:"after,omitempty"`
@@ -60,7 +60,7 @@ type Teardown struct {
 
 // ForTeardown says what the policy would do for a target with these annotations, deleted in the foreground or not.
 func ForTeardown(policy *v1alpha1.TeardownPolicy, annotations map[string]string, reason notice.Reason, foreground bool) Teardown {
-	spec, told := policy.Spec, Told{Reason: reason, Intention: notice.IntentionNoRestart}
+	spec, expected := policy.Spec, Notice{Reason: reason, Intention: notice.IntentionNoRestart}
 	var skipped, tooLate string
 	if annotations[v1alpha1.AnnotationSkip] == "true" {
 		skipped = "the target is annotated " + v1alpha1.AnnotationSkip
@@ -71,14 +71,14 @@ func ForTeardown(policy *v1alpha1.TeardownPolicy, annotations map[string]string,
 		tooLate = "the pods go at once in a foreground delete"
 	}
 	gone := reason == notice.ReasonNamespaceDeletion && policy.TargetNamespace() == policy.Namespace
-	before := hooks(spec.Before, v1alpha1.StageBefore, told, skipped, gone)
+	before := hooks(spec.Before, v1alpha1.StageBefore, expected, skipped, gone)
 	for i := range before {
 		before[i].miss(tooLate)
 	}
-	all := slices.Concat(before, hooks(spec.After, v1alpha1.StageAfter, told, skipped, gone))
-	applyNeeds(all, needs.OfTeardown(spec), told)
+	all := slices.Concat(before, hooks(spec.After, v1alpha1.StageAfter, expected, skipped, gone))
+	applyNeeds(all, needs.OfTeardown(spec), expected)
 	return Teardown{
-		Policy: policy.Namespace + "/" + policy.Name, Told: told,
+		Policy: policy.Namespace + "/" + policy.Name, Notice: expected,
 		Before:      all[:len(before)],
 		PodsTimeout: span(spec.PodsTimeout.Or(v1alpha1.DefaultPodsTimeout)),
 		After:       all[len(before):],
@@ -87,11 +87,11 @@ func ForTeardown(policy *v1alpha1.TeardownPolicy, annotations map[string]string,
 }
 
 // hooks takes a cause for skipping all of them, or "", and whether their namespace is terminating.
-func hooks(all []v1alpha1.Hook, stage v1alpha1.Stage, told Told, skipped string, namespaceGone bool) []Action {
+func hooks(all []v1alpha1.Hook, stage v1alpha1.Stage, expected Notice, skipped string, namespaceGone bool) []Action {
 	var actions []Action
 	for _, h := range all {
 		a := Action{Name: h.Name, Stage: stage, Does: hookDoes(h), Limit: span(h.Timeout.Or(v1alpha1.DefaultHookTimeout)),
-			Skipped: cmp.Or(skipped, record.When(h.When).Excludes(told.Reason, told.Intention))}
+			Skipped: cmp.Or(skipped, record.When(h.When).Excludes(expected.Reason, expected.Intention))}
 		if namespaceGone && h.Job != nil {
 			a.miss("no Job can be created in a namespace that is being deleted")
 		}

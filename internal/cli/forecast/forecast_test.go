@@ -58,14 +58,14 @@ spec: {terminationGracePeriodSeconds: 60, containers: [{name: app, lifecycle: {p
 		notice.ReasonNamespaceDeletion: {"pause 5s", "quiet 10s", "leave skipped", "preStop 2s", "stop", "upload 10s", "wipe missed"},
 		notice.ReasonContainerRestart:  {"pause 5s", "quiet skipped", "leave skipped", "preStop 2s", "stop", "upload skipped", "wipe skipped"},
 	} {
-		got, warnings := ForPod(pod, policy, Told{Reason: reason})
+		got, warnings := ForPod(pod, policy, Notice{Reason: reason})
 		if diff := cmp.Diff(want, brief(got.Actions)); diff != "" || len(warnings) > 0 {
 			t.Errorf("%s: %s%q", reason, diff, warnings)
 		}
 	}
 
 	pod.UID = "created-while-postlude-was-down"
-	got, warnings := ForPod(pod, policy, Told{Reason: notice.ReasonScaleDown})
+	got, warnings := ForPod(pod, policy, Notice{Reason: notice.ReasonScaleDown})
 	if diff := cmp.Diff([]string{"leave missed", "preStop 2s", "stop", "wipe 5m"}, brief(got.Actions)); diff != "" || len(warnings) != 1 {
 		t.Errorf("a pod with nothing inside it: %s%q", diff, warnings)
 	}
@@ -94,7 +94,7 @@ spec:
 		"only a named need outlasts its filter": {"metadata: {}", notice.ReasonOwnerDeletion,
 			[]string{"leave skipped", "stop", "wipe 5m", "report<leave missed", "regardless skipped"}},
 	} {
-		got, _ := ForPod(parse[corev1.Pod](t, tc.pod+"\nspec: {containers: [{name: app}]}"), policy, Told{Reason: tc.reason})
+		got, _ := ForPod(parse[corev1.Pod](t, tc.pod+"\nspec: {containers: [{name: app}]}"), policy, Notice{Reason: tc.reason})
 		if diff := cmp.Diff(tc.want, brief(got.Actions)); diff != "" {
 			t.Errorf("%s: %s", name, diff)
 		}
@@ -114,7 +114,7 @@ spec:
 		notice.ReasonUpdate:   {"flush 5s", "leave<flush 5s", "stop", "upload<leave 10s"},
 		notice.ReasonEviction: {"flush skipped", "leave<flush missed", "stop", "upload<leave missed"},
 	} {
-		got, _ := ForPod(parse[corev1.Pod](t, "spec: {containers: [{name: app}]}"), policy, Told{Reason: reason})
+		got, _ := ForPod(parse[corev1.Pod](t, "spec: {containers: [{name: app}]}"), policy, Notice{Reason: reason})
 		if diff := cmp.Diff(want, brief(got.Actions)); diff != "" {
 			t.Errorf("%s: %s", reason, diff)
 		}
@@ -143,7 +143,7 @@ func TestSuppositions(t *testing.T) {
 		Pod:    parse[corev1.Pod](t, "{metadata: {name: db-2, uid: pod}, spec: {restartPolicy: Always}}"),
 		Owners: []reason.Owner{{Owner: v1alpha1.Owner{Kind: "StatefulSet", Name: "db", UID: "set"}, State: reason.Live, Object: set}},
 	}
-	if got := IfDeleted(e, "set", "ana"); got != (Told{notice.ReasonOwnerDeletion, notice.IntentionNoRestart, "StatefulSet db was deleted by ana"}) {
+	if got := IfDeleted(e, "set", "ana"); got != (Notice{notice.ReasonOwnerDeletion, notice.IntentionNoRestart, "StatefulSet db was deleted by ana"}) {
 		t.Errorf("deleting the owner: %+v", got)
 	}
 	if got := IfDeleted(e, "pod", "ana"); got.Reason != notice.ReasonDeletion || got.Intention != notice.IntentionRestartInPlace {

@@ -10,7 +10,7 @@ import (
 	"postlude.dev/postlude/notice"
 )
 
-func (t Told) notice() notice.Notice { return notice.Notice{Reason: t.Reason, Intention: t.Intention} }
+func (n Notice) full() notice.Notice { return notice.Notice{Reason: n.Reason, Intention: n.Intention} }
 
 // miss gives the first cause for which an action that is not skipped cannot run. "" is no cause.
 func (a *Action) miss(why string) {
@@ -30,10 +30,10 @@ func (a *Action) result() v1alpha1.Result {
 	return v1alpha1.ResultSucceeded
 }
 
-// missOwed takes the actions inside a pod, and marks or adds the policy's guarded work that the pod would not do.
-func missOwed(actions []Action, policy needs.Sequence, told Told) []Action {
+// markOwedMissed takes the actions inside a pod, and marks or adds the policy's guarded work that the pod would not do.
+func markOwedMissed(actions []Action, policy needs.Sequence, expected Notice) []Action {
 	for _, owed := range policy {
-		if !owed.Stage.InPod() || !owed.Guarded() || !owed.Matches(told.notice()) {
+		if !owed.Stage.InPod() || !owed.Guarded() || !owed.Matches(expected.full()) {
 			continue
 		}
 		if i := slices.IndexFunc(actions, func(a Action) bool {
@@ -56,8 +56,8 @@ func missOwed(actions []Action, policy needs.Sequence, told Told) []Action {
 
 // applyNeeds misses the actions whose needs would not succeed even if nothing failed. Hooks
 // get their needs from the policy; steps and deferred containers have those that were injected.
-func applyNeeds(actions []Action, policy needs.Sequence, told Told) {
-	sofar := told.notice()
+func applyNeeds(actions []Action, policy needs.Sequence, expected Notice) {
+	soFar := expected.full()
 	for i := range actions {
 		a := &actions[i]
 		if hook, found := policy.Find(a.Stage, a.Container, a.Name); found && !a.Stage.InPod() {
@@ -66,8 +66,8 @@ func applyNeeds(actions []Action, policy needs.Sequence, told Told) {
 		if a.Skipped != "" {
 			a.Needs = nil
 		}
-		a.Needs = plan.Applicable(a.Needs, sofar)
-		a.miss(plan.Unmet(a.Needs, sofar))
-		sofar.Actions = append(sofar.Actions, notice.Action{Name: a.Name, Stage: string(a.Stage), Container: a.Container, Result: string(a.result())})
+		a.Needs = plan.Applicable(a.Needs, soFar)
+		a.miss(plan.Unmet(a.Needs, soFar))
+		soFar.Actions = append(soFar.Actions, notice.Action{Name: a.Name, Stage: string(a.Stage), Container: a.Container, Result: string(a.result())})
 	}
 }

@@ -26,7 +26,7 @@ type Pod struct {
 	// Name is empty for a pod that is only a template.
 	Name   string `json:"name,omitempty"`
 	Policy string `json:"policy,omitempty"`
-	Told
+	Notice
 	GracePeriod v1alpha1.Duration `json:"gracePeriod"`
 	// Actions are in order, except that containers stop side by side.
 	Actions []Action `json:"actions"`
@@ -36,24 +36,24 @@ type Pod struct {
 // ForPod says how the pod would end, with warnings. A pod without a UID is a
 // template, and gets the policy as it is now; any other has what is inside it.
 // The policy may be nil.
-func ForPod(pod *corev1.Pod, policy *v1alpha1.TerminationPolicy, told Told) (Pod, []string) {
+func ForPod(pod *corev1.Pod, policy *v1alpha1.TerminationPolicy, expected Notice) (Pod, []string) {
 	var spec v1alpha1.TerminationPolicySpec
 	if policy != nil {
 		spec = policy.Spec
 	}
 	layout := inject.Arrange(&pod.Spec, spec)
 	if pod.UID != "" {
-		layout.Plans, layout.Deferred = inside(pod)
+		layout.Plans, layout.Deferred = injectedPlans(pod)
 	}
 	grace := kube.Grace(&pod.Spec)
-	f := Pod{Name: pod.Name, Policy: binding.Name(pod.Labels), Told: told, GracePeriod: span(grace), Keep: kept(spec.Keep)}
+	f := Pod{Name: pod.Name, Policy: binding.Name(pod.Labels), Notice: expected, GracePeriod: span(grace), Keep: kept(spec.Keep)}
 	for _, container := range kube.LongRunning(&pod.Spec) {
 		p := plan.Plan{Container: container.Name, OwnHook: inject.OwnHook(&pod.Spec, container)}
 		if i := slices.IndexFunc(layout.Plans, func(p plan.Plan) bool { return p.Container == container.Name }); i >= 0 {
 			p = layout.Plans[i]
 		}
 		if p.Defer == nil {
-			actions := inContainer(p, told, grace, kube.IsSidecar(container))
+			actions := inContainer(p, expected, grace, kube.IsSidecar(container))
 			for i := range actions {
 				actions[i].Skipped = cmp.Or(actions[i].Skipped, notRunning(pod, container.Name))
 			}
@@ -61,7 +61,7 @@ func ForPod(pod *corev1.Pod, policy *v1alpha1.TerminationPolicy, told Told) (Pod
 		}
 	}
 	var skipped string
-	if told.Reason == notice.ReasonContainerRestart {
+	if expected.Reason == notice.ReasonContainerRestart {
 		skipped = "only a container is restarting"
 	}
 	for i, p := range slices.DeleteFunc(layout.Plans, func(p plan.Plan) bool { return p.Defer == nil }) {
@@ -69,14 +69,14 @@ func ForPod(pod *corev1.Pod, policy *v1alpha1.TerminationPolicy, told Told) (Pod
 		command := slices.Concat(container.Command, container.Args)
 		f.Actions = append(f.Actions, Action{Name: p.Defer.Name, Stage: v1alpha1.StageDefer, Container: p.Defer.Name, Limit: span(p.Defer.Timeout), Needs: p.Defer.Needs,
 			Does:    fmt.Sprintf("run %s in %s", commandLine(command[slices.Index(command, "--")+1:]), container.Image),
-			Skipped: cmp.Or(skipped, p.Defer.When.Excludes(told.Reason, told.Intention), notRunning(pod, container.Name))})
+			Skipped: cmp.Or(skipped, p.Defer.When.Excludes(expected.Reason, expected.Intention), notRunning(pod, container.Name))})
 	}
 	sequence := needs.OfPod(spec, &pod.Spec)
-	if told.Reason != notice.ReasonContainerRestart {
-		f.Actions = missOwed(f.Actions, sequence, told)
+	if expected.Reason != notice.ReasonContainerRestart {
+		f.Actions = markOwedMissed(f.Actions, sequence, expected)
 	}
-	f.Actions = append(f.Actions, hooks(spec.Cleanup, v1alpha1.StageCleanup, told, skipped, told.Reason == notice.ReasonNamespaceDeletion)...)
-	applyNeeds(f.Actions, sequence, told)
+	f.Actions = append(f.Actions, hooks(spec.Cleanup, v1alpha1.StageCleanup, expected, skipped, expected.Reason == notice.ReasonNamespaceDeletion)...)
+	applyNeeds(f.Actions, sequence, expected)
 	return f, append(layout.Warnings, podWarnings(pod, policy)...)
 }
 
@@ -88,8 +88,8 @@ func notRunning(pod *corev1.Pod, container string) string {
 	return fmt.Sprintf("container %s is not running", container)
 }
 
-// inside returns the plans that a pod was created with, and its deferred containers in the order that they run.
-func inside(pod *corev1.Pod) (plans []plan.Plan, deferred []corev1.Container) {
+// injectedPlans returns the plans that a pod was created with, and its deferred containers in the order that they run.
+func injectedPlans(pod *corev1.Pod) (plans []plan.Plan, deferred []corev1.Container) {
 	for _, container := range slices.Backward(kube.LongRunning(&pod.Spec)) {
 		if p := inject.PlanOf(container); p != nil {
 			if plans = append(plans, *p); p.Defer != nil {
@@ -119,13 +119,13 @@ func podWarnings(pod *corev1.Pod, policy *v1alpha1.TerminationPolicy) []string {
 	return nil
 }
 
-func inContainer(p plan.Plan, told Told, grace time.Duration, sidecar bool) []Action {
-	restart, start := told.Reason == notice.ReasonContainerRestart, time.Time{}
+func inContainer(p plan.Plan, expected Notice, grace time.Duration, sidecar bool) []Action {
+	restart, start := expected.Reason == notice.ReasonContainerRestart, time.Time{}
 	left := max(p.StepsEnd(start.Add(grace), grace, restart).Sub(start), 0)
 	var actions []Action
 	for _, step := range p.Steps {
 		a := Action{Name: step.Name, Stage: v1alpha1.StageStep, Container: p.Container, Does: stepDoes(step),
-			Needs: step.Needs, Skipped: step.Excludes(told.Reason, told.Intention)}
+			Needs: step.Needs, Skipped: step.Excludes(expected.Reason, expected.Intention)}
 		if step.AwaitExit != nil {
 			a.Skipped = cmp.Or(a.Skipped, step.AwaitExit.Unfit)
 		}

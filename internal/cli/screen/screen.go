@@ -1,5 +1,5 @@
 // Package screen writes text for people. Everything passes through [Clean], so
-// nothing that a hook printed or a person typed can steer the terminal.
+// nothing that a hook printed or a person typed can send escape sequences to the terminal.
 package screen
 
 import (
@@ -72,7 +72,7 @@ func (s *Screen) Say(format string, args ...any) {
 	s.Hang(Span{}, Plain.Of(fmt.Sprintf(format, args...)))
 }
 
-// Hang writes text after a lead, and indents its further lines as far.
+// Hang writes text with a hanging indent as wide as the lead.
 func (s *Screen) Hang(lead, text Span) {
 	indent := Plain.Of(strings.Repeat(" ", Columns(Clean(lead.Text))))
 	for _, paragraph := range Lines(text.Text) {

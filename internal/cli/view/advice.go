@@ -8,11 +8,31 @@ import (
 	"time"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/cli/screen"
 	"postlude.dev/postlude/notice"
 )
 
 // overdueAfter is how long past its deadline a wait suggests that no controller is running.
 const overdueAfter = 30 * time.Second
+
+// Tip is a piece of advice, with the commands that follow it.
+type Tip struct {
+	Text     string
+	Commands []string
+}
+
+// Advice writes tips. Commands are not wrapped, so that they can be pasted.
+func Advice(s *screen.Screen, tips []Tip) {
+	if len(tips) > 0 {
+		heading(s, "Advice")
+	}
+	for _, tip := range tips {
+		s.Hang(screen.Plain.Of("  - "), screen.Plain.Of(tip.Text))
+		for _, command := range tip.Commands {
+			s.Line(screen.Plain.Of("      " + command))
+		}
+	}
+}
 
 // advise says what a person might do about a record, the most pressing first.
 func advise(rec *v1alpha1.Termination, now time.Time) []Tip {
@@ -23,7 +43,7 @@ func advise(rec *v1alpha1.Termination, now time.Time) []Tip {
 		}
 	}
 	status, subject := rec.Status, rec.Spec.Subject
-	for _, tip := range slices.Concat(missedAdvice(rec), WaysOut(rec)) {
+	for _, tip := range slices.Concat(missedAdvice(rec), HeldAdvice(rec)) {
 		add(tip.Text, tip.Commands...)
 	}
 	if until := status.WaitingUntil; until != nil && !status.Phase.Finished() && now.Sub(until.Time) > overdueAfter {

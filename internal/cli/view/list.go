@@ -22,12 +22,12 @@ func (c Columns) Header() []screen.Span {
 
 // Row is one record's row.
 func (c Columns) Row(rec *v1alpha1.Termination, now time.Time) []screen.Span {
-	took, told := "-", rec.Status.Notice
+	took, n := "-", rec.Status.Notice
 	if rec.Status.FinishedAt != nil {
 		took = Span(rec.Status.FinishedAt.Sub(record.Began(rec)))
 	}
-	return c.choose(phase(rec), rec.Spec.Subject.Namespace, SubjectName(rec), told.Reason, string(told.Intention), took, age(rec, now), cmp.Or(Some(MissedNames(rec)), "-"),
-		cmp.Or(rec.Spec.NodeName, "-"), cmp.Or(told.Actor, "-"), rec.Name, screen.Fit(told.Message, 60))
+	return c.choose(phase(rec), rec.Spec.Subject.Namespace, SubjectName(rec), n.Reason, string(n.Intention), took, age(rec, now), cmp.Or(Some(MissedNames(rec)), "-"),
+		cmp.Or(rec.Spec.NodeName, "-"), cmp.Or(n.Actor, "-"), rec.Name, screen.Fit(n.Message, 60))
 }
 
 func (c Columns) choose(result screen.Span, namespace, name, reason, intention, took, age, missed string, wide ...string) []screen.Span {
@@ -50,7 +50,7 @@ func age(rec *v1alpha1.Termination, now time.Time) string {
 	return duration.HumanDuration(max(now.Sub(record.Began(rec)), 0))
 }
 
-// Others hints at further records, which come newest first.
+// Others lists further records, which come newest first.
 func Others(s *screen.Screen, records []*v1alpha1.Termination, now time.Time) {
 	const shown = 5
 	if len(records) == 0 {

@@ -37,7 +37,7 @@ func needOf(a v1alpha1.Action) plan.Need {
 	return plan.Need{Stage: plan.Stage(a.Stage), Container: a.Container, Name: a.Name}
 }
 
-// unmetNeed returns the action for want of which a was missed, or nil if the record lacks it or that is not why.
+// unmetNeed returns the unmet need that caused a to be missed, or nil if the record lacks it or that is not why.
 func unmetNeed(rec *v1alpha1.Termination, a v1alpha1.Action) *v1alpha1.Action {
 	for i, other := range rec.Status.Actions {
 		if a.Result == v1alpha1.ResultMissed && other.Result != v1alpha1.ResultSucceeded && strings.HasPrefix(a.Message, unmetPrefix+needOf(other).String()+",") {
@@ -102,8 +102,8 @@ func whyMissed(rec *v1alpha1.Termination, a v1alpha1.Action) string {
 	return words + "."
 }
 
-// WaysOut lists what a person can do about a held record.
-func WaysOut(rec *v1alpha1.Termination) []Tip {
+// HeldAdvice lists what a person can do about a held record.
+func HeldAdvice(rec *v1alpha1.Termination) []Tip {
 	if rec.Status.Phase != v1alpha1.PhaseHeld {
 		return nil
 	}

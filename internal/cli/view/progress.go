@@ -11,25 +11,25 @@ import (
 	"postlude.dev/postlude/internal/record"
 )
 
-// Progress tells what changes in some records, a line for each change.
+// Progress prints what changes in some records, a line for each change.
 type Progress struct {
 	Screen *screen.Screen
 	Start  time.Time
 	seen   map[types.UID]*v1alpha1.Termination
 }
 
-// Know takes a record's state as already told.
-func (p *Progress) Know(rec *v1alpha1.Termination) {
+// MarkShown keeps [Progress.Update] from printing what the record already has.
+func (p *Progress) MarkShown(rec *v1alpha1.Termination) {
 	if p.seen == nil {
 		p.seen = map[types.UID]*v1alpha1.Termination{}
 	}
 	p.seen[rec.UID] = rec
 }
 
-// Tell writes what is new in a record.
-func (p *Progress) Tell(rec *v1alpha1.Termination, now time.Time) {
+// Update writes what is new in a record.
+func (p *Progress) Update(rec *v1alpha1.Termination, now time.Time) {
 	before := p.seen[rec.UID]
-	p.Know(rec)
+	p.MarkShown(rec)
 	say := func(style screen.Style, text string) { p.Say(now, style.Of(SubjectName(rec)+": "+text)) }
 	news := record.Compare(before, rec)
 	if news.Told {

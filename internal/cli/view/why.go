@@ -12,7 +12,7 @@ import (
 	"postlude.dev/postlude/notice"
 )
 
-// Why tells the whole story of a record. wide adds what identifies it.
+// Why writes a record in full. wide adds what identifies it.
 func Why(s *screen.Screen, rec *v1alpha1.Termination, now time.Time, wide bool) {
 	subject, status := rec.Spec.Subject, rec.Status
 	title := fmt.Sprintf("%s %s/%s", subject.Kind, subject.Namespace, subject.Name)
@@ -71,7 +71,7 @@ func until(rec *v1alpha1.Termination, now time.Time) string {
 	return "that is over; no clock ends this wait"
 }
 
-// details gives what each action said and printed.
+// details writes each action's message and output.
 func details(s *screen.Screen, rec *v1alpha1.Termination) {
 	actions := slices.DeleteFunc(slices.Clone(rec.Status.Actions), func(a v1alpha1.Action) bool { return a.Message == "" && a.Output == "" && !a.FailsRecord() })
 	if len(actions) > 0 {
@@ -97,54 +97,4 @@ func outcome(a v1alpha1.Action) string {
 		text += fmt.Sprintf(", %d attempts", a.Attempts)
 	}
 	return text
-}
-
-// Tip is a piece of advice, with the commands that follow it.
-type Tip struct {
-	Text     string
-	Commands []string
-}
-
-// Advice writes tips. Commands are not wrapped, so that they can be pasted.
-func Advice(s *screen.Screen, tips []Tip) {
-	if len(tips) > 0 {
-		heading(s, "Advice")
-	}
-	for _, tip := range tips {
-		s.Hang(screen.Plain.Of("  - "), screen.Plain.Of(tip.Text))
-		for _, command := range tip.Commands {
-			s.Line(screen.Plain.Of("      " + command))
-		}
-	}
-}
-
-// Hold describes a deleted object that waits without a record of its own.
-type Hold struct {
-	Subject    v1alpha1.Subject `json:"subject"`
-	DeletedAt  time.Time        `json:"deletedAt"`
-	Finalizers []string         `json:"finalizers,omitempty"`
-	// Waiting says what for, in a sentence for each cause.
-	Waiting []string `json:"waiting"`
-	// Until is when the wait is given up, if a clock ends it.
-	Until time.Time `json:"until,omitzero"`
-	// Ours is set if Postlude has a finalizer on it.
-	Ours bool `json:"heldByPostlude"`
-}
-
-// Holding says what an object waits for.
-func Holding(s *screen.Screen, h Hold, now time.Time) {
-	state := screen.Yellow.Of("Terminating")
-	if h.Ours {
-		state.Text = "Held"
-	}
-	s.Line(screen.Bold.Of(fmt.Sprintf("%s %s/%s: ", h.Subject.Kind, h.Subject.Namespace, h.Subject.Name)), state)
-	field(s, "Deleted", moment(h.DeletedAt, now))
-	field(s, "Finalizers", strings.Join(h.Finalizers, ", "))
-	field(s, "Waiting", strings.Join(h.Waiting, "\n"))
-	if !h.Until.IsZero() {
-		field(s, "Until", moment(h.Until, now)+" at most")
-	}
-	if h.Ours {
-		Advice(s, []Tip{{"It goes by itself while Postlude's controller runs. To let it go now:", []string{Command("release", h.Subject)}}})
-	}
 }

@@ -42,7 +42,7 @@ func why(t *testing.T, record string, width int) string {
 	return out.String()
 }
 
-func TestWhyTellsTheWholeStory(t *testing.T) {
+func TestWhyShowsTheWholeRecord(t *testing.T) {
 	want := `Pod shop/db-2: Held
   Reason     ScaleDown
   Intention  NoRestart (no successor is wanted)

@@ -20,8 +20,8 @@ func (s *Set) ReadPath(path string, recursive bool) {
 	case err != nil:
 		s.fail(path, fileError(err))
 	case !info.IsDir():
-		if foreign := s.readFile(path); foreign != nil {
-			s.fail(path, foreign)
+		if notManifest := s.readFile(path); notManifest != nil {
+			s.fail(path, notManifest)
 		}
 	case s.readDir(path, recursive) == 0:
 		s.fail(path, &Error{Cause: "the directory has no .yaml, .yml or .json file", Remedy: "Check the path."})
@@ -56,7 +56,7 @@ func (s *Set) readDir(dir string, recursive bool) int {
 	return tried
 }
 
-func (s *Set) readFile(path string) (foreign *Error) {
+func (s *Set) readFile(path string) (notManifest *Error) {
 	file, err := os.Open(path)
 	if err != nil {
 		s.fail(path, fileError(err))

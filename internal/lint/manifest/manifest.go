@@ -64,13 +64,13 @@ type Set struct {
 // Read adds the objects of one file. A document that cannot be read is added to
 // the errors and does not hide the others.
 func (s *Set) Read(file string, r io.Reader) {
-	if foreign := s.read(file, r); foreign != nil {
-		s.fail(file, foreign)
+	if notManifest := s.read(file, r); notManifest != nil {
+		s.fail(file, notManifest)
 	}
 }
 
 // read returns an error if the file holds something, but nothing meant for Kubernetes.
-func (s *Set) read(file string, r io.Reader) (foreign *Error) {
+func (s *Set) read(file string, r io.Reader) (notManifest *Error) {
 	text, err := readText(r)
 	if err != nil {
 		s.fail(file, err)
@@ -82,15 +82,15 @@ func (s *Set) read(file string, r io.Reader) (foreign *Error) {
 		s.fail(file, err)
 	}
 	for _, document := range documents {
-		if !s.add(file, document, "", "") && foreign == nil {
-			foreign = &Error{Line: document.line, Cause: "this is not a Kubernetes manifest: it has no kind",
+		if !s.add(file, document, "", "") && notManifest == nil {
+			notManifest = &Error{Line: document.line, Cause: "this is not a Kubernetes manifest: it has no kind",
 				Remedy: "Name a file of objects with apiVersion and kind, or pipe in the output of helm template or kubectl kustomize."}
 		}
 	}
 	if len(s.Objects)+len(s.Errors) > before {
 		return nil
 	}
-	return foreign
+	return notManifest
 }
 
 func parse(file, text string) ([]*Node, []*Error) {

@@ -15,26 +15,26 @@ import (
 	"postlude.dev/postlude/internal/kube/kubeclient"
 )
 
-// Held lists every object with one of Postlude's finalizers, in one namespace
+// WithOurFinalizers lists every object with one of Postlude's finalizers, in one namespace
 // or, for "", in all. With an error, it still returns what it found.
 //
 // It searches every kind, since what the chart's extraKinds granted cannot be
 // known once the chart is gone.
-func (c *Cluster) Held(ctx context.Context, namespace string) ([]*metav1.PartialObjectMetadata, error) {
+func (c *Cluster) WithOurFinalizers(ctx context.Context, namespace string) ([]*metav1.PartialObjectMetadata, error) {
 	usual := finalizer.Holdable(kube.Grants{})
-	var held []*metav1.PartialObjectMetadata
+	var objects []*metav1.PartialObjectMetadata
 	var unsearched []string
 	for _, kind := range c.otherKinds(usual) {
 		found, err := kubeclient.ListWithFinalizers(ctx, c, c.RESTMapper(), namespace, []schema.GroupKind{kind})
-		if held = append(held, found...); err != nil {
+		if objects = append(objects, found...); err != nil {
 			unsearched = append(unsearched, kind.String())
 		}
 	}
 	if len(unsearched) > 0 {
-		c.Warn(fmt.Sprintf("could not search %d kinds that Postlude holds only if extraKinds names them, such as %s", len(unsearched), unsearched[0]))
+		c.Warn(fmt.Sprintf("could not search %d kinds that have Postlude's finalizers only if extraKinds names them, such as %s", len(unsearched), unsearched[0]))
 	}
 	found, err := kubeclient.ListWithFinalizers(ctx, c, c.RESTMapper(), namespace, usual)
-	return append(held, found...), err
+	return append(objects, found...), err
 }
 
 func (c *Cluster) otherKinds(usual []schema.GroupKind) []schema.GroupKind {

@@ -15,23 +15,23 @@ import (
 	"postlude.dev/postlude/notice"
 )
 
-// IfDeleted says what the pod would be told if the user now deleted the object
+// IfDeleted returns the notice that the pod would get if the user now deleted the object
 // with this UID: the pod itself, or one of its owners.
-func IfDeleted(e reason.Evidence, object types.UID, user string) Told {
+func IfDeleted(e reason.Evidence, object types.UID, user string) Notice {
 	switch i := slices.IndexFunc(e.Owners, func(o reason.Owner) bool { return o.UID == object }); {
 	case kube.Ending(e.Pod):
 	case i >= 0:
-		e.Owners, e.Deleter = gone(e.Owners, i), kube.GarbageCollector
+		e.Owners, e.Deleter = withOwnersGone(e.Owners, i), kube.GarbageCollector
 		e.Owners[i].DeletedBy = user
 	default:
 		e.Deleter = user
 	}
 	verdict := reason.Decide(e)
-	return Told{verdict.Reason, verdict.Intention, verdict.Evidence}
+	return Notice{verdict.Reason, verdict.Intention, verdict.Evidence}
 }
 
-// gone removes the owners up to the given one, as a background cascade does.
-func gone(owners []reason.Owner, last int) []reason.Owner {
+// withOwnersGone removes the owners up to the given one, as a background cascade does.
+func withOwnersGone(owners []reason.Owner, last int) []reason.Owner {
 	owners = slices.Clone(owners)
 	for i := range owners[:last+1] {
 		owners[i].State, owners[i].Object = reason.Gone, nil
@@ -39,9 +39,9 @@ func gone(owners []reason.Owner, last int) []reason.Owner {
 	return owners
 }
 
-// IfEndedFor says what the pod would be told if it ended for the reason, or why it cannot.
-func IfEndedFor(e reason.Evidence, why notice.Reason) (Told, error) {
-	told := Told{Reason: why, Intention: notice.IntentionNoRestart}
+// IfEndedFor returns the notice that the pod would get if it ended for the reason, or why it cannot.
+func IfEndedFor(e reason.Evidence, why notice.Reason) (Notice, error) {
+	expected := Notice{Reason: why, Intention: notice.IntentionNoRestart}
 	var controller metav1.Object
 	whose := "a pod with no owner"
 	if len(e.Owners) > 0 {
@@ -54,31 +54,31 @@ func IfEndedFor(e reason.Evidence, why notice.Reason) (Told, error) {
 	switch why {
 	case notice.ReasonNamespaceDeletion:
 	case notice.ReasonContainerRestart:
-		told.Intention = notice.IntentionRestartInPlace
+		expected.Intention = notice.IntentionRestartInPlace
 	case notice.ReasonNodeMismatch:
 		possible = daemon
 	case notice.ReasonScaleDown, notice.ReasonScaleToZero:
 		if possible = len(e.Owners) > 0 && !daemon; job {
-			told.Intention = reason.IntentionFor(e, why)
+			expected.Intention = reason.IntentionFor(e, why)
 		}
 	case notice.ReasonOwnerDeletion:
-		possible, e.Owners = len(e.Owners) > 0, gone(e.Owners, len(e.Owners)-1)
-		told.Intention = reason.IntentionFor(e, why)
+		possible, e.Owners = len(e.Owners) > 0, withOwnersGone(e.Owners, len(e.Owners)-1)
+		expected.Intention = reason.IntentionFor(e, why)
 	case notice.ReasonSuspension:
-		possible, told.Intention = job || cronJob, notice.IntentionUnknown
+		possible, expected.Intention = job || cronJob, notice.IntentionUnknown
 	case notice.ReasonDeadlineExceeded:
 		if !job || e.Pod.Spec.ActiveDeadlineSeconds != nil {
-			told.Intention = reason.IntentionFor(e, why)
+			expected.Intention = reason.IntentionFor(e, why)
 		}
 	case notice.ReasonUpdate:
-		possible, told.Intention = len(e.Owners) > 0, reason.IntentionFor(e, why)
+		possible, expected.Intention = len(e.Owners) > 0, reason.IntentionFor(e, why)
 	case notice.ReasonCompletion:
-		possible, told.Intention = e.Pod.Spec.RestartPolicy != corev1.RestartPolicyAlways, reason.IntentionFor(e, why)
+		possible, expected.Intention = e.Pod.Spec.RestartPolicy != corev1.RestartPolicyAlways, reason.IntentionFor(e, why)
 	default:
-		told.Intention = reason.IntentionFor(e, why)
+		expected.Intention = reason.IntentionFor(e, why)
 	}
 	if !possible {
-		return Told{}, fmt.Errorf("%s never ends for the reason %s; choose another --reason", whose, why)
+		return Notice{}, fmt.Errorf("%s never ends for the reason %s; choose another --reason", whose, why)
 	}
-	return told, nil
+	return expected, nil
 }

@@ -12,46 +12,46 @@ import (
 // Forever is the length of `sleep infinity`, and more than any other sleep.
 const Forever = 100 * 365 * 24 * time.Hour
 
-// Hook describes what a preStop command does.
-type Hook struct {
+// PreStop describes what a preStop command does.
+type PreStop struct {
 	// Sleeps adds up the sleeps that it cannot avoid.
 	Sleeps time.Duration
 	// Signal is the last command that asks a process to stop without waiting for it.
 	Signal string
 	// Then is what follows Signal.
-	Then Sequel
+	Then AfterSignal
 	// WorksFirst is set where something that takes time comes before any Signal.
 	WorksFirst bool
 	// Commands are its simple commands, wherever they stand.
 	Commands [][]string
-	// childless is set for a script that starts nothing in the background, whose wait returns at once.
-	childless bool
+	// noBackground is set for a script that starts nothing in the background, whose wait returns at once.
+	noBackground bool
 }
 
-// Sequel is what a hook does after it has sent a signal.
-type Sequel int
+// AfterSignal is what a hook does after it has sent a signal.
+type AfterSignal int
 
-// The sequels.
+// What a hook can do after its signal.
 const (
-	Returns Sequel = iota
+	Returns AfterSignal = iota
 	SleepsOn
 	// Works covers a loop that waits for the exit, and any program that might.
 	Works
 )
 
-// AsHook says what the command does as a preStop hook.
-func AsHook(command []string) Hook {
+// AsPreStop says what the command does as a preStop hook.
+func AsPreStop(command []string) PreStop {
 	in, isShell := Invoked(command)
 	if !isShell {
-		h := Hook{Commands: [][]string{unwrap(command)}}
+		h := PreStop{Commands: [][]string{unwrap(command)}}
 		h.call(command, strings.Join(command, " "))
 		return h
 	}
 	script := in.parse()
 	if script == nil {
-		return Hook{WorksFirst: true}
+		return PreStop{WorksFirst: true}
 	}
-	h := Hook{childless: !contains(script, inBackground)}
+	h := PreStop{noBackground: !contains(script, inBackground)}
 	h.list(in, script.Stmts)
 	syntax.Walk(script, func(node syntax.Node) bool {
 		if command := unwrap(words(node)); len(command) > 0 {
@@ -67,7 +67,7 @@ func inBackground(node syntax.Node) bool {
 	return ok && statement.Background
 }
 
-func (h *Hook) list(in Invocation, statements []*syntax.Stmt) (mayEnd bool) {
+func (h *PreStop) list(in Invocation, statements []*syntax.Stmt) (mayEnd bool) {
 	for _, statement := range statements {
 		if h.statement(in, statement) {
 			return true
@@ -77,7 +77,7 @@ func (h *Hook) list(in Invocation, statements []*syntax.Stmt) (mayEnd bool) {
 }
 
 // statement reports whether the script may end here, so that what follows is not certain to run.
-func (h *Hook) statement(in Invocation, statement *syntax.Stmt) (mayEnd bool) {
+func (h *PreStop) statement(in Invocation, statement *syntax.Stmt) (mayEnd bool) {
 	if statement.Background {
 		h.work()
 		return false
@@ -111,7 +111,7 @@ func isTest(statement *syntax.Stmt) bool {
 	})
 }
 
-func (h *Hook) call(command []string, source string) {
+func (h *PreStop) call(command []string, source string) {
 	command = unwrap(command)
 	switch name := program(command); {
 	case asksToStop(command):
@@ -120,13 +120,13 @@ func (h *Hook) call(command []string, source string) {
 		h.Sleeps, h.Then = min(h.Sleeps+sleepTime(command), Forever), max(h.Then, SleepsOn)
 	case name == "sleep":
 		h.Sleeps, h.WorksFirst = min(h.Sleeps+sleepTime(command), Forever), true
-	case name == "wait" && command[0] == name && h.childless:
+	case name == "wait" && command[0] == name && h.noBackground:
 	case name != "" && !slices.Contains(brief, name):
 		h.work()
 	}
 }
 
-func (h *Hook) work() {
+func (h *PreStop) work() {
 	h.Then = Works
 	h.WorksFirst = h.WorksFirst || h.Signal == ""
 }

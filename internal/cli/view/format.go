@@ -1,4 +1,4 @@
-// Package view words records, plans and findings for people. Its functions read
+// Package view formats records, plans and findings for people. Its functions read
 // no cluster and no clock.
 package view
 
@@ -55,7 +55,7 @@ func shellWord(text string) string {
 	return "'" + strings.ReplaceAll(screen.Clean(text), "'", `'\''`) + "'"
 }
 
-// Span words a length of time, finely where it is short.
+// Span formats a duration, more precisely if it is short.
 func Span(d time.Duration) string {
 	if d >= time.Millisecond && d < 100*time.Millisecond {
 		return d.Round(time.Millisecond).String()
@@ -66,7 +66,7 @@ func Span(d time.Duration) string {
 	return duration.HumanDuration(d)
 }
 
-// Count words a number of things.
+// Count formats a number with its noun.
 func Count(n int, noun string) string {
 	if n == 1 {
 		return "1 " + noun
@@ -120,7 +120,7 @@ func styleOf(a v1alpha1.Action) screen.Style {
 	return screen.Yellow
 }
 
-// actionName tells an action from the others of its record.
+// actionName distinguishes an action from the others of its record.
 func actionName(a v1alpha1.Action) string {
 	name := strings.ToLower(string(a.Stage)) + ": " + a.Name
 	if a.Container != "" && a.Stage != v1alpha1.StageDefer {

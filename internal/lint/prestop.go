@@ -14,14 +14,14 @@ import (
 	"postlude.dev/postlude/internal/policy/binding"
 )
 
-// checkHook checks a container's own preStop hook.
-func (c *checker) checkHook(w *workload, ct container) {
+// checkPreStop checks a container's preStop hook.
+func (c *checker) checkPreStop(w *workload, ct container) {
 	handler, at := ct.preStop(), w.in(ct, "lifecycle", "preStop")
 	if handler == nil || !c.checkHandler(at, ct, handler) {
 		return
 	}
-	hook := ct.hook()
-	c.checkHookTime(w, at, hook)
+	hook := ct.preStopHook()
+	c.checkPreStopTime(w, at, hook)
 	c.checkPrograms(at, ct, ct.preStopCommand(), "Use `preStop: {sleep: {seconds: N}}`, which needs nothing from the image (Kubernetes 1.30 and later).")
 	c.checkCalls(at, w, hook)
 
@@ -39,17 +39,17 @@ func (c *checker) checkHook(w *workload, ct container) {
 	}
 }
 
-// hook describes the container's preStop hook, whatever its kind.
-func (c container) hook() shell.Hook {
+// preStopHook describes the container's preStop hook, whatever its kind.
+func (c container) preStopHook() shell.PreStop {
 	switch handler := c.preStop(); {
 	case handler == nil:
-		return shell.Hook{}
+		return shell.PreStop{}
 	case handler.Sleep != nil:
-		return shell.Hook{Sleeps: kube.Seconds(handler.Sleep.Seconds), WorksFirst: handler.Sleep.Seconds > 0}
+		return shell.PreStop{Sleeps: kube.Seconds(handler.Sleep.Seconds), WorksFirst: handler.Sleep.Seconds > 0}
 	case handler.Exec != nil:
-		return shell.AsHook(handler.Exec.Command)
+		return shell.AsPreStop(handler.Exec.Command)
 	}
-	return shell.Hook{WorksFirst: c.preStop().HTTPGet != nil}
+	return shell.PreStop{WorksFirst: c.preStop().HTTPGet != nil}
 }
 
 // checkHandler reports whether the kubelet can run the handler.
@@ -72,7 +72,7 @@ func hasPort(container *corev1.Container, port intstr.IntOrString) bool {
 	return port.IntValue() != 0 || slices.ContainsFunc(container.Ports, func(p corev1.ContainerPort) bool { return p.Name == port.StrVal })
 }
 
-func (c *checker) checkHookTime(w *workload, at place, hook shell.Hook) {
+func (c *checker) checkPreStopTime(w *workload, at place, hook shell.PreStop) {
 	switch {
 	case w.grace() == 0:
 		c.add(at, RuleHookTooLong, Error, "it has a preStop hook, but terminationGracePeriodSeconds is 0, so the hook is cut off at once.",

@@ -1,0 +1,97 @@
+package lint
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/lint/manifest"
+	"postlude.dev/postlude/internal/record"
+	"postlude.dev/postlude/notice"
+)
+
+// policyHook is a hook with its place in its policy.
+type policyHook struct {
+	v1alpha1.Hook
+	stage v1alpha1.Stage
+	path  string
+}
+
+func (p *policy) hooks() []policyHook {
+	var all []policyHook
+	add := func(stage v1alpha1.Stage, hooks []v1alpha1.Hook) {
+		for i, h := range hooks {
+			all = append(all, policyHook{h, stage, fmt.Sprintf("spec.%s[%d]", strings.ToLower(string(stage)), i)})
+		}
+	}
+	add(v1alpha1.StageCleanup, p.pods.Cleanup)
+	add(v1alpha1.StageBefore, p.teardown.Before)
+	add(v1alpha1.StageAfter, p.teardown.After)
+	return all
+}
+
+func (c *checker) checkPolicyHook(p *policy, h policyHook, users []*workload) {
+	if h.HTTP != nil {
+		c.checkReceiver(p, h)
+	}
+	if h.Job == nil {
+		return
+	}
+	for _, volume := range h.Job.PodVolumes {
+		// A StatefulSet's claim templates become volumes of its pods too.
+		has := func(w *workload) bool {
+			return slices.ContainsFunc(w.spec.Volumes, func(v corev1.Volume) bool { return v.Name == volume }) || w.hasClaimTemplate(volume)
+		}
+		if len(users) > 0 && !slices.ContainsFunc(users, has) {
+			c.add(p.field(h.path+".job.podVolumes"), RuleNeverRuns, Error, fmt.Sprintf("%s has no volume %q.", users[0], volume), "Correct the name.")
+		}
+	}
+	template, err := h.Job.DecodePodTemplate()
+	if err != nil {
+		return
+	}
+	for i, container := range template.Spec.Containers {
+		if len(container.Command) > 0 {
+			c.checkExec(p.field(fmt.Sprintf("%s.job.podTemplate.spec.containers[%d].command", h.path, i)), slices.Concat(container.Command, container.Args))
+		}
+	}
+	c.checkJobDependencies(p, h, &template.Spec)
+}
+
+func (w *workload) hasClaimTemplate(name string) bool {
+	claims := w.Root.Get("spec", "volumeClaimTemplates").Items()
+	return slices.ContainsFunc(claims, func(claim *manifest.Node) bool { return claim.Get("metadata", "name").Text() == name })
+}
+
+func (c *checker) checkReceiver(p *policy, h policyHook) {
+	at, wanted := p.field(h.path+".http.service"), h.HTTP.Service
+	i := slices.IndexFunc(c.services, func(s *service) bool { return s.Name == wanted.Name && sameNamespace(s.Namespace, p.Namespace) })
+	if i < 0 {
+		return
+	}
+	s := c.services[i]
+	isWanted := func(port corev1.ServicePort) bool {
+		return port.Port == wanted.Port.IntVal || port.Name != "" && port.Name == wanted.Port.StrVal
+	}
+	switch {
+	case len(s.spec.Selector) == 0 || s.spec.Type == corev1.ServiceTypeExternalName:
+		c.add(at, RuleNeverRuns, Error, fmt.Sprintf("Service %s selects no pods, and an http hook goes only to a pod that its Service selects.", s.Name),
+			"Use a job hook to reach anything outside the cluster.")
+	case !slices.ContainsFunc(s.spec.Ports, isWanted):
+		c.add(at, RuleNeverRuns, Error, fmt.Sprintf("Service %s has no port %s.", s.Name, wanted.Port.String()), "Give the number or the name of one of its ports.")
+	default:
+		c.checkReceiverStays(at, p, h, s)
+	}
+}
+
+// runsOnUninstall reports whether the hook runs when its workload is deleted.
+func runsOnUninstall(h policyHook) bool {
+	reason := notice.ReasonDeletion
+	if h.stage == v1alpha1.StageCleanup {
+		reason = notice.ReasonOwnerDeletion
+	}
+	return record.When(h.When).Excludes(reason, notice.IntentionNoRestart) == ""
+}
