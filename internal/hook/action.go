@@ -8,61 +8,27 @@ import (
 	"k8s.io/utils/ptr"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/hook/driver"
+	"postlude.dev/postlude/internal/kube/text"
 	"postlude.dev/postlude/internal/record"
 	"postlude.dev/postlude/notice"
 )
 
-const (
-	firstBackoff = 2 * time.Second
-	maxBackoff   = time.Minute
-)
+const maxBackoff = time.Minute
 
-// state is how an attempt stands.
-type state int
-
-const (
-	// lost means that the record shows the attempt and nothing else knows of it: we crashed.
-	lost state = iota
-	// unsent means that starting it failed in a way that may pass.
-	unsent
-	// starting means that its pod has yet to run.
-	starting
-	running
-	succeeded
-	failed
-)
-
-// outcome is what is known of an attempt.
-type outcome struct {
-	state    state
-	message  string
-	output   string
-	exitCode *int32
-}
-
-func failure(format string, args ...any) outcome {
-	return outcome{state: failed, message: fmt.Sprintf(format, args...)}
-}
-
-// inFlight reports whether an attempt has been stored and has no result yet.
-func inFlight(a *v1alpha1.Action) bool {
-	return a.Result == v1alpha1.ResultRunning && a.NextAttemptAt == nil && a.Deadline != nil
-}
+// clip makes a message fit into an action.
+func clip(message string) string { return text.Head(message, record.MaxMessageBytes) }
 
 // stopping reports whether the pod of an attempt that was given up may still be running.
-func stopping(a *v1alpha1.Action) bool { return a.Job != "" && !inFlight(a) }
+func stopping(a *v1alpha1.Action) bool { return a.Job != "" && !driver.InFlight(a) }
 
 // over reports whether the action has ended and nothing of it runs.
 func over(a *v1alpha1.Action) bool { return !a.Result.Open() && a.Job == "" }
 
-func overdue(a *v1alpha1.Action, now time.Time) bool {
-	return a.Deadline != nil && !now.Before(a.Deadline.Time)
-}
-
 func timeoutOf(h v1alpha1.Hook) time.Duration { return h.Timeout.Or(v1alpha1.DefaultHookTimeout) }
 
 func backoff(failures int32) time.Duration {
-	return min(firstBackoff<<min(max(failures-1, 0), 10), maxBackoff)
+	return min(driver.FirstBackoff<<min(max(failures-1, 0), 10), maxBackoff)
 }
 
 // begin opens the next attempt. Time since it was due was spent in the queue or
@@ -81,27 +47,27 @@ func begin(a *v1alpha1.Action, h v1alpha1.Hook, now time.Time) {
 	a.Attempts++
 }
 
-// settle applies what is known of the attempt in flight. A result counts even
+// applyOutcome applies what is known of the attempt in flight. A result counts even
 // past the deadline, since it may have been waiting for us.
-func settle(a *v1alpha1.Action, h v1alpha1.Hook, seen outcome, now time.Time) {
-	if seen.message != "" {
-		a.Message = clip(seen.message)
+func applyOutcome(a *v1alpha1.Action, h v1alpha1.Hook, seen driver.Outcome, now time.Time) {
+	if seen.Message != "" {
+		a.Message = clip(seen.Message)
 	}
-	if seen.state >= succeeded || seen.output != "" {
-		a.Output, a.ExitCode = seen.output, seen.exitCode
+	if seen.State >= driver.Succeeded || seen.Output != "" {
+		a.Output, a.ExitCode = seen.Output, seen.ExitCode
 	}
-	if seen.state == failed {
+	if seen.State == driver.Failed {
 		a.Failures++
 	}
 	switch {
-	case seen.state == succeeded:
+	case seen.State == driver.Succeeded:
 		end(a, v1alpha1.ResultSucceeded, "", now)
 		a.Job = ""
-	case seen.state == failed && a.Failures > ptr.Deref(h.Retries, v1alpha1.DefaultRetries):
+	case seen.State == driver.Failed && a.Failures > ptr.Deref(h.Retries, v1alpha1.DefaultRetries):
 		end(a, v1alpha1.ResultFailed, a.Message, now)
-	case overdue(a, now):
+	case driver.Overdue(a, now):
 		timeOut(a, h, now)
-	case seen.state == failed:
+	case seen.State == driver.Failed:
 		a.NextAttemptAt = record.Instant(now.Add(backoff(a.Failures)))
 	}
 }
@@ -153,7 +119,7 @@ func actionOf(rec *v1alpha1.Termination, stage v1alpha1.Stage, name string) *v1a
 // list makes sure that the record has a place for the hook.
 func list(rec *v1alpha1.Termination, stage v1alpha1.Stage, h v1alpha1.Hook) {
 	begunOnEachNode := record.NodeProgress(rec, stage, h.Name) != nil
-	if begunOnEachNode && isPlaced(h, v1alpha1.EachNode) {
+	if begunOnEachNode && driver.IsPlaced(h, v1alpha1.EachNode) {
 		return
 	}
 	if begunOnEachNode { // A retry has brought another placement.

@@ -2,30 +2,43 @@ package hook
 
 import (
 	"cmp"
-	"time"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/hook/driver"
 	"postlude.dev/postlude/internal/wire/plan"
 )
 
 // admit ends an action that is not wanted, or whose needs have not succeeded.
-// It is asked at every pass, since a notice can change while a hook runs or holds.
-func (t task) admit(a *v1alpha1.Action, now time.Time) {
+// It runs at every pass, since a notice can change while a hook runs or holds.
+func (p *pass) admit(t driver.Task, a *v1alpha1.Action) {
 	missedAndHolding := a.Result == v1alpha1.ResultMissed && a.Holds
 	if !a.Result.Open() && !missedAndHolding {
 		return
 	}
-	told := t.told()
-	why := excluded(t.hook, told)
-	if t.Withdrawn != nil {
-		why = cmp.Or(t.Withdrawn(t.inSequence()), why)
+	told := t.NoticeWithResults()
+	why := excluded(t.Hook, told)
+	if p.run.Withdrawn != nil {
+		why = cmp.Or(p.run.Withdrawn(t.InSequence()), why)
 	}
 	switch {
 	case why != "":
-		drop(a, why, now)
+		drop(a, why, p.now)
 	case a.Result == v1alpha1.ResultPending && !a.NeedsIgnored:
-		if why := cmp.Or(t.Doubt, plan.Unmet(t.Sequence.Needs(t.inSequence()), told)); why != "" {
-			t.block(a, obstacle{why: why, fixable: true}, now)
+		if why := cmp.Or(p.run.Doubt, plan.Unmet(t.Sequence.Needs(t.InSequence()), told)); why != "" {
+			p.block(t, a, driver.Obstacle{Why: why, Fixable: true})
 		}
 	}
+}
+
+// block ends the action for an obstacle.
+func (p *pass) block(t driver.Task, a *v1alpha1.Action, o driver.Obstacle) {
+	if a.Failures > 0 && a.Message != "" {
+		o.Why += "; before that, " + a.Message
+	}
+	if o.Needless {
+		drop(a, o.Why, p.now)
+		return
+	}
+	end(a, v1alpha1.ResultMissed, o.Why, p.now)
+	a.Holds, a.Retry = o.Fixable && mayHold(t), clip(p.run.Retry)
 }

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	jobdriver "postlude.dev/postlude/internal/hook/job"
 	"postlude.dev/postlude/notice"
 )
 
@@ -53,7 +54,7 @@ func TestAHooksNoticeListsTheEarlierActions(t *testing.T) {
 	w.exit(1)
 	w.reconcile()
 	var told notice.Notice
-	w.must(json.Unmarshal([]byte(w.jobs()[0].Spec.Template.Annotations[annotationNotice]), &told))
+	w.must(json.Unmarshal([]byte(w.jobs()[0].Spec.Template.Annotations[jobdriver.AnnotationNotice]), &told))
 	if want := []notice.Action{{Name: "leave", Stage: "After", Result: "Failed"}}; !slices.Equal(told.Actions, want) {
 		t.Errorf("the notice lists %+v", told.Actions)
 	}

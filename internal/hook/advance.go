@@ -10,16 +10,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/hook/driver"
 	"postlude.dev/postlude/internal/record"
-)
-
-const (
-	// startingRecheck is how often we look for the reason why a Job's pod does not start.
-	startingRecheck = 3 * time.Second
-	// idleRecheck renews what an action holds in memory, well within [lease].
-	idleRecheck = 30 * time.Second
-	// missedRecheck is how often a hook that was missed and holds its subject looks whether it still should.
-	missedRecheck = 5 * time.Second
+	"postlude.dev/postlude/internal/wire/timing"
 )
 
 // pass is one call of Advance. It first changes the record, then stores it if
@@ -35,7 +28,7 @@ type pass struct {
 }
 
 type launch struct {
-	task
+	task   driver.Task
 	action v1alpha1.Action
 }
 
@@ -56,11 +49,7 @@ func (r *Runner) Advance(ctx context.Context, run Run) (Progress, error) {
 		}
 	}
 	for _, l := range p.launches {
-		if l.hook.Job != nil {
-			r.createJob(ctx, l.task, &l.action)
-		} else {
-			r.startCall(l.task, &l.action)
-		}
+		r.driverOf(l.task).Start(ctx, l.task, &l.action)
 	}
 	p.progress.Done = done
 	return p.progress, nil
@@ -69,7 +58,7 @@ func (r *Runner) Advance(ctx context.Context, run Run) (Progress, error) {
 func (p *pass) advanceInOrder(ctx context.Context) (done bool, err error) {
 	for _, h := range p.run.Hooks {
 		advance := p.advanceOnce
-		if isPlaced(h, v1alpha1.EachNode) {
+		if driver.IsPlaced(h, v1alpha1.EachNode) {
 			advance = p.advanceEachNode
 		}
 		if done, err := advance(ctx, h); err != nil || !done {
@@ -83,11 +72,11 @@ func (p *pass) advanceInOrder(ctx context.Context) (done bool, err error) {
 
 // advanceOnce advances a hook that has one action.
 func (p *pass) advanceOnce(ctx context.Context, h v1alpha1.Hook) (done bool, err error) {
-	t, a := task{Run: p.run, hook: h}, actionOf(p.run.Record, p.run.Stage, h.Name)
-	if t.placed(v1alpha1.SameNode) {
-		t.node, a.NodeName = t.Record.Spec.NodeName, t.Record.Spec.NodeName
+	t, a := p.run.taskFor(h, ""), actionOf(p.run.Record, p.run.Stage, h.Name)
+	if driver.IsPlaced(t.Hook, v1alpha1.SameNode) {
+		t.Node, a.NodeName = t.Record.Spec.NodeName, t.Record.Spec.NodeName
 	}
-	t.admit(a, p.now)
+	p.admit(t, a)
 	if !over(a) {
 		if err := p.step(ctx, t, a); err != nil {
 			return false, fmt.Errorf("running %s: %w", t, err)
@@ -101,8 +90,8 @@ func (p *pass) advanceOnce(ctx context.Context, h v1alpha1.Hook) (done bool, err
 }
 
 // step advances one action that is not over.
-func (p *pass) step(ctx context.Context, t task, a *v1alpha1.Action) (err error) {
-	if inFlight(a) {
+func (p *pass) step(ctx context.Context, t driver.Task, a *v1alpha1.Action) (err error) {
+	if driver.InFlight(a) {
 		if err = p.follow(ctx, t, a); err == nil && stopping(a) {
 			err = p.awaitStop(ctx, t.Namespace, a)
 		}
@@ -110,106 +99,97 @@ func (p *pass) step(ctx context.Context, t task, a *v1alpha1.Action) (err error)
 		err = p.start(ctx, t, a)
 	}
 	if a.Result.Bad() {
-		a.Retry = clip(t.Retry)
+		a.Retry = clip(p.run.Retry)
 	}
 	if !a.Result.Open() || (a.NextAttemptAt != nil && p.now.Before(a.NextAttemptAt.Time)) {
-		p.slots.release(keyOf(t.Record), actionKeyOf(a))
+		p.jobs.FreeSlot(t.Record, a)
 	}
 	return err
 }
 
-// follow looks at the attempt in flight.
-func (p *pass) follow(ctx context.Context, t task, a *v1alpha1.Action) error {
-	seen, err := p.observe(ctx, t, a, p.now)
+// follow observes the attempt in flight, and applies its outcome.
+func (p *pass) follow(ctx context.Context, t driver.Task, a *v1alpha1.Action) error {
+	seen, err := p.driverOf(t).Observe(ctx, t, a, p.now)
 	if err != nil {
 		return err
 	}
-	if seen.state == lost {
+	if seen.State == driver.Lost {
 		if err := p.confirmCurrent(ctx); err != nil {
 			return err
 		}
-		if a.Failures == 0 { // For all we know nothing ever ran, and one run is owed.
-			a.Deadline, p.mustSave = record.Instant(p.now.Add(timeoutOf(t.hook))), true
+		if a.Failures == 0 { // The hook may never have run, and it must run at least once.
+			a.Deadline, p.mustSave = record.Instant(p.now.Add(timeoutOf(t.Hook))), true
 		}
 	}
-	blocked, err := p.obstacle(ctx, t, seen.state)
+	blocked, err := p.driverOf(t).Obstacle(ctx, t, seen.State)
 	if err != nil {
 		return err
 	}
-	settle(a, t.hook, seen, p.now)
+	applyOutcome(a, t.Hook, seen, p.now)
 	switch {
 	case blocked != nil:
-		t.block(a, *blocked, p.now)
+		p.block(t, a, *blocked)
 	case a.NextAttemptAt != nil:
 		p.awaitRetry(t, a)
-	case inFlight(a):
-		if seen.state <= unsent {
+	case driver.InFlight(a):
+		if seen.State <= driver.Unsent {
 			p.launches = append(p.launches, launch{t, *a})
 		}
-		p.awaitAttempt(t, a, seen.state)
+		p.awaitAttempt(t, a, seen.State)
 	}
 	return nil
 }
 
 // start begins the next attempt if it is due and nothing is in its way.
-func (p *pass) start(ctx context.Context, t task, a *v1alpha1.Action) error {
-	if a.NextAttemptAt != nil && overdue(a, p.now) && !a.NextAttemptAt.Before(a.Deadline) {
-		timeOut(a, t.hook, p.now)
+func (p *pass) start(ctx context.Context, t driver.Task, a *v1alpha1.Action) error {
+	if a.NextAttemptAt != nil && driver.Overdue(a, p.now) && !a.NextAttemptAt.Before(a.Deadline) {
+		timeOut(a, t.Hook, p.now)
 		return nil
 	}
 	if a.NextAttemptAt != nil && p.now.Before(a.NextAttemptAt.Time) {
 		p.awaitRetry(t, a)
 		return nil
 	}
-	blocked, err := p.obstacle(ctx, t, unsent)
+	blocked, err := p.driverOf(t).Obstacle(ctx, t, driver.Unsent)
 	if err != nil {
 		return err
 	}
 	if blocked != nil {
-		t.block(a, *blocked, p.now)
+		p.block(t, a, *blocked)
 		return nil
 	}
-	if gate := t.gate(); gate.Why != "" {
+	if gate := p.run.gate(t.Node); gate.Why != "" {
 		p.stopAtGate(t, a, gate)
 		return nil
 	}
-	if t.hook.Job != nil {
-		if granted, err := p.queue(ctx, t, a); err != nil || !granted {
-			return err
-		}
-		a.Job = t.jobName(a.Attempts + 1)
+	granted, err := p.driverOf(t).Reserve(ctx, t, a, p.now)
+	if err != nil {
+		return err
 	}
-	begin(a, t.hook, p.now)
+	if !granted {
+		p.await(fmt.Sprintf("%s is queued behind other hooks' Jobs", t), time.Time{}, p.now.Add(timing.HookRecheck))
+		return nil
+	}
+	begin(a, t.Hook, p.now)
 	p.launches, p.mustSave = append(p.launches, launch{t, *a}), true
-	p.awaitAttempt(t, a, starting)
+	p.awaitAttempt(t, a, driver.Starting)
 	return nil
 }
 
-func (p *pass) stopAtGate(t task, a *v1alpha1.Action, gate Gate) {
+func (p *pass) stopAtGate(t driver.Task, a *v1alpha1.Action, gate Gate) {
 	if p.now.Before(gate.Until) {
-		p.slots.release(keyOf(t.Record), actionKeyOf(a))
+		p.jobs.FreeSlot(t.Record, a)
 		p.await(gate.Why, gate.Until, gate.Until)
 		return
 	}
 	end(a, v1alpha1.ResultTimedOut, "not run: "+gate.Why, p.now)
 }
 
-func (p *pass) queue(ctx context.Context, t task, a *v1alpha1.Action) (granted bool, err error) {
-	if err := p.seedSlots(ctx); err != nil {
-		return false, err
-	}
-	if p.slots.request(t.Namespace, keyOf(t.Record), actionKeyOf(a), t.Wake, p.now) {
-		return true, nil
-	}
-	p.await(fmt.Sprintf("%s is queued behind other hooks' Jobs", t), time.Time{}, p.now.Add(idleRecheck))
-	return false, nil
-}
-
 // confirmCurrent fails unless the record is the stored one. An attempt whose
 // result is stored and whose Job is gone looks lost in an older copy.
 func (p *pass) confirmCurrent(ctx context.Context) error {
 	var stored v1alpha1.Termination
-	if err := p.live.Get(ctx, client.ObjectKeyFromObject(p.run.Record), &stored); err != nil {
+	if err := p.cluster.Live.Get(ctx, client.ObjectKeyFromObject(p.run.Record), &stored); err != nil {
 		return fmt.Errorf("reading the record: %w", err)
 	}
 	if stored.ResourceVersion != p.run.Record.ResourceVersion {
@@ -218,19 +198,15 @@ func (p *pass) confirmCurrent(ctx context.Context) error {
 	return nil
 }
 
-func (p *pass) awaitAttempt(t task, a *v1alpha1.Action, current state) {
-	recheck := idleRecheck
-	if t.hook.Job != nil && current < running {
-		recheck = startingRecheck
-	}
+func (p *pass) awaitAttempt(t driver.Task, a *v1alpha1.Action, current driver.State) {
 	what := fmt.Sprintf("%s is running", t)
 	if a.Message != "" {
 		what += ": " + a.Message
 	}
-	p.await(what, a.Deadline.Time, p.now.Add(recheck))
+	p.await(what, a.Deadline.Time, p.now.Add(p.driverOf(t).RecheckIn(current)))
 }
 
-func (p *pass) awaitRetry(t task, a *v1alpha1.Action) {
+func (p *pass) awaitRetry(t driver.Task, a *v1alpha1.Action) {
 	var until time.Time
 	if a.Deadline != nil {
 		until = a.Deadline.Time

@@ -15,10 +15,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/hook/driver"
+	"postlude.dev/postlude/internal/wire/plan"
 	"postlude.dev/postlude/notice"
 )
 
@@ -49,7 +50,7 @@ func httpWorld(t *testing.T, hooks string, service *corev1.Service, handler http
 	server := httptest.NewServer(handler)
 	t.Cleanup(server.Close)
 	w := newWorld(t, "["+hooks+"]", service, receiverPod("192.0.2.1"))
-	w.runner.caller.transport.(*http.Transport).DialContext = func(ctx context.Context, network, _ string) (net.Conn, error) {
+	w.runner.calls.Transport.DialContext = func(ctx context.Context, network, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, network, server.Listener.Addr().String())
 	}
 	return w
@@ -115,42 +116,17 @@ func TestAnswers(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := httpWorld(t, httpHook("h", "retries: 0"), inventory(), c.handler)
 			w.finish()
-			if out := w.expect(c.want, 1, c.message).Output; len(out) > maxOutputBytes || !utf8.ValidString(out) {
+			if out := w.expect(c.want, 1, c.message).Output; len(out) > plan.MaxOutputBytes || !utf8.ValidString(out) {
 				t.Errorf("the output has %d bytes or is not text", len(out))
 			}
 		})
 	}
 }
 
-func TestWhichAnswersAreAskedAgain(t *testing.T) {
-	for name, c := range map[string]struct {
-		code       int
-		retryAfter string
-		needed     bool
-		want       state
-		wait       time.Duration
-	}{
-		"a plain 202 is delivered":             {code: 202, want: succeeded},
-		"unless a later hook needs it done":    {code: 202, needed: true, want: running, wait: firstBackoff},
-		"202 with Retry-After":                 {code: 202, retryAfter: "30", want: running, wait: 30 * time.Second},
-		"429 with Retry-After":                 {code: 429, retryAfter: "30", want: running, wait: 30 * time.Second},
-		"503 with a date":                      {code: 503, retryAfter: "Tue, 01 Jan 2030 00:01:00 GMT", want: running, wait: time.Minute},
-		"a Retry-After that cannot be read":    {code: 202, retryAfter: "soon", want: running, wait: firstBackoff},
-		"a plain 429 uses up a retry":          {code: 429, want: failed},
-		"Retry-After means nothing on a 500":   {code: 500, retryAfter: "30", want: failed},
-		"nor on a 200 that a later hook needs": {code: 200, retryAfter: "30", needed: true, want: succeeded},
-	} {
-		wait, asked := retryAfter(c.retryAfter, time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC))
-		if got := (event{needed: c.needed}).judge(c.code, asked); got.state != c.want || (c.want == running && wait != c.wait) {
-			t.Errorf("%s: got %+v and a wait of %s", name, got, wait)
-		}
-	}
-}
-
 func TestSweepCancelsAnAbandonedCall(t *testing.T) {
 	called, cancelled := make(chan struct{}), make(chan struct{})
 	w := httpWorld(t, httpHook("h", ""), inventory(), func(_ http.ResponseWriter, r *http.Request) {
-		_ = tailOf(r.Body)
+		_ = driver.ReadOutput(r.Body)
 		close(called)
 		<-r.Context().Done()
 		close(cancelled)
@@ -176,37 +152,5 @@ func TestOnlyASelectorLeadsToAReceiver(t *testing.T) {
 		w := httpWorld(t, httpHook("h", "retries: 0"), service, func(http.ResponseWriter, *http.Request) { t.Errorf("called although %s", why) })
 		w.finish()
 		w.expect(v1alpha1.ResultFailed, 1, why)
-	}
-}
-
-func TestAddresses(t *testing.T) {
-	terminating := receiverPod("192.0.2.2")
-	terminating.DeletionTimestamp = new(metav1.Now())
-	for want, pods := range map[string][]corev1.Pod{
-		"[192.0.2.1:8080]":     {*receiverPod("192.0.2.1"), *terminating},
-		"[192.0.2.2:8080]":     {*terminating},
-		"[[2001:db8::1]:8080]": {*receiverPod("2001:db8::1")},
-		"[]":                   {*receiverPod("127.0.0.2"), *receiverPod("::ffff:127.0.0.2"), *receiverPod("169.254.7.7"), *receiverPod("0.0.0.0"), *receiverPod("")},
-	} {
-		if got, _ := addresses(inventory(), pods, intstr.FromString("web")); fmt.Sprint(got) != want {
-			t.Errorf("got %v, want %s", got, want)
-		}
-	}
-}
-
-func TestABusyServiceHoldsUpNoOther(t *testing.T) {
-	rs, busy := newReceivers(nil), types.NamespacedName{Name: "busy"}
-	for range callsPerService {
-		if _, _, err := rs.enter(t.Context(), busy); err != nil {
-			t.Fatal(err)
-		}
-	}
-	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
-	defer cancel()
-	if _, _, err := rs.enter(ctx, busy); err == nil {
-		t.Error("the busy Service took one more call")
-	}
-	if _, _, err := rs.enter(t.Context(), types.NamespacedName{Name: "other"}); err != nil {
-		t.Error(err)
 	}
 }

@@ -33,8 +33,8 @@ const (
 // starts, and if it never does, one action without a node stands for it.
 func (p *pass) advanceEachNode(ctx context.Context, h v1alpha1.Hook) (done bool, err error) {
 	if record.NodeProgress(p.run.Record, p.run.Stage, h.Name) == nil {
-		t, a := task{Run: p.run, hook: h}, actionOf(p.run.Record, p.run.Stage, h.Name)
-		if t.admit(a, p.now); a.Result.Open() && len(p.run.Nodes) == 0 {
+		t, a := p.run.taskFor(h, ""), actionOf(p.run.Record, p.run.Stage, h.Name)
+		if p.admit(t, a); a.Result.Open() && len(p.run.Nodes) == 0 {
 			drop(a, "the target's pods have run on no node", p.now)
 		}
 		if !a.Result.Open() {
@@ -137,7 +137,7 @@ func (e *eachNode) advance(ctx context.Context) error {
 	}
 	for _, node := range append(queued, idle...) {
 		// A node that waits at its gate takes no room from the others.
-		if gate := e.taskOn(node).gate(); gate.Why != "" && e.now.Before(gate.Until) {
+		if gate := e.run.gate(node); gate.Why != "" && e.now.Before(gate.Until) {
 			e.await(gate.Why, gate.Until, gate.Until)
 		} else if room > 0 {
 			if err := e.stepNode(ctx, node, &room); err != nil {
@@ -149,13 +149,11 @@ func (e *eachNode) advance(ctx context.Context) error {
 	return nil
 }
 
-func (e *eachNode) taskOn(node string) task { return task{Run: e.run, hook: e.hook, node: node} }
-
 func (e *eachNode) stepNode(ctx context.Context, node string, room *int) error {
-	t := e.taskOn(node)
-	a, found := e.listed[t.node]
+	t := e.run.taskFor(e.hook, node)
+	a, found := e.listed[t.Node]
 	if !found {
-		a = v1alpha1.Action{Name: e.hook.Name, Stage: t.Stage, NodeName: t.node, Result: v1alpha1.ResultPending}
+		a = v1alpha1.Action{Name: e.hook.Name, Stage: t.Stage, NodeName: t.Node, Result: v1alpha1.ResultPending}
 	}
 	if err := e.step(ctx, t, &a); err != nil {
 		return fmt.Errorf("running %s: %w", t, err)
@@ -163,12 +161,12 @@ func (e *eachNode) stepNode(ctx context.Context, node string, room *int) error {
 	if !over(&a) {
 		*room--
 	}
-	e.note(a)
+	e.recordNode(a)
 	return nil
 }
 
-// note counts a node that has ended, and lists of it what the record has room for.
-func (e *eachNode) note(a v1alpha1.Action) {
+// recordNode counts a node that has ended, and lists of it what the record has room for.
+func (e *eachNode) recordNode(a v1alpha1.Action) {
 	if before, found := e.listed[a.NodeName]; found {
 		e.size -= encodedSize(before)
 		delete(e.listed, a.NodeName)

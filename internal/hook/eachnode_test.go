@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/wire/plan"
 )
 
 func eachNodeWorld(t *testing.T, fields string) *world {
@@ -80,7 +81,7 @@ func TestTheRecordFitsAtFiveThousandNodes(t *testing.T) {
 		w.run.Nodes = append(w.run.Nodes, fmt.Sprintf("%0253d", i))
 	}
 	// Each node fails with the longest message and output, of a character that JSON writes as six.
-	rec, noise := w.stored(), strings.Repeat("<", maxOutputBytes)
+	rec, noise := w.stored(), strings.Repeat("<", plan.MaxOutputBytes)
 	for _, w.run.Stage = range []v1alpha1.Stage{v1alpha1.StageBefore, v1alpha1.StageAfter} {
 		w.run.Record = rec
 		p := &pass{Runner: w.runner, run: &w.run}
@@ -88,7 +89,7 @@ func TestTheRecordFitsAtFiveThousandNodes(t *testing.T) {
 			e := eachNode{pass: p, hook: h, counts: p.openEachNode(h)}
 			e.load()
 			for _, name := range w.run.Nodes {
-				e.note(v1alpha1.Action{Name: h.Name, Stage: w.run.Stage, NodeName: name, Result: v1alpha1.ResultFailed, Message: clip(noise), Output: noise})
+				e.recordNode(v1alpha1.Action{Name: h.Name, Stage: w.run.Stage, NodeName: name, Result: v1alpha1.ResultFailed, Message: clip(noise), Output: noise})
 			}
 			e.store()
 			if h.Name != "h15" || w.run.Stage != v1alpha1.StageAfter { // The last is seen just before its end.

@@ -5,13 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	batchv1 "k8s.io/api/batch/v1"
-	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
-
 	"postlude.dev/postlude/api/v1alpha1"
-	"postlude.dev/postlude/internal/kube"
-	"postlude.dev/postlude/internal/kube/kubeclient"
 	"postlude.dev/postlude/internal/record"
 )
 
@@ -84,7 +78,7 @@ func (p *pass) awaitStop(ctx context.Context, namespace string, a *v1alpha1.Acti
 	if !stopping(a) {
 		return nil
 	}
-	mayRun, err := p.jobMayRun(ctx, namespace, a.Job)
+	mayRun, err := p.jobs.MayRun(ctx, namespace, a.Job)
 	if err != nil {
 		return fmt.Errorf("looking for the pod of Job %s: %w", a.Job, err)
 	}
@@ -94,33 +88,4 @@ func (p *pass) awaitStop(ctx context.Context, namespace string, a *v1alpha1.Acti
 		a.Job = ""
 	}
 	return nil
-}
-
-// jobMayRun reads the Job before its pods, since one that is gone or has ended makes no more.
-func (r *Runner) jobMayRun(ctx context.Context, namespace, name string) (bool, error) {
-	job, err := kubeclient.Find[batchv1.Job](ctx, r.live, namespace, name)
-	if err != nil || (job != nil && job.DeletionTimestamp == nil && stateOf(job) < succeeded) {
-		return true, err
-	}
-	var pods corev1.PodList
-	if err := r.live.List(ctx, &pods, client.InNamespace(namespace), client.MatchingLabels{batchv1.JobNameLabel: name}); err != nil {
-		return true, err
-	}
-	for i := range pods.Items {
-		if mayRun, err := r.podMayRun(ctx, &pods.Items[i]); mayRun || err != nil {
-			return true, err
-		}
-	}
-	return false, nil
-}
-
-func (r *Runner) podMayRun(ctx context.Context, pod *corev1.Pod) (bool, error) {
-	switch {
-	case !kube.Ending(pod):
-		return true, nil // Even one without a node may yet be given one.
-	case kube.Exited(pod):
-		return false, nil
-	}
-	node, err := kubeclient.Find[corev1.Node](ctx, r.cached, "", pod.Spec.NodeName)
-	return !kube.OutOfReach(node), err
 }

@@ -4,14 +4,19 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/hook/driver"
 	"postlude.dev/postlude/internal/policy/needs"
 	"postlude.dev/postlude/internal/record"
 	"postlude.dev/postlude/internal/wire/plan"
 )
+
+// missedRecheck is how often a missed hook that holds its subject checks whether it still should.
+const missedRecheck = 5 * time.Second
 
 // What a person can do about a hold.
 const (
@@ -19,21 +24,21 @@ const (
 	retryIgnoreOrRelease = "run `kubectl postlude retry`, with --ignore-needs to run it anyway, or `kubectl postlude release`"
 )
 
-func (t task) mayHold() bool {
-	return t.hook.OnFailure == v1alpha1.HookHold && !t.Record.Status.NoFinalizer
+func mayHold(t driver.Task) bool {
+	return t.Hook.OnFailure == v1alpha1.HookHold && !t.Record.Status.NoFinalizer
 }
 
 // holdFor reports whether an action that is over keeps its subject, and if so says why.
-func (p *pass) holdFor(ctx context.Context, t task, a *v1alpha1.Action) (held bool, err error) {
+func (p *pass) holdFor(ctx context.Context, t driver.Task, a *v1alpha1.Action) (held bool, err error) {
 	if a.Result != v1alpha1.ResultMissed {
-		if a.Holds = a.Result.Bad() && t.mayHold(); a.Holds {
+		if a.Holds = a.Result.Bad() && mayHold(t); a.Holds {
 			p.hold(fmt.Sprintf("%s failed (%s)", t, a.Message), retryOrRelease)
 		}
 		return a.Holds, nil
 	}
 	for _, namespace := range []string{t.Namespace, t.Notice.Namespace} {
 		if a.Holds {
-			terminating, err := p.terminating(ctx, t, namespace)
+			terminating, err := p.cluster.Terminating(ctx, t, namespace)
 			if err != nil {
 				return false, err
 			}

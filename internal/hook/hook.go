@@ -1,4 +1,5 @@
-// Package hook runs the job and http hooks of both kinds of policy.
+// Package hook is the engine that runs the hooks of both kinds of policy. What differs
+// between types of hook is behind [driver.Driver], in packages job and httpcall.
 //
 // A hook's state lives in its subject's record. An attempt is stored there
 // before it is started, so a crash loses none, and its Job's name follows from
@@ -10,7 +11,7 @@
 //	err = runner.Sweep(ctx, record)
 //
 // and comes back when run.Wake is called, when one of the subject's Jobs
-// changes (see [SubjectOf]), or after progress.RecheckIn.
+// changes (see [job.SubjectOf]), or after progress.RecheckIn.
 //
 // To give hooks up, it calls [Skip], [Miss] or [Abandon] and then
 // [Runner.AwaitStopped] in place of Advance. Either way it frees the subject only
@@ -19,16 +20,12 @@ package hook
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
-	"fmt"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/hook/driver"
 	"postlude.dev/postlude/internal/policy/needs"
 	"postlude.dev/postlude/notice"
 )
@@ -42,13 +39,13 @@ type Run struct {
 	Hooks []v1alpha1.Hook
 	// Sequence is all of the policy's actions, for the hooks' needs.
 	Sequence needs.Sequence
-	// Doubt, if set, says why it is not safe to run the stage. It counts as a need of every hook that has failed.
+	// Doubt, if set, says why it is not safe to run the stage. Every hook treats it like a need that has failed.
 	Doubt string
 	// Withdrawn, if set, says why a hook that matches its notice is no longer wanted, or returns "".
 	Withdrawn func(needs.Action) string
 	// Namespace is the policy's. Jobs run and Services are looked up there.
 	Namespace string
-	// Notice is what hooks are told. Each gets its own deadline and earlier actions.
+	// Notice is the notice for the hooks. Each gets its own deadline and earlier actions.
 	Notice notice.Notice
 	// Pod is the subject, if that is a pod and is still known, for podVolumes.
 	Pod *corev1.Pod
@@ -87,83 +84,26 @@ type Progress struct {
 	RecheckIn time.Duration
 }
 
-// runKey identifies one subject's termination under one policy.
-type runKey struct{ subject, policy types.UID }
-
-func keyOf(rec *v1alpha1.Termination) runKey {
-	return runKey{rec.Spec.Subject.UID, rec.Spec.PolicyRef.UID}
-}
-
-// actionKey identifies an action within its record.
-type actionKey struct {
-	stage      v1alpha1.Stage
-	name, node string
-}
-
-func actionKeyOf(a *v1alpha1.Action) actionKey { return actionKey{a.Stage, a.Name, a.NodeName} }
-
-// task is one hook, on one node if it is pinned.
-type task struct {
-	*Run
-	hook v1alpha1.Hook
-	node string
-}
-
-func (t task) placed(placement v1alpha1.Placement) bool { return isPlaced(t.hook, placement) }
-
-func isPlaced(h v1alpha1.Hook, placement v1alpha1.Placement) bool {
-	return h.Job != nil && h.Job.Placement == placement
-}
-
 // UsesEachNode reports whether any of the hooks needs [Run.Nodes].
 func UsesEachNode(hooks []v1alpha1.Hook) bool {
 	for _, h := range hooks {
-		if isPlaced(h, v1alpha1.EachNode) {
+		if driver.IsPlaced(h, v1alpha1.EachNode) {
 			return true
 		}
 	}
 	return false
 }
 
-// digest differs between tasks, and is the same for all attempts of one.
-func (t task) digest() string {
-	parts := []string{t.Notice.ID, string(t.Record.Spec.PolicyRef.UID), string(t.Stage), t.hook.Name, t.node}
-	sum := sha256.Sum256([]byte(strings.Join(parts, "\x00")))
-	return hex.EncodeToString(sum[:6])
-}
-
-// jobName stays short enough for the names of the Job's pods to begin with it.
-func (t task) jobName(attempt int32) string {
-	name := t.hook.Name
-	return fmt.Sprintf("%s-%s-%d", strings.TrimRight(name[:min(len(name), 36)], "-"), t.digest(), attempt)
-}
-
-// inSequence returns the hook as an action of its policy.
-func (t task) inSequence() needs.Action { return needs.OfHook(t.Stage, t.hook) }
-
-// told is the notice with the results of the actions before this one.
-func (t task) told() notice.Notice { return t.Sequence.NoticeFor(t.inSequence(), t.Notice, t.Record) }
-
-// noticeFor is the notice as this task's attempt is told it.
-func (t task) noticeFor(a *v1alpha1.Action) notice.Notice {
-	n := t.told()
-	n.Deadline = a.Deadline.UTC().Truncate(time.Second)
-	if t.placed(v1alpha1.EachNode) {
-		n.Node = t.node
+func (r *Run) taskFor(h v1alpha1.Hook, node string) driver.Task {
+	return driver.Task{
+		Hook: h, Node: node,
+		Record: r.Record, Stage: r.Stage, Sequence: r.Sequence, Namespace: r.Namespace, Notice: r.Notice, Pod: r.Pod, Wake: r.Wake,
 	}
-	return n
 }
 
-func (t task) gate() Gate {
-	if t.Gate == nil {
+func (r *Run) gate(node string) Gate {
+	if r.Gate == nil {
 		return Gate{}
 	}
-	return t.Gate(t.node)
-}
-
-func (t task) String() string {
-	if t.node == "" {
-		return fmt.Sprintf("hook %q", t.hook.Name)
-	}
-	return fmt.Sprintf("hook %q on node %s", t.hook.Name, t.node)
+	return r.Gate(node)
 }

@@ -15,7 +15,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	jobdriver "postlude.dev/postlude/internal/hook/job"
 	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/wire/timing"
 	"postlude.dev/postlude/notice"
 )
 
@@ -220,14 +222,14 @@ func TestTheJobCarriesTheNoticeAsText(t *testing.T) {
 	if !slices.Contains(env, corev1.EnvVar{Name: notice.EnvMessage, Value: "$$(PASSWORD) costs $$5"}) || env[len(env)-1].Name != "OWN" {
 		t.Errorf("the environment is %v", env)
 	}
-	if !strings.Contains(pod.Annotations[annotationNotice], `"$(PASSWORD) costs $5"`) || pod.Labels[v1alpha1.LabelPolicy] != "" {
+	if !strings.Contains(pod.Annotations[jobdriver.AnnotationNotice], `"$(PASSWORD) costs $5"`) || pod.Labels[v1alpha1.LabelPolicy] != "" {
 		t.Errorf("the pod has %v and %v", pod.Labels, pod.Annotations)
 	}
 	pinned := pod.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms[0].MatchFields[0]
 	if pinned.Values[0] != "n" || pod.Spec.Tolerations[0].Operator != corev1.TolerationOpExists || pod.Spec.Volumes[0].HostPath == nil {
 		t.Errorf("the pod's spec is %+v", pod.Spec)
 	}
-	if subject, _ := SubjectOf(&job); subject.Name != "db" || len(job.Name) > 57 {
+	if subject, _ := jobdriver.SubjectOf(&job); subject.Name != "db" || len(job.Name) > 57 {
 		t.Errorf("Job %s is for %+v", job.Name, subject)
 	}
 }
@@ -235,12 +237,12 @@ func TestTheJobCarriesTheNoticeAsText(t *testing.T) {
 func TestTheJobOfAVanishedRecordIsRemoved(t *testing.T) {
 	w := newWorld(t, jobHook(""))
 	w.reconcile()
-	if w.must(w.runner.tidy(t.Context())); len(w.jobs()) != 1 {
+	if w.must(w.runner.removeOrphans(t.Context())); len(w.jobs()) != 1 {
 		t.Fatal("a running Job was removed")
 	}
 	w.must(w.client.Delete(t.Context(), w.stored()))
-	w.pass(lease + time.Second)
-	if w.must(w.runner.tidy(t.Context())); len(w.jobs()) > 0 || w.runner.slots.used > 0 || len(w.runner.attempts.byRun) > 0 {
+	w.pass(timing.HookLease + time.Second)
+	if w.must(w.runner.removeOrphans(t.Context())); len(w.jobs()) > 0 || w.runner.jobs.SlotsInUse() > 0 || w.runner.attempts.Len() > 0 {
 		t.Error("the Job, its slot or its attempt is left")
 	}
 }

@@ -5,13 +5,17 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"postlude.dev/postlude/internal/hook/driver"
+	"postlude.dev/postlude/internal/hook/httpcall"
+	"postlude.dev/postlude/internal/hook/job"
+	"postlude.dev/postlude/internal/wire/plan"
 )
 
 // DefaultMaxJobs is the default of [Options.MaxJobs].
@@ -27,44 +31,45 @@ type Options struct {
 // Runner starts, watches and stops the attempts of hooks. One serves all
 // controllers. Calls for one record must not overlap.
 type Runner struct {
-	// cached reads hook Jobs, records, Nodes and Namespace metadata, and writes.
-	cached client.Client
-	live   client.Reader
-	logs   logOpener
-	clock  clock.PassiveClock
+	cluster  driver.Cluster
+	clock    clock.PassiveClock
+	attempts *driver.Attempts
 
-	attempts *attempts
-	slots    *slots
-	caller   *caller
-
-	seedMu sync.Mutex
-	seeded bool
+	// jobs is also called by name, since Jobs alone outlive this process and have to be stopped and deleted.
+	jobs  *job.Driver
+	calls *httpcall.Driver
 }
 
-type logOpener func(ctx context.Context, pod *corev1.Pod, container string) (io.ReadCloser, error)
-
-// NewRunner returns a Runner, and adds its housekeeping to the manager.
+// NewRunner returns a Runner, and adds its garbage collection to the manager.
 func NewRunner(mgr manager.Manager, options Options) (*Runner, error) {
 	core, err := corev1client.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
 	if err != nil {
 		return nil, fmt.Errorf("making a client for hooks' logs: %w", err)
 	}
 	logs := func(ctx context.Context, pod *corev1.Pod, container string) (io.ReadCloser, error) {
-		lines := int64(maxOutputBytes / 2)
+		lines := int64(plan.MaxOutputBytes / 2)
 		return core.Pods(pod.Namespace).GetLogs(pod.Name, &corev1.PodLogOptions{Container: container, TailLines: &lines}).Stream(ctx)
 	}
 	r := newRunner(mgr.GetClient(), mgr.GetAPIReader(), logs, options)
-	if err := mgr.Add(manager.RunnableFunc(r.keepHouse)); err != nil {
-		return nil, fmt.Errorf("adding the hooks' housekeeping: %w", err)
+	if err := mgr.Add(manager.RunnableFunc(r.collectGarbage)); err != nil {
+		return nil, fmt.Errorf("adding the hooks' garbage collection: %w", err)
 	}
 	return r, nil
 }
 
-func newRunner(cached client.Client, live client.Reader, logs logOpener, options Options) *Runner {
+func newRunner(cached client.Client, live client.Reader, logs job.LogOpener, options Options) *Runner {
+	cluster, attempts := driver.Cluster{Cached: cached, Live: live}, driver.NewAttempts()
 	return &Runner{
-		cached: cached, live: live, logs: logs, clock: options.Clock,
-		attempts: newAttempts(),
-		slots:    newSlots(cmp.Or(options.MaxJobs, DefaultMaxJobs)),
-		caller:   newCaller(live),
+		cluster: cluster, clock: options.Clock, attempts: attempts,
+		jobs:  job.New(cluster, attempts, logs, options.Clock, cmp.Or(options.MaxJobs, DefaultMaxJobs)),
+		calls: httpcall.New(cluster, attempts, options.Clock),
 	}
+}
+
+// driverOf is the one place that tells the types of hook apart.
+func (r *Runner) driverOf(t driver.Task) driver.Driver {
+	if t.Hook.Job != nil {
+		return r.jobs
+	}
+	return r.calls
 }

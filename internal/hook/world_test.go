@@ -21,6 +21,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/hook/driver"
+	jobdriver "postlude.dev/postlude/internal/hook/job"
 	"postlude.dev/postlude/internal/policy/needs"
 	"postlude.dev/postlude/internal/record"
 	"postlude.dev/postlude/notice"
@@ -39,6 +41,8 @@ type world struct {
 	runner *Runner
 	run    Run
 	woken  chan struct{}
+	// maxJobs takes effect at the next restart.
+	maxJobs int
 	// ignoreNeeds is the value of that annotation on the subject.
 	ignoreNeeds string
 
@@ -119,7 +123,7 @@ func (w *world) restart() {
 	logs := func(context.Context, *corev1.Pod, string) (io.ReadCloser, error) {
 		return io.NopCloser(strings.NewReader("its log\n")), nil
 	}
-	w.runner = newRunner(w.client, w.client, logs, Options{Clock: w.clock})
+	w.runner = newRunner(w.client, w.client, logs, Options{MaxJobs: w.maxJobs, Clock: w.clock})
 }
 
 func (w *world) pass(d time.Duration) { w.clock.SetTime(w.clock.Now().Add(d)) }
@@ -183,7 +187,7 @@ func (w *world) exit(code int32) {
 	defer func(writes, failWrite int) { w.writes, w.failWrite = writes, failWrite }(w.writes, w.failWrite)
 	w.failWrite = 0
 	for _, job := range w.jobs() {
-		if stateOf(&job) >= succeeded {
+		if jobdriver.StateOf(&job) >= driver.Succeeded {
 			continue
 		}
 		phase := corev1.PodSucceeded

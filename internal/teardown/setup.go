@@ -26,6 +26,7 @@ import (
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/hook"
+	"postlude.dev/postlude/internal/hook/job"
 	"postlude.dev/postlude/internal/keep"
 	"postlude.dev/postlude/internal/kube/finalizer"
 	"postlude.dev/postlude/internal/kube/metawatch"
@@ -123,8 +124,8 @@ func targetOfMarker(_ context.Context, marker client.Object) []metawatch.Ref {
 	return nil
 }
 
-func targetOfJob(_ context.Context, job client.Object) []metawatch.Ref {
-	if subject, ok := hook.SubjectOf(job); ok && (subject.Kind != "Pod" || subject.APIVersion != "v1") {
+func targetOfJob(_ context.Context, object client.Object) []metawatch.Ref {
+	if subject, ok := job.SubjectOf(object); ok && (subject.Kind != "Pod" || subject.APIVersion != "v1") {
 		return []metawatch.Ref{metawatch.RefOfSubject(subject)}
 	}
 	return nil

@@ -20,7 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"postlude.dev/postlude/api/v1alpha1"
-	"postlude.dev/postlude/internal/hook"
+	"postlude.dev/postlude/internal/hook/job"
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/kube/requeue"
 	"postlude.dev/postlude/internal/pod/podrecord"
@@ -102,8 +102,8 @@ func podOfOpenRecord(_ context.Context, object client.Object) []request {
 	return nil
 }
 
-func podOfJob(_ context.Context, job client.Object) []request {
-	if subject, ok := hook.SubjectOf(job); ok {
+func podOfJob(_ context.Context, object client.Object) []request {
+	if subject, ok := job.SubjectOf(object); ok {
 		return requestFor(subject)
 	}
 	return nil

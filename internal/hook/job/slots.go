@@ -1,9 +1,11 @@
-package hook
+package job
 
 import (
 	"slices"
 	"sync"
 	"time"
+
+	"postlude.dev/postlude/internal/hook/driver"
 )
 
 // slots caps the Jobs that run at once. One namespace takes at most half, the
@@ -13,7 +15,7 @@ type slots struct {
 	total, perNamespace int
 
 	mu      sync.Mutex
-	tickets map[runKey]map[actionKey]*ticket
+	tickets map[driver.RunKey]map[driver.ActionKey]*ticket
 	used    int
 	usedBy  map[string]int
 	queues  map[string][]*ticket
@@ -32,12 +34,12 @@ type ticket struct {
 func newSlots(total int) *slots {
 	return &slots{
 		total: total, perNamespace: max(total/2, 1),
-		tickets: map[runKey]map[actionKey]*ticket{}, usedBy: map[string]int{}, queues: map[string][]*ticket{},
+		tickets: map[driver.RunKey]map[driver.ActionKey]*ticket{}, usedBy: map[string]int{}, queues: map[string][]*ticket{},
 	}
 }
 
 // request reports whether the action has a slot. If not, wake is called once it has.
-func (s *slots) request(namespace string, run runKey, action actionKey, wake func(), now time.Time) bool {
+func (s *slots) request(namespace string, run driver.RunKey, action driver.ActionKey, wake func(), now time.Time) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	t, isNew := s.ticket(namespace, run, action, now)
@@ -51,7 +53,7 @@ func (s *slots) request(namespace string, run runKey, action actionKey, wake fun
 }
 
 // occupy counts a Job that exists, whatever the cap.
-func (s *slots) occupy(namespace string, run runKey, action actionKey, now time.Time) {
+func (s *slots) occupy(namespace string, run driver.RunKey, action driver.ActionKey, now time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if t, _ := s.ticket(namespace, run, action, now); !t.granted {
@@ -60,22 +62,22 @@ func (s *slots) occupy(namespace string, run runKey, action actionKey, now time.
 	}
 }
 
-func (s *slots) release(run runKey, action actionKey) {
-	s.releaseWhere(&run, func(key actionKey, _ *ticket) bool { return key == action })
+func (s *slots) release(run driver.RunKey, action driver.ActionKey) {
+	s.releaseWhere(&run, func(key driver.ActionKey, _ *ticket) bool { return key == action })
 }
 
 // retain releases the run's other tickets.
-func (s *slots) retain(run runKey, keep map[actionKey]bool) {
-	s.releaseWhere(&run, func(key actionKey, _ *ticket) bool { return !keep[key] })
+func (s *slots) retain(run driver.RunKey, keep map[driver.ActionKey]bool) {
+	s.releaseWhere(&run, func(key driver.ActionKey, _ *ticket) bool { return !keep[key] })
 }
 
 // expire releases the tickets that nobody has asked about since then.
 func (s *slots) expire(since time.Time) {
-	s.releaseWhere(nil, func(_ actionKey, t *ticket) bool { return t.touched.Before(since) })
+	s.releaseWhere(nil, func(_ driver.ActionKey, t *ticket) bool { return t.touched.Before(since) })
 }
 
 // releaseWhere looks at the tickets of one run, or of all if that is nil.
-func (s *slots) releaseWhere(only *runKey, unwanted func(actionKey, *ticket) bool) {
+func (s *slots) releaseWhere(only *driver.RunKey, unwanted func(driver.ActionKey, *ticket) bool) {
 	s.mu.Lock()
 	if only != nil {
 		s.drop(*only, unwanted)
@@ -96,7 +98,7 @@ func (s *slots) releaseWhere(only *runKey, unwanted func(actionKey, *ticket) boo
 	}
 }
 
-func (s *slots) drop(run runKey, unwanted func(actionKey, *ticket) bool) {
+func (s *slots) drop(run driver.RunKey, unwanted func(driver.ActionKey, *ticket) bool) {
 	for key, t := range s.tickets[run] {
 		if !unwanted(key, t) {
 			continue
@@ -138,10 +140,10 @@ func (s *slots) next() *ticket {
 	return best
 }
 
-func (s *slots) ticket(namespace string, run runKey, action actionKey, now time.Time) (t *ticket, isNew bool) {
+func (s *slots) ticket(namespace string, run driver.RunKey, action driver.ActionKey, now time.Time) (t *ticket, isNew bool) {
 	if t = s.tickets[run][action]; t == nil {
 		if s.tickets[run] == nil {
-			s.tickets[run] = map[actionKey]*ticket{}
+			s.tickets[run] = map[driver.ActionKey]*ticket{}
 		}
 		s.issued++
 		t, isNew = &ticket{namespace: namespace, number: s.issued}, true

@@ -1,4 +1,4 @@
-package hook
+package httpcall
 
 import (
 	"context"
@@ -13,26 +13,29 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/internal/kube/endpoint"
 )
 
 // lookupTTL spares the API server during a mass deletion. It is shorter than
-// the first backoff, so that a retry never goes by the lookup that failed.
+// the first backoff, so that a retry never reuses the lookup that failed.
 const lookupTTL = time.Second
 
 // receivers holds the Services that are being called.
 type receivers struct {
-	live client.Reader
+	live  client.Reader
+	clock clock.PassiveClock
 
 	mu     sync.Mutex
 	byName map[types.NamespacedName]*receiver
 }
 
 type receiver struct {
-	live client.Reader
-	name types.NamespacedName
+	live  client.Reader
+	clock clock.PassiveClock
+	name  types.NamespacedName
 	// users is guarded by the lock of receivers.
 	users int
 	turns chan struct{}
@@ -44,15 +47,15 @@ type receiver struct {
 	err     error
 }
 
-func newReceivers(live client.Reader) *receivers {
-	return &receivers{live: live, byName: map[types.NamespacedName]*receiver{}}
+func newReceivers(live client.Reader, clk clock.PassiveClock) *receivers {
+	return &receivers{live: live, clock: clk, byName: map[types.NamespacedName]*receiver{}}
 }
 
 // enter waits for a turn at the Service, which lasts until leave is called.
 func (rs *receivers) enter(ctx context.Context, name types.NamespacedName) (r *receiver, leave func(), err error) {
 	rs.mu.Lock()
 	if r = rs.byName[name]; r == nil {
-		r = &receiver{live: rs.live, name: name, turns: make(chan struct{}, callsPerService)}
+		r = &receiver{live: rs.live, clock: rs.clock, name: name, turns: make(chan struct{}, callsPerService)}
 		rs.byName[name] = r
 	}
 	r.users++
@@ -80,10 +83,10 @@ func (rs *receivers) forgetSoon(r *receiver) {
 func (r *receiver) pick(ctx context.Context, port intstr.IntOrString, affinity string) (string, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if time.Now().After(r.expires) {
+	if r.clock.Now().After(r.expires) {
 		r.service, r.pods, r.err = r.lookUp(ctx)
 		if ctx.Err() == nil { // One caller's deadline says nothing to the others.
-			r.expires = time.Now().Add(lookupTTL)
+			r.expires = r.clock.Now().Add(lookupTTL)
 		}
 	}
 	if r.err != nil {
@@ -96,7 +99,7 @@ func (r *receiver) pick(ctx context.Context, port intstr.IntOrString, affinity s
 	return found[int(crc32.ChecksumIEEE([]byte(affinity))>>1)%len(found)].String(), nil
 }
 
-// lookUp goes by the selector and never by endpoints, which anyone who may
+// lookUp uses the selector and never the endpoints, which anyone who may
 // write them can point at an address that only the controller reaches.
 func (r *receiver) lookUp(ctx context.Context) (*corev1.Service, []corev1.Pod, error) {
 	var service corev1.Service

@@ -1,4 +1,4 @@
-package hook
+package job
 
 import (
 	"encoding/json"
@@ -16,14 +16,15 @@ import (
 	"k8s.io/utils/ptr"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/hook/driver"
 	"postlude.dev/postlude/notice"
 )
 
 const (
 	// annotationOrigin on a Job holds its [origin].
 	annotationOrigin = "postlude.dev/origin"
-	// annotationNotice on a Job's pod holds the notice, which a volume turns into a file.
-	annotationNotice = "postlude.dev/notice"
+	// AnnotationNotice on a Job's pod holds the notice, which a volume turns into a file.
+	AnnotationNotice = "postlude.dev/notice"
 
 	noticeVolume = "postlude-notice"
 	noticeDir    = "/.postlude/notice"
@@ -59,20 +60,20 @@ func SubjectOf(job metav1.Object) (v1alpha1.Subject, bool) {
 
 // buildJob returns the Job of the action's attempt in flight. It runs one pod
 // once: retries are ours, so that each has a result and a fresh notice.
-func buildJob(t task, a *v1alpha1.Action, now time.Time) (*batchv1.Job, error) {
-	template, err := buildTemplate(t, t.noticeFor(a))
+func buildJob(t driver.Task, a *v1alpha1.Action, now time.Time) (*batchv1.Job, error) {
+	template, err := buildTemplate(t, t.NoticeFor(a))
 	if err != nil {
 		return nil, err
 	}
 	rec := t.Record
-	from, err := json.Marshal(origin{rec.Spec.Subject, rec.Spec.PolicyRef.UID, rec.Namespace, rec.Name, t.Stage, t.hook.Name, t.node})
+	from, err := json.Marshal(origin{rec.Spec.Subject, rec.Spec.PolicyRef.UID, rec.Namespace, rec.Name, t.Stage, t.Hook.Name, t.Node})
 	if err != nil {
 		return nil, fmt.Errorf("encoding the Job's origin: %w", err)
 	}
 	job := &batchv1.Job{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: t.Namespace,
-			Name:      t.jobName(a.Attempts),
+			Name:      t.AttemptName(a.Attempts),
 			Labels: map[string]string{
 				v1alpha1.LabelSubjectUID:       string(rec.Spec.Subject.UID),
 				"app.kubernetes.io/managed-by": "postlude",
@@ -99,8 +100,8 @@ func buildJob(t task, a *v1alpha1.Action, now time.Time) (*batchv1.Job, error) {
 	return job, nil
 }
 
-func buildTemplate(t task, n notice.Notice) (corev1.PodTemplateSpec, error) {
-	template, err := t.hook.Job.DecodePodTemplate()
+func buildTemplate(t driver.Task, n notice.Notice) (corev1.PodTemplateSpec, error) {
+	template, err := t.Hook.Job.DecodePodTemplate()
 	if err != nil {
 		return template, err
 	}
@@ -115,16 +116,16 @@ func buildTemplate(t task, n notice.Notice) (corev1.PodTemplateSpec, error) {
 	for _, label := range []string{v1alpha1.LabelPolicy, v1alpha1.LabelRequired, v1alpha1.LabelHeld} {
 		delete(template.Labels, label)
 	}
-	if t.node != "" {
-		pin(&template.Spec, t.node)
+	if t.Node != "" {
+		pin(&template.Spec, t.Node)
 	}
 	return template, addNotice(&template, n)
 }
 
 // podVolumes returns the volumes that the hook borrows from the pod that ended.
-func podVolumes(t task) ([]corev1.Volume, error) {
+func podVolumes(t driver.Task) ([]corev1.Volume, error) {
 	var volumes []corev1.Volume
-	for _, name := range t.hook.Job.PodVolumes {
+	for _, name := range t.Hook.Job.PodVolumes {
 		if t.Pod == nil {
 			return nil, errors.New("the pod is gone, so the volumes that podVolumes names are no longer known")
 		}
@@ -168,13 +169,13 @@ func addNotice(template *corev1.PodTemplateSpec, n notice.Notice) error {
 	if err != nil {
 		return fmt.Errorf("encoding the notice: %w", err)
 	}
-	metav1.SetMetaDataAnnotation(&template.ObjectMeta, annotationNotice, string(encoded))
+	metav1.SetMetaDataAnnotation(&template.ObjectMeta, AnnotationNotice, string(encoded))
 	template.Spec.Volumes = append(template.Spec.Volumes, corev1.Volume{
 		Name: noticeVolume,
 		VolumeSource: corev1.VolumeSource{DownwardAPI: &corev1.DownwardAPIVolumeSource{
 			Items: []corev1.DownwardAPIVolumeFile{{
 				Path:     noticeFile,
-				FieldRef: &corev1.ObjectFieldSelector{FieldPath: fmt.Sprintf("metadata.annotations['%s']", annotationNotice)},
+				FieldRef: &corev1.ObjectFieldSelector{FieldPath: fmt.Sprintf("metadata.annotations['%s']", AnnotationNotice)},
 			}},
 		}},
 	})

@@ -1,0 +1,84 @@
+// Package driver is what the hook engine and each type of hook know of each other.
+package driver
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"postlude.dev/postlude/api/v1alpha1"
+)
+
+// Driver runs the attempts of one type of hook. It never waits for one. Retries,
+// timeouts, needs and holds are left to the engine.
+type Driver interface {
+	// Obstacle finds why a task whose attempt is in this state cannot succeed, or returns nil.
+	// Before an attempt begins, its state is Unsent.
+	Obstacle(ctx context.Context, t Task, current State) (*Obstacle, error)
+	// Reserve reports whether there is room for the action's next attempt, and if so writes into the
+	// action what must be stored before that starts. If not, Task.Wake is called once there is.
+	Reserve(ctx context.Context, t Task, a *v1alpha1.Action, now time.Time) (granted bool, err error)
+	// Start starts the attempt that the stored action shows. It is called again while that is Lost or Unsent.
+	Start(ctx context.Context, t Task, a *v1alpha1.Action)
+	// Observe returns what is known of that attempt.
+	Observe(ctx context.Context, t Task, a *v1alpha1.Action, now time.Time) (Outcome, error)
+	// RecheckIn is how soon an attempt in this state is observed again if nothing else happens.
+	// It is at most [timing.HookRecheck].
+	RecheckIn(current State) time.Duration
+}
+
+// FirstBackoff is the pause after a hook's first failed attempt.
+const FirstBackoff = 2 * time.Second
+
+// State is how far an attempt has come.
+type State int
+
+// The states, in order.
+const (
+	// Lost means that the record shows the attempt and nothing else knows of it, as after a crash.
+	Lost State = iota
+	// Unsent means that starting it failed in a way that may pass.
+	Unsent
+	// Starting means that its pod has yet to run.
+	Starting
+	Running
+	Succeeded
+	Failed
+)
+
+// Outcome is what is known of an attempt.
+type Outcome struct {
+	State    State
+	Message  string
+	Output   string
+	ExitCode *int32
+}
+
+// Failure returns the outcome of an attempt that has failed.
+func Failure(format string, args ...any) Outcome {
+	return Outcome{State: Failed, Message: fmt.Sprintf(format, args...)}
+}
+
+// Obstacle is why a hook that matches its notice does not run.
+type Obstacle struct {
+	Why string
+	// Needless means that there is nothing for the hook to do.
+	Needless bool
+	// Fixable means that a person could clear it away and retry.
+	Fixable bool
+}
+
+// Lasting returns an obstacle that no retry can clear.
+func Lasting(format string, args ...any) *Obstacle {
+	return &Obstacle{Why: fmt.Sprintf(format, args...)}
+}
+
+// InFlight reports whether an attempt has been stored and has no result yet.
+func InFlight(a *v1alpha1.Action) bool {
+	return a.Result == v1alpha1.ResultRunning && a.NextAttemptAt == nil && a.Deadline != nil
+}
+
+// Overdue reports whether the action has passed its deadline.
+func Overdue(a *v1alpha1.Action, now time.Time) bool {
+	return a.Deadline != nil && !now.Before(a.Deadline.Time)
+}

@@ -1,0 +1,105 @@
+package httpcall
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"path"
+	"strconv"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/hook/driver"
+	"postlude.dev/postlude/internal/wire/version"
+)
+
+// event is one hook's CloudEvent, in the binary mode of the HTTP binding.
+type event struct {
+	service types.NamespacedName
+	port    intstr.IntOrString
+	target  *url.URL
+	header  http.Header
+	body    []byte
+	// needed means that a later hook relies on the work being done, and not only accepted.
+	needed bool
+	// affinity picks the pod: the same while it answers 202, another on a retry.
+	affinity string
+}
+
+func buildEvent(t driver.Task, a *v1alpha1.Action) (event, error) {
+	hook, n := t.Hook.HTTP, t.NoticeFor(a)
+	target, err := url.ParseRequestURI("/" + strings.TrimPrefix(hook.Path, "/"))
+	if err != nil {
+		return event{}, fmt.Errorf("its path cannot be used: %w", err)
+	}
+	body, err := json.Marshal(n)
+	if err != nil {
+		return event{}, fmt.Errorf("encoding the notice: %w", err)
+	}
+	policy, id := t.Record.Spec.PolicyRef, n.ID+"."+t.Digest()
+	resource := strings.TrimSuffix(strings.ToLower(policy.Kind), "y") + "ies"
+	header := n.Header()
+	header.Set("Content-Type", "application/json")
+	header.Set("User-Agent", "postlude/"+version.Version)
+	header.Set("Ce-Specversion", "1.0")
+	header.Set("Ce-Id", id)
+	header.Set("Ce-Type", "dev.postlude."+strings.ToLower(string(t.Stage)))
+	header.Set("Ce-Source", path.Join("/apis", v1alpha1.GroupVersion.String(), "namespaces", t.Namespace, resource, policy.Name))
+	header.Set("Ce-Subject", url.PathEscape(n.Namespace)+"/"+url.PathEscape(n.Name))
+	header.Set("Ce-Time", a.StartedAt.UTC().Format(time.RFC3339))
+	// This also lets net/http resend on a kept connection that the receiver has just closed.
+	header.Set("Idempotency-Key", id)
+	return event{
+		service: types.NamespacedName{Namespace: t.Namespace, Name: hook.Service.Name}, port: hook.Service.Port,
+		target: target, header: header, body: body, affinity: t.AttemptName(a.Attempts),
+		needed: t.Sequence.Needed(t.InSequence(), t.Notice),
+	}, nil
+}
+
+func (e event) request(ctx context.Context, address string) *http.Request {
+	target := *e.target
+	target.Scheme, target.Host = "http", address
+	body := func() io.ReadCloser { return io.NopCloser(bytes.NewReader(e.body)) }
+	request := &http.Request{
+		Method: http.MethodPost, URL: &target, Header: e.header,
+		Host: e.service.Name + "." + e.service.Namespace + ".svc",
+		Body: body(), ContentLength: int64(len(e.body)),
+		GetBody: func() (io.ReadCloser, error) { return body(), nil },
+	}
+	return request.WithContext(ctx)
+}
+
+// outcomeOf reads an answer. It follows CloudEvents' webhook specification, in which a plain 202 is a delivery.
+func (e event) outcomeOf(code int, hasRetryAfter bool) driver.Outcome {
+	answer := strings.TrimSpace(fmt.Sprintf("Service %s answered %d %s", e.service.Name, code, http.StatusText(code)))
+	switch {
+	case hasRetryAfter && (code == http.StatusAccepted || code == http.StatusTooManyRequests || code == http.StatusServiceUnavailable):
+		return driver.Outcome{State: driver.Running, Message: answer + " with Retry-After, so it is asked again"}
+	case code == http.StatusAccepted && e.needed:
+		return driver.Outcome{State: driver.Running, Message: answer + ", and a later hook needs the work done, so it is asked again"}
+	case code/100 == 2:
+		return driver.Outcome{State: driver.Succeeded}
+	case code/100 == 3:
+		return driver.Failure("%s, and redirects are not followed", answer)
+	}
+	return driver.Failure("%s", answer)
+}
+
+// retryAfter returns how long to wait before asking again, and whether the receiver said so.
+func retryAfter(value string, now time.Time) (wait time.Duration, asked bool) {
+	if seconds, err := strconv.ParseUint(value, 10, 31); err == nil {
+		return max(time.Duration(seconds)*time.Second, minRetryAfter), true
+	}
+	if when, err := http.ParseTime(value); err == nil {
+		return max(when.Sub(now), minRetryAfter), true
+	}
+	return driver.FirstBackoff, value != ""
+}

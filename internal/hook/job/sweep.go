@@ -1,0 +1,111 @@
+package job
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/hook/driver"
+)
+
+// Sweep frees the slots and deletes the Jobs that the stored record no longer shows as running.
+func (d *Driver) Sweep(ctx context.Context, rec *v1alpha1.Termination) error {
+	open := map[driver.ActionKey]bool{}
+	for i := range rec.Status.Actions {
+		open[driver.ActionKeyOf(&rec.Status.Actions[i])] = rec.Status.Actions[i].Result.Open()
+	}
+	d.slots.retain(driver.RunKeyOf(rec), open)
+
+	var jobs batchv1.JobList
+	if err := d.cluster.Cached.List(ctx, &jobs, client.MatchingLabels{v1alpha1.LabelSubjectUID: string(rec.Spec.Subject.UID)}); err != nil {
+		return fmt.Errorf("listing hooks' Jobs: %w", err)
+	}
+	var errs []error
+	for i := range jobs.Items {
+		job := &jobs.Items[i]
+		if from, ok := originOf(job); ok && from.PolicyUID == rec.Spec.PolicyRef.UID && !shows(rec, job) {
+			errs = append(errs, d.deleteUnlessRunning(ctx, job, from))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func shows(rec *v1alpha1.Termination, job *batchv1.Job) bool {
+	return slices.ContainsFunc(rec.Status.Actions, func(a v1alpha1.Action) bool { return a.Job == job.Name && driver.InFlight(&a) })
+}
+
+// deleteUnlessRunning deletes the Job unless its record in the API server shows it as running. An
+// attempt is stored before its Job exists, so this never hits a new one.
+func (d *Driver) deleteUnlessRunning(ctx context.Context, job *batchv1.Job, from origin) error {
+	if job.DeletionTimestamp != nil {
+		return nil
+	}
+	var rec v1alpha1.Termination
+	if err := d.cluster.Live.Get(ctx, from.record(), &rec); client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("reading the record of Job %s: %w", job.Name, err)
+	}
+	if shows(&rec, job) {
+		return nil
+	}
+	err := d.cluster.Cached.Delete(ctx, job, client.Preconditions{UID: &job.UID}, client.PropagationPolicy(metav1.DeletePropagationBackground))
+	if client.IgnoreNotFound(err) != nil && !apierrors.IsConflict(err) {
+		return fmt.Errorf("deleting Job %s: %w", job.Name, err)
+	}
+	return nil
+}
+
+func (o origin) record() client.ObjectKey {
+	return client.ObjectKey{Namespace: o.RecordNamespace, Name: o.RecordName}
+}
+
+// seedSlots counts the Jobs that an earlier leader left running, once.
+func (d *Driver) seedSlots(ctx context.Context) error {
+	d.seedMu.Lock()
+	defer d.seedMu.Unlock()
+	if d.seeded {
+		return nil
+	}
+	err := d.eachJob(ctx, func(job *batchv1.Job, from origin) error {
+		if StateOf(job) < driver.Succeeded {
+			run, action := driver.RunKey{Subject: from.Subject.UID, Policy: from.PolicyUID}, driver.ActionKey{Stage: from.Stage, Name: from.Hook, Node: from.Node}
+			d.slots.occupy(job.Namespace, run, action, d.clock.Now())
+		}
+		return nil
+	})
+	d.seeded = err == nil
+	return err
+}
+
+// RemoveOrphans frees the slots that nobody has asked about since then, and deletes the Jobs that no record shows as running.
+func (d *Driver) RemoveOrphans(ctx context.Context, since time.Time) error {
+	d.slots.expire(since)
+	return d.eachJob(ctx, func(job *batchv1.Job, from origin) error {
+		var rec v1alpha1.Termination
+		if d.cluster.Cached.Get(ctx, from.record(), &rec) == nil && shows(&rec, job) {
+			return nil
+		}
+		return d.deleteUnlessRunning(ctx, job, from)
+	})
+}
+
+func (d *Driver) eachJob(ctx context.Context, visit func(*batchv1.Job, origin) error) error {
+	var jobs batchv1.JobList
+	if err := d.cluster.Cached.List(ctx, &jobs, client.HasLabels{v1alpha1.LabelSubjectUID}); err != nil {
+		return fmt.Errorf("listing hooks' Jobs: %w", err)
+	}
+	var errs []error
+	for i := range jobs.Items {
+		if from, ok := originOf(&jobs.Items[i]); ok {
+			errs = append(errs, visit(&jobs.Items[i], from))
+		}
+	}
+	return errors.Join(errs...)
+}
