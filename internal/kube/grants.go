@@ -9,18 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// WorkloadKinds are the built-in kinds that own pods.
-func WorkloadKinds() []schema.GroupKind {
-	return []schema.GroupKind{
-		{Group: "apps", Kind: "Deployment"},
-		{Group: "apps", Kind: "StatefulSet"},
-		{Group: "apps", Kind: "DaemonSet"},
-		{Group: "apps", Kind: "ReplicaSet"},
-		{Group: "batch", Kind: "Job"},
-		{Group: "batch", Kind: "CronJob"},
-	}
-}
-
 // Grants lists the kinds that the chart gives Postlude the right to hold.
 type Grants struct {
 	// Extra is the chart's extraKinds. Each can be a target and can be kept.

@@ -1,14 +1,11 @@
 package reason
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"postlude.dev/postlude/api/v1alpha1"
 )
 
 // Evidence is all that is known about one pod at one moment.
@@ -42,40 +39,6 @@ type Siblings struct {
 	// LastJoined is when the controller last created or adopted one of them.
 	LastJoined time.Time
 }
-
-// State is what became of an owner.
-type State int
-
-// The states of an owner.
-const (
-	// Unreadable means that Postlude may not read the kind, or that the read failed.
-	Unreadable State = iota
-	Live
-	// Deleting means that it has a deletion timestamp and takes its dependents along.
-	Deleting
-	// Orphaning means that it is deleted and leaves its dependents behind.
-	Orphaning
-	Gone
-	// Replaced means that another object has its name.
-	Replaced
-)
-
-// Owner is one link in the chain above a pod.
-type Owner struct {
-	v1alpha1.Owner
-	State State
-	// Foreign is set for a kind whose behaviour we do not know.
-	Foreign bool
-	// Object is the owner, or its replacement. It has its own Go type unless it is Foreign.
-	Object metav1.Object
-	// DeletedBy and Message come from the owner's own delete, where that was seen.
-	DeletedBy string
-	Message   string
-}
-
-func (o Owner) String() string { return fmt.Sprintf("%s %s", o.Kind, o.Name) }
-
-func (o Owner) deleted() bool { return o.State == Deleting || o.State == Gone || o.State == Replaced }
 
 // attached cuts the chain below an owner that is letting its dependents go.
 func attached(owners []Owner) []Owner {

@@ -19,7 +19,7 @@ func namespaceDeleted(e Evidence) finding {
 	if !e.NamespaceDeleted {
 		return finding{}
 	}
-	return found(notice.ReasonNamespaceDeletion, "Namespace "+e.Pod.Namespace+" is being deleted")
+	return found(WhyDeleted(Deleted{Namespace: e.Pod.Namespace, NamespaceDeleted: true}))
 }
 
 func topOwnerDeleted(e Evidence) finding {
@@ -41,11 +41,16 @@ func topOwnerDeleted(e Evidence) finding {
 // collectedBelowTop reports whether the garbage collector took the top owner's
 // dependent, which it does only once that owner is deleted.
 func collectedBelowTop(e Evidence) bool {
-	if len(e.Owners) == 1 {
-		return roleOf(e.Deleter) == garbageCollector
+	actor := e.Deleter
+	if len(e.Owners) > 1 {
+		below := e.Owners[len(e.Owners)-2]
+		if !below.deleted() {
+			return false
+		}
+		actor = below.DeletedBy
 	}
-	below := e.Owners[len(e.Owners)-2]
-	return below.deleted() && roleOf(below.DeletedBy) == garbageCollector
+	why, _ := WhyDeleted(Deleted{Actor: actor})
+	return why == notice.ReasonOwnerDeletion
 }
 
 func by(user string) string {

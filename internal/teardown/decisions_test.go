@@ -12,7 +12,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"postlude.dev/postlude/api/v1alpha1"
-	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/reason/deletenote"
 )
 
@@ -40,7 +39,7 @@ func TestHowATargetWasDeleted(t *testing.T) {
 	}{
 		"by a person":                        {"", clues{note: by("admin", "Background")}, "Deletion Background"},
 		"by a person, after its owner":       {"", clues{note: by("admin", "Background"), ownersGone: true}, "Deletion Background"},
-		"as garbage":                         {"", clues{note: by(kube.GarbageCollector, "Background")}, "OwnerDeletion Background"},
+		"as garbage":                         {"", clues{note: by("system:serviceaccount:kube-system:generic-garbage-collector", "Background")}, "OwnerDeletion Background"},
 		"as garbage, unseen":                 {"", clues{ownersGone: true, marker: markerOwned}, "OwnerDeletion Background"},
 		"with its namespace":                 {"", clues{namespaceDeleted: true}, "NamespaceDeletion Background"},
 		"unseen, and it has its pods":        {"", clues{ownsDependents: true}, "Deletion Background"},

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -16,13 +14,11 @@ import (
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/kube/finalizer"
 	"postlude.dev/postlude/internal/kube/text"
+	"postlude.dev/postlude/internal/reason"
 	"postlude.dev/postlude/internal/reason/deletenote"
+	"postlude.dev/postlude/internal/reason/evidence"
 	"postlude.dev/postlude/internal/record"
 	"postlude.dev/postlude/notice"
-)
-
-const (
-	controllerManager = "system:kube-controller-manager"
 )
 
 // clues is what is known of a target's delete.
@@ -47,21 +43,14 @@ type deletion struct {
 }
 
 func decideDeletion(target *workload, c clues) deletion {
-	d := deletion{reason: notice.ReasonDeletion, cascade: cascadeOf(target, c), message: target.Annotations[v1alpha1.AnnotationMessage]}
+	d := deletion{cascade: cascadeOf(target, c), message: target.Annotations[v1alpha1.AnnotationMessage]}
 	if c.note != nil {
 		d.actor, d.message = c.note.Actor, cmp.Or(c.note.Message, d.message)
 	}
-	subject := target.Kind + " " + target.Name
-	switch {
-	case c.namespaceDeleted:
-		d.reason, d.evidence = notice.ReasonNamespaceDeletion, fmt.Sprintf("Namespace %s is being deleted", target.Namespace)
-	case d.actor == kube.GarbageCollector || (c.ownersGone && (d.actor == "" || d.actor == controllerManager)):
-		d.reason, d.evidence = notice.ReasonOwnerDeletion, subject+" was collected as garbage after its owner was deleted"
-	case d.actor != "":
-		d.evidence = subject + " was deleted by " + d.actor
-	default:
-		d.evidence = subject + " was deleted"
-	}
+	d.reason, d.evidence = reason.WhyDeleted(reason.Deleted{
+		Kind: target.Kind, Namespace: target.Namespace, Name: target.Name,
+		Actor: d.actor, NamespaceDeleted: c.namespaceDeleted, OwnersGone: c.ownersGone,
+	})
 	if c.orphan != "" {
 		d.evidence += fmt.Sprintf("; %s has outlived it", c.orphan)
 	} else if d.cascade == v1alpha1.CascadeUnknown {
@@ -145,26 +134,22 @@ func (p *pass) explain(ctx context.Context) (deletion, error) {
 
 func (p *pass) ownersGone(ctx context.Context) (bool, error) {
 	for _, ref := range p.target.OwnerReferences {
-		owner, readable, err := readRef(ctx, p.live, p.target.Namespace, ref)
-		if err != nil || !readable || (owner != nil && owner.DeletionTimestamp == nil) {
+		_, state, err := readOwner(ctx, p.live, p.target.Namespace, ref)
+		if err != nil || state == reason.Unreadable || state == reason.Live {
 			return false, err
 		}
 	}
 	return len(p.target.OwnerReferences) > 0, nil
 }
 
-// readRef returns nil for an object that is gone, and for one whose kind we may not read or whose version is not served.
-func readRef(ctx context.Context, live client.Reader, namespace string, ref metav1.OwnerReference) (owner *metav1.PartialObjectMetadata, readable bool, err error) {
-	owner = kube.Metadata(schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind))
-	switch err := live.Get(ctx, client.ObjectKey{Namespace: namespace, Name: ref.Name}, owner); {
-	case kube.IsGone(err, ref.Name) || (err == nil && owner.UID != ref.UID):
-		return nil, true, nil
-	case apierrors.IsNotFound(err) || apierrors.IsForbidden(err) || meta.IsNoMatchError(err):
-		return nil, false, nil
-	case err != nil && !slices.Contains(kube.WorkloadKinds(), owner.GroupVersionKind().GroupKind()):
-		return nil, false, nil // Someone else's API that is down must not stop a teardown.
-	case err != nil:
-		return nil, false, fmt.Errorf("reading %s %s: %w", ref.Kind, ref.Name, err)
+// readOwner reads an owner's metadata. A version that is not served, or someone
+// else's API that is down, makes the owner unreadable and must not stop a teardown.
+func readOwner(ctx context.Context, live client.Reader, namespace string, ref metav1.OwnerReference) (*metav1.PartialObjectMetadata, reason.State, error) {
+	kind := schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind)
+	owner := kube.Metadata(kind)
+	state, err := evidence.ReadOwner(ctx, live, client.ObjectKey{Namespace: namespace, Name: ref.Name}, ref.UID, owner)
+	if client.IgnoreNotFound(err) != nil && slices.Contains(kube.WorkloadKinds(), kind.GroupKind()) {
+		return nil, state, fmt.Errorf("reading %s %s: %w", ref.Kind, ref.Name, err)
 	}
-	return owner, true, nil
+	return owner, state, nil
 }

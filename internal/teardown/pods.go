@@ -13,6 +13,7 @@ import (
 
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/kube/metawatch"
+	"postlude.dev/postlude/internal/reason"
 )
 
 // pod is what a teardown needs to know of one.
@@ -127,13 +128,13 @@ func (w *podWatch) relate(ctx context.Context, owners []metav1.OwnerReference, m
 		if ref.UID == w.target {
 			related = kin
 		} else if !remembered && depth < kube.MaxOwnerDepth {
-			owner, readable, err := readRef(ctx, w.live, w.namespace, ref)
+			owner, state, err := readOwner(ctx, w.live, w.namespace, ref)
 			switch {
-			case owner != nil && ref.Kind == w.dependents && metav1.GetControllerOfNoCopy(owner) == nil:
+			case state.Exists() && ref.Kind == w.dependents && metav1.GetControllerOfNoCopy(owner) == nil:
 				related = adoptable
-			case owner != nil:
+			case state.Exists():
 				related, err = w.relate(ctx, owner.OwnerReferences, met, depth+1)
-			case !readable:
+			case state == reason.Unreadable:
 				related = unknowable
 			case w.named(ref):
 				related = kin

@@ -10,6 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
+
+	"postlude.dev/postlude/internal/reason"
 )
 
 func TestAPodThatLeftUnstoppedIsStillWaitedFor(t *testing.T) {
@@ -75,10 +77,10 @@ func TestAPodThatTheControlPlaneFailedHasNotStopped(t *testing.T) {
 }
 
 func TestAnOwnerWhoseVersionIsNotServedIsNotGone(t *testing.T) {
-	for answer, want := range map[error]bool{errNotServed: false, errGone: true} {
-		owner, gone, err := readRef(t.Context(), answering(answer), "shop", metav1.OwnerReference{APIVersion: "example.com/v1", Kind: "Database", Name: "db"})
-		if owner != nil || gone != want || err != nil {
-			t.Errorf("for the answer %q got %v, %t, %v", answer, owner, gone, err)
+	for answer, want := range map[error]reason.State{errNotServed: reason.Unreadable, errGone: reason.Gone} {
+		_, state, err := readOwner(t.Context(), answering(answer), "shop", metav1.OwnerReference{APIVersion: "example.com/v1", Kind: "Database", Name: "db"})
+		if state != want || err != nil {
+			t.Errorf("for the answer %q got state %d, %v", answer, state, err)
 		}
 	}
 }

@@ -35,7 +35,10 @@ var podKind = corev1.SchemeGroupVersion.WithKind("Pod")
 
 // readWorkload returns nil if the object is gone.
 func readWorkload(ctx context.Context, live client.Reader, cached *metav1.PartialObjectMetadata) (*workload, error) {
-	object := emptyWorkload(cached.GroupVersionKind())
+	object := kube.NewWorkload(cached.GroupVersionKind().GroupKind())
+	if object == nil {
+		object = kube.Metadata(cached.GroupVersionKind())
+	}
 	if err := live.Get(ctx, client.ObjectKeyFromObject(cached), object); err != nil && !kube.IsGone(err, cached.Name) {
 		return nil, fmt.Errorf("reading %s: %w", metawatch.RefOf(cached), err)
 	}
@@ -43,24 +46,6 @@ func readWorkload(ctx context.Context, live client.Reader, cached *metav1.Partia
 		return nil, nil
 	}
 	return newWorkload(cached.GroupVersionKind(), object)
-}
-
-func emptyWorkload(kind schema.GroupVersionKind) client.Object {
-	switch kind.GroupKind().String() {
-	case "Deployment.apps":
-		return &appsv1.Deployment{}
-	case "StatefulSet.apps":
-		return &appsv1.StatefulSet{}
-	case "DaemonSet.apps":
-		return &appsv1.DaemonSet{}
-	case "ReplicaSet.apps":
-		return &appsv1.ReplicaSet{}
-	case "Job.batch":
-		return &batchv1.Job{}
-	case "CronJob.batch":
-		return &batchv1.CronJob{}
-	}
-	return kube.Metadata(kind)
 }
 
 func newWorkload(kind schema.GroupVersionKind, object client.Object) (w *workload, err error) {

@@ -6,13 +6,12 @@ import (
 	"fmt"
 	"slices"
 
-	appsv1 "k8s.io/api/apps/v1"
-	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
@@ -60,7 +59,7 @@ func (g Gatherer) owners(ctx context.Context, pod *corev1.Pod, lineage []v1alpha
 	}
 	var chain []reason.Owner
 	for next != nil && len(chain) < kube.MaxOwnerDepth {
-		owner, note, err := g.readOwner(ctx, pod.Namespace, *next, controls)
+		owner, note, err := g.describeOwner(ctx, pod.Namespace, *next, controls)
 		if err != nil {
 			return chain, fmt.Errorf("reading %s %s: %w", next.Kind, next.Name, err)
 		}
@@ -74,6 +73,7 @@ func (g Gatherer) owners(ctx context.Context, pod *corev1.Pod, lineage []v1alpha
 	return chain, nil
 }
 
+// above returns the owner of an owner, from the object itself, its delete note or the lineage.
 func above(owner reason.Owner, note *deletenote.Note, lineage []v1alpha1.Owner) *v1alpha1.Owner {
 	switch i := slices.IndexFunc(lineage, func(o v1alpha1.Owner) bool { return o.UID == owner.UID }); {
 	case owner.Object != nil && owner.Object.GetUID() == owner.UID:
@@ -89,25 +89,39 @@ func above(owner reason.Owner, note *deletenote.Note, lineage []v1alpha1.Owner) 
 	return nil
 }
 
-func (g Gatherer) readOwner(ctx context.Context, namespace string, ref v1alpha1.Owner, controls bool) (reason.Owner, *deletenote.Note, error) {
+// ReadOwner reads whatever has an owner's name into object, and returns the state of the owner with this UID.
+// A kind that we may not read, or that the cluster does not know, is [reason.Unreadable] and no error.
+func ReadOwner(ctx context.Context, live client.Reader, key client.ObjectKey, uid types.UID, object client.Object) (reason.State, error) {
+	switch err := live.Get(ctx, key, object); {
+	case kube.IsGone(err, key.Name):
+		return reason.Gone, nil
+	case apierrors.IsForbidden(err) || meta.IsNoMatchError(err):
+		return reason.Unreadable, nil
+	case err != nil:
+		return reason.Unreadable, err
+	}
+	return reason.StateOf(object, uid), nil
+}
+
+// describeOwner reads an owner and, unless it is live, the note of its delete.
+func (g Gatherer) describeOwner(ctx context.Context, namespace string, ref v1alpha1.Owner, controls bool) (reason.Owner, *deletenote.Note, error) {
 	owner := reason.Owner{Owner: ref}
 	if ref.UID == "" {
 		return owner, nil, nil
 	}
 	kind := schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind)
-	object := knownKind(kind.GroupKind())
+	object := kube.NewWorkload(kind.GroupKind())
 	if object == nil || !controls {
 		object, owner.Foreign = kube.Metadata(kind), true
 	}
-	switch err := g.Live.Get(ctx, client.ObjectKey{Namespace: namespace, Name: ref.Name}, object); {
-	case kube.IsGone(err, ref.Name):
-		owner.State = reason.Gone
-	case apierrors.IsForbidden(err) || meta.IsNoMatchError(err) || (err != nil && owner.Foreign):
-		return owner, nil, nil
-	case err != nil:
+	var err error
+	switch owner.State, err = ReadOwner(ctx, g.Live, client.ObjectKey{Namespace: namespace, Name: ref.Name}, ref.UID, object); {
+	case err != nil && !owner.Foreign:
 		return owner, nil, err
-	default:
-		owner.Object, owner.State = object, stateOf(object, ref)
+	case owner.State == reason.Unreadable:
+		return owner, nil, nil
+	case owner.State != reason.Gone:
+		owner.Object = object
 	}
 	if owner.State == reason.Live {
 		return owner, nil, nil
@@ -134,37 +148,4 @@ func (g Gatherer) noteOf(ctx context.Context, owner reason.Owner) (*deletenote.N
 		return nil, err
 	}
 	return note, err
-}
-
-func stateOf(object metav1.Object, ref v1alpha1.Owner) reason.State {
-	switch {
-	case object.GetUID() != ref.UID:
-		return reason.Replaced
-	case object.GetDeletionTimestamp() == nil:
-		return reason.Live
-	case slices.Contains(object.GetFinalizers(), metav1.FinalizerOrphanDependents):
-		return reason.Orphaning
-	}
-	return reason.Deleting
-}
-
-// knownKind returns an empty object of a kind whose controller we understand, or nil.
-func knownKind(kind schema.GroupKind) client.Object {
-	switch kind.String() {
-	case "Deployment.apps":
-		return &appsv1.Deployment{}
-	case "ReplicaSet.apps":
-		return &appsv1.ReplicaSet{}
-	case "StatefulSet.apps":
-		return &appsv1.StatefulSet{}
-	case "DaemonSet.apps":
-		return &appsv1.DaemonSet{}
-	case "Job.batch":
-		return &batchv1.Job{}
-	case "CronJob.batch":
-		return &batchv1.CronJob{}
-	case "ReplicationController":
-		return &corev1.ReplicationController{}
-	}
-	return nil
 }
