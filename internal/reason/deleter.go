@@ -1,6 +1,10 @@
 package reason
 
-import "strings"
+import (
+	"strings"
+
+	"postlude.dev/postlude/internal/kube"
+)
 
 // role is the part that a user plays in deleting pods.
 type role int
@@ -25,6 +29,8 @@ func roleOf(user string) role {
 		return nobody
 	case "system:kube-controller-manager":
 		return controllerManager
+	case kube.GarbageCollector:
+		return garbageCollector
 	}
 	name, inKubeSystem := strings.CutPrefix(user, "system:serviceaccount:kube-system:")
 	if !inKubeSystem {
@@ -35,8 +41,6 @@ func roleOf(user string) role {
 		return workloadController
 	case "cronjob-controller":
 		return cronJobController
-	case "generic-garbage-collector":
-		return garbageCollector
 	case "namespace-controller", "node-controller", "pod-garbage-collector", "taint-eviction-controller", "device-taint-eviction-controller":
 		return otherController
 	}

@@ -21,12 +21,10 @@ const recascadeAfter = 5 * time.Second
 
 func (p *pass) inForeground() bool { return finalizer.Has(p.target, metav1.FinalizerDeleteDependents) }
 
-// podsStay reports whether there are pods that nothing is removing. A crash may have come between
-// the record and the delete, and another background delete undoes ours. Where
-// the pods cannot be seen, only a delete of our own that was accepted will do.
+// podsStay reports whether there are pods that nothing is removing. A crash may have
+// come between the record and the delete, and another background delete undoes ours.
 func (p *pass) podsStay() bool {
-	return !p.inForeground() && (slices.ContainsFunc(p.seen.pods, func(pod pod) bool { return !pod.terminating }) ||
-		(p.seen.opaque && (p.memory.cascaded.IsZero() || p.memory.refusal != nil)))
+	return !p.inForeground() && p.snapshot.NeedsDelete(!p.memory.cascaded.IsZero() && p.memory.refusal == nil)
 }
 
 func (p *pass) deleteLost(t *teardown) bool {
@@ -34,7 +32,7 @@ func (p *pass) deleteLost(t *teardown) bool {
 }
 
 // beginPodsWait starts the clock of podsTimeout for all of the target's policies, and deletes the target
-// again in the foreground. Under the background delete that it got, its pods would run for as long as we hold it.
+// again in the foreground. Under the background delete that it got, its pods would run for as long as it has our finalizer.
 func (p *pass) beginPodsWait(ctx context.Context) error {
 	for _, t := range p.open {
 		if t.stage() == v1alpha1.TeardownBeforeEnded || p.deleteLost(t) {
@@ -45,7 +43,7 @@ func (p *pass) beginPodsWait(ctx context.Context) error {
 	if p.inForeground() || !p.target.ownsPods() || !slices.ContainsFunc(p.open, (*teardown).cascadedByUs) {
 		return nil
 	}
-	// Stored first, so that a later pass does not take the foreground for the caller's.
+	// Stored first, so that a later pass does not mistake our foreground delete for the user's.
 	if err := p.save(ctx); err != nil {
 		return err
 	}
@@ -63,7 +61,7 @@ func (p *pass) cascadeAgain(ctx context.Context) error {
 	return p.cascade(ctx)
 }
 
-// cascade takes a refusal for no error: an admission policy may refuse us for good, and podsTimeout must still end the wait.
+// cascade does not treat a refusal as an error: an admission policy may refuse us for good, and podsTimeout must still end the wait.
 func (p *pass) cascade(ctx context.Context) error {
 	err := p.deleteInForeground(ctx)
 	if kube.IsStale(err) {

@@ -22,8 +22,8 @@ import (
 
 const wasReleased = "the target was released before this had run"
 
-// closeReleased ends the records of a target that someone has freed in the middle
-// of its teardown. While one is left open, it says when to look again.
+// closeReleased ends the records of a target that has lost the finalizer in the middle
+// of its teardown. While one is left open, it says when to check again.
 func (r *targetReconciler) closeReleased(ctx context.Context, ref metawatch.Ref) (recheckIn time.Duration, err error) {
 	records, err := openRecords(ctx, r.client, ref)
 	if err != nil {
@@ -35,16 +35,16 @@ func (r *targetReconciler) closeReleased(ctx context.Context, ref metawatch.Ref)
 		if err != nil {
 			kind = schema.FromAPIVersionAndKind(subject.APIVersion, subject.Kind)
 		}
-		if held, err := r.mayBeHeld(ctx, kind, records[i].Spec); err != nil || held {
+		if waits, err := r.mayStillWait(ctx, kind, records[i].Spec); err != nil || waits {
 			return metawatch.UnavailableRecheck, err
 		}
 	}
 	return r.closeRecords(ctx, ref, nil, wasReleased)
 }
 
-// mayBeHeld reads live, since what is closed never runs. A target that we may not
-// read, or whose kind is not served, counts as held until its policy is deleted.
-func (r *targetReconciler) mayBeHeld(ctx context.Context, kind schema.GroupVersionKind, spec v1alpha1.TerminationSpec) (bool, error) {
+// mayStillWait reports whether a deleted target may still have the finalizer. It reads from the API server, since a closed
+// record never runs. A target that we may not read, or whose kind is not served, counts until its policy is deleted.
+func (r *targetReconciler) mayStillWait(ctx context.Context, kind schema.GroupVersionKind, spec v1alpha1.TerminationSpec) (bool, error) {
 	s, target := spec.Subject, kube.Metadata(kind)
 	switch err := r.live.Get(ctx, client.ObjectKey{Namespace: s.Namespace, Name: s.Name}, target); {
 	case kube.IsGone(err, s.Name):
@@ -55,7 +55,7 @@ func (r *targetReconciler) mayBeHeld(ctx context.Context, kind schema.GroupVersi
 	case err != nil:
 		return false, fmt.Errorf("reading %s: %w", metawatch.RefOfSubject(s), err)
 	}
-	return target.UID == s.UID && target.DeletionTimestamp != nil && isHeld(target), nil
+	return target.UID == s.UID && target.DeletionTimestamp != nil && hasFinalizer(target), nil
 }
 
 // closeRecords gives up the hooks of the target's open records, except for those of

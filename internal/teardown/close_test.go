@@ -39,7 +39,7 @@ func TestATargetThatCannotBeReadIsNotTakenForReleased(t *testing.T) {
 	for name, tc := range map[string]struct {
 		answer error
 		policy string
-		held   bool
+		waits  bool
 	}{
 		"we may not read it":                      {forbidden, "db", true},
 		"we may not read it, and its policy went": {forbidden, "gone", false},
@@ -50,12 +50,12 @@ func TestATargetThatCannotBeReadIsNotTakenForReleased(t *testing.T) {
 			client: fake.NewClientBuilder().WithScheme(scheme).WithObjects(policy.DeepCopy()).Build(),
 			live:   answering(tc.answer),
 		}
-		held, err := r.mayBeHeld(t.Context(), schema.GroupVersionKind{Group: "example.com", Version: "v1", Kind: "Database"}, v1alpha1.TerminationSpec{
+		waits, err := r.mayStillWait(t.Context(), schema.GroupVersionKind{Group: "example.com", Version: "v1", Kind: "Database"}, v1alpha1.TerminationSpec{
 			Subject:   v1alpha1.Subject{APIVersion: "example.com/v1", Kind: "Database", Namespace: "shop", Name: "db"},
 			PolicyRef: v1alpha1.PolicyReference{Namespace: "shop", Name: tc.policy, UID: "policy"},
 		})
-		if err != nil || held != tc.held {
-			t.Errorf("%s: got %t, %v; want %t", name, held, err, tc.held)
+		if err != nil || waits != tc.waits {
+			t.Errorf("%s: got %t, %v; want %t", name, waits, err, tc.waits)
 		}
 	}
 }

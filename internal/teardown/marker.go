@@ -16,6 +16,7 @@ import (
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/kube/kubeclient"
 	"postlude.dev/postlude/internal/kube/metawatch"
+	"postlude.dev/postlude/internal/teardown/decide"
 )
 
 // A target's marker is a ControllerRevision that the target owns, and that nothing
@@ -32,16 +33,6 @@ const (
 	markerSubject = "postlude.dev/marks"
 )
 
-// markerState is what has become of a target's marker.
-type markerState int
-
-const (
-	noMarker markerState = iota
-	markerOwned
-	markerOrphaned
-	markerCollected
-)
-
 func findMarker(ctx context.Context, c client.Reader, target metawatch.Ref) (*appsv1.ControllerRevision, error) {
 	marker, err := kubeclient.Find[appsv1.ControllerRevision](ctx, c, target.Namespace, markerName(target))
 	if err != nil {
@@ -50,7 +41,7 @@ func findMarker(ctx context.Context, c client.Reader, target metawatch.Ref) (*ap
 	return marker, nil
 }
 
-func markerName(target metawatch.Ref) string { return "postlude-marker-" + digest(target) }
+func markerName(target metawatch.Ref) string { return "postlude-marker-" + target.Digest() }
 
 // subjectOfMarker returns the zero value for any other object.
 func subjectOfMarker(marker *appsv1.ControllerRevision) (subject v1alpha1.Subject) {
@@ -61,25 +52,25 @@ func subjectOfMarker(marker *appsv1.ControllerRevision) (subject v1alpha1.Subjec
 }
 
 // stateOfMarker takes nil for a marker that is missing.
-func stateOfMarker(marker *appsv1.ControllerRevision, target types.UID, wasMarked bool) markerState {
+func stateOfMarker(marker *appsv1.ControllerRevision, target types.UID, wasMarked bool) decide.MarkerState {
 	switch {
 	case marker == nil && wasMarked:
-		return markerCollected
+		return decide.MarkerCollected
 	case marker == nil || subjectOfMarker(marker).UID != target:
-		return noMarker
+		return decide.NoMarker
 	case isOwnedBy(marker, target):
-		return markerOwned
+		return decide.MarkerOwned
 	}
-	return markerOrphaned
+	return decide.MarkerOrphaned
 }
 
-// mark gives a living target its marker, and reports whether it has one.
+// mark creates the marker of a target that is not deleted, and reports whether it has one.
 func (r *targetReconciler) mark(ctx context.Context, target *metav1.PartialObjectMetadata, wasMarked bool) (marked bool, err error) {
 	ref := metawatch.RefOf(target)
 	for _, reader := range []client.Reader{r.client, r.live} {
 		marker, err := findMarker(ctx, reader, ref)
 		// The garbage collector cannot follow a reference to a version that is no longer served.
-		if err != nil || (stateOfMarker(marker, target.UID, false) == markerOwned && subjectOfMarker(marker) == subjectOf(target)) {
+		if err != nil || (stateOfMarker(marker, target.UID, false) == decide.MarkerOwned && subjectOfMarker(marker) == subjectOf(target)) {
 			return err == nil || wasMarked, err
 		}
 	}

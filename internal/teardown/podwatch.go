@@ -17,9 +17,10 @@ import (
 
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/kube/metawatch"
+	"postlude.dev/postlude/internal/teardown/decide"
 )
 
-// podWatches watches the pods of every target. It begins before the delete, since a pod may be forced away at any time.
+// podWatches watches the pods of every target. It begins before the delete, since a pod may be force deleted at any time.
 type podWatches struct {
 	core corev1client.CoreV1Interface
 	live client.Reader
@@ -49,8 +50,8 @@ type podWatch struct {
 	name, dependents string
 	// synced is nil for a target that owns no pods.
 	synced toolscache.ResourceEventHandlerRegistration
-	// kinship remembers what each owner is to the target.
-	kinship map[types.UID]kinship
+	// relations remembers what each owner is to the target.
+	relations map[types.UID]relation
 
 	mu sync.Mutex
 	// known holds the pods that exist, and those that have gone until the target's history has them.
@@ -58,7 +59,7 @@ type podWatch struct {
 }
 
 type watchedPod struct {
-	pod
+	decide.Pod
 	owners []metav1.OwnerReference
 	// unseen is set with gone if the watch missed the pod's last state.
 	gone, unseen bool
@@ -73,7 +74,7 @@ func (ws *podWatches) find(target *metav1.PartialObjectMetadata) *podWatch {
 	return nil
 }
 
-// watch returns the target's watch, which calls wake when a pod comes, goes or stops.
+// watch returns the target's watch, which calls wake when a pod comes, goes or exits.
 func (ws *podWatches) watch(target *workload, wake func()) (*podWatch, error) {
 	if w := ws.find(target.PartialObjectMetadata); w != nil {
 		return w, nil
@@ -122,7 +123,7 @@ func (ws *podWatches) informer(query podQuery) (*podInformer, error) {
 	pods, selector := ws.core.Pods(query.namespace), query.selector
 	informer := toolscache.NewSharedInformer(&toolscache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			// The latest, since a pod that a stale listing lacks would count as gone.
+			// List the latest state, since a pod that a stale listing lacks would count as gone.
 			options.LabelSelector, options.ResourceVersion = selector, ""
 			return pods.List(ctx, options)
 		},
@@ -158,7 +159,7 @@ func (w *podWatch) handler(wake func()) toolscache.ResourceEventHandler {
 	}
 }
 
-// trimPod keeps a few hundred bytes. Its phase is terminal only if the pod has really stopped.
+// trimPod keeps a few hundred bytes. Its phase is terminal only if the pod has exited.
 func trimPod(item any) (any, error) {
 	p, ok := item.(*corev1.Pod)
 	if !ok {
@@ -177,7 +178,7 @@ func trimPod(item any) (any, error) {
 	return trimmed, nil
 }
 
-// note reports whether the event changed anything that a teardown goes by.
+// note reports whether the event changed anything that a teardown depends on.
 func (w *podWatch) note(item any, gone bool) (changed bool) {
 	missed, wasMissed := item.(toolscache.DeletedFinalStateUnknown)
 	if wasMissed {
@@ -187,16 +188,16 @@ func (w *podWatch) note(item any, gone bool) (changed bool) {
 	if !ok {
 		return false
 	}
-	now := &watchedPod{owners: p.OwnerReferences, gone: gone, unseen: wasMissed, pod: pod{
-		name: p.Name, node: p.Spec.NodeName, terminating: p.DeletionTimestamp != nil, stopped: kube.Exited(p), grace: kube.Grace(&p.Spec),
+	now := &watchedPod{owners: p.OwnerReferences, gone: gone, unseen: wasMissed, Pod: decide.Pod{
+		Name: p.Name, Node: p.Spec.NodeName, Terminating: p.DeletionTimestamp != nil, Exited: kube.Exited(p), Grace: kube.Grace(&p.Spec),
 	}}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	before := w.known[p.UID]
-	if before != nil && now.terminating && len(now.owners) == 0 {
+	if before != nil && now.Terminating && len(now.owners) == 0 {
 		now.owners = before.owners // An orphan delete that overtakes ours does not stop it any sooner.
 	}
 	w.known[p.UID] = now
 	sameOwner := func(a, b metav1.OwnerReference) bool { return a.UID == b.UID }
-	return before == nil || before.pod != now.pod || gone || !slices.EqualFunc(before.owners, now.owners, sameOwner)
+	return before == nil || before.Pod != now.Pod || gone || !slices.EqualFunc(before.owners, now.owners, sameOwner)
 }

@@ -14,13 +14,14 @@ import (
 	"postlude.dev/postlude/internal/kube/finalizer"
 	"postlude.dev/postlude/internal/kube/metawatch"
 	"postlude.dev/postlude/internal/policy/binding"
+	"postlude.dev/postlude/internal/teardown/history"
 )
 
 // Targets tells the policy controller how a policy's targets stand.
 type Targets struct {
 	deps      Deps
 	client    client.Client
-	histories *historyStore
+	histories *history.Store
 }
 
 // Changes enqueues the policies that select an object whenever that object changes.
@@ -43,11 +44,11 @@ func (t *Targets) Of(ctx context.Context, policy *v1alpha1.TeardownPolicy) ([]*m
 // FirstPending returns a target that is not deleted and still lacks its finalizer or its stored history, or nil.
 func (t *Targets) FirstPending(ctx context.Context, targets []*metav1.PartialObjectMetadata) (*metav1.PartialObjectMetadata, error) {
 	for _, target := range targets {
-		_, stored, err := t.histories.of(ctx, target)
+		_, stored, err := t.histories.Of(ctx, target)
 		if err != nil {
 			return nil, err
 		}
-		if target.DeletionTimestamp == nil && (!isHeld(target) || !stored) {
+		if target.DeletionTimestamp == nil && (!hasFinalizer(target) || !stored) {
 			return target, nil
 		}
 	}
@@ -56,7 +57,7 @@ func (t *Targets) FirstPending(ctx context.Context, targets []*metav1.PartialObj
 
 // DependsOn reports whether the target has its finalizer because of a policy that is no longer in force.
 func (t *Targets) DependsOn(ctx context.Context, target *metav1.PartialObjectMetadata, policy *v1alpha1.TeardownPolicy, now time.Time) (bool, error) {
-	if !isHeld(target) {
+	if !hasFinalizer(target) {
 		return false, nil
 	}
 	if target.DeletionTimestamp == nil {
@@ -70,10 +71,10 @@ func (t *Targets) DependsOn(ctx context.Context, target *metav1.PartialObjectMet
 	if err != nil {
 		return false, err
 	}
-	h, _, err := t.histories.of(ctx, target)
-	return !h.hasFinished(&teardown{Draft: draft, policy: policy}), err
+	h, _, err := t.histories.Of(ctx, target)
+	return !(&teardown{Draft: draft, policy: policy}).hasFinished(h), err
 }
 
-func isHeld(target *metav1.PartialObjectMetadata) bool {
+func hasFinalizer(target *metav1.PartialObjectMetadata) bool {
 	return finalizer.Has(target, v1alpha1.FinalizerTeardown)
 }

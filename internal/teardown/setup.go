@@ -1,6 +1,6 @@
-// Package teardown runs TeardownPolicies. A finalizer holds each target; once
+// Package teardown runs TeardownPolicies. Each target has our finalizer. Once
 // it is deleted, the before hooks run, the pods are removed and awaited, the
-// after hooks run, and the target is released.
+// after hooks run, and the finalizer is removed.
 //
 // A target has one finalizer and one reconciler for all of its policies, and a record for each.
 package teardown
@@ -34,6 +34,7 @@ import (
 	"postlude.dev/postlude/internal/policy/revision"
 	"postlude.dev/postlude/internal/reason/deletenote"
 	"postlude.dev/postlude/internal/record/store"
+	"postlude.dev/postlude/internal/teardown/history"
 )
 
 // Deps is what the controllers share with others.
@@ -54,11 +55,11 @@ func Setup(ctx context.Context, mgr manager.Manager, deps Deps) (*Targets, error
 	if err := addIndexes(ctx, mgr.GetFieldIndexer()); err != nil {
 		return nil, fmt.Errorf("indexing teardowns: %w", err)
 	}
-	histories := &historyStore{client: mgr.GetClient(), live: mgr.GetAPIReader(), systemNamespace: deps.SystemNamespace}
+	histories := history.NewStore(mgr.GetClient(), mgr.GetAPIReader(), deps.SystemNamespace)
 	return &Targets{deps: deps, client: mgr.GetClient(), histories: histories}, setupTargets(mgr, deps, histories)
 }
 
-func setupTargets(mgr manager.Manager, deps Deps, histories *historyStore) error {
+func setupTargets(mgr manager.Manager, deps Deps, histories *history.Store) error {
 	core, err := corev1client.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
 	if err != nil {
 		return fmt.Errorf("making a client for targets' pods: %w", err)
@@ -72,7 +73,7 @@ func setupTargets(mgr manager.Manager, deps Deps, histories *historyStore) error
 		Named("teardown").
 		WithOptions(controller.TypedOptions[metawatch.Ref]{MaxConcurrentReconciles: 8, RateLimiter: requeue.Backoff[metawatch.Ref]()}).
 		WatchesRawSource(source.TypedFunc[metawatch.Ref](r.start)).
-		WatchesRawSource(metawatch.Source(deps.Kinds, r.concerned)).
+		WatchesRawSource(metawatch.Source(deps.Kinds, r.targetFor)).
 		Watches(&v1alpha1.TeardownPolicy{}, handler.TypedEnqueueRequestsFromMapFunc(r.targetsOf),
 			builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Watches(&v1alpha1.Termination{}, handler.TypedEnqueueRequestsFromMapFunc(targetOfRecord)).
@@ -84,18 +85,19 @@ func setupTargets(mgr manager.Manager, deps Deps, histories *historyStore) error
 // start runs once this replica leads, before any reconcile.
 func (r *targetReconciler) start(ctx context.Context, queue workqueue.TypedRateLimitingInterface[metawatch.Ref]) error {
 	r.queue, r.leadingSince, r.pods.lifetime = queue, r.Clock.Now().Truncate(time.Microsecond), ctx
-	go r.histories.announce(ctx, queue.Add)
+	go r.histories.EnqueueAll(ctx, queue.Add)
 	return nil
 }
 
-func (r *targetReconciler) concerned(ctx context.Context, object *metav1.PartialObjectMetadata) []metawatch.Ref {
+// targetFor returns the object if a policy selects it or it has the finalizer.
+func (r *targetReconciler) targetFor(ctx context.Context, object *metav1.PartialObjectMetadata) []metawatch.Ref {
 	if policies, err := r.policiesOf(ctx, r.client, object); err == nil && len(policies) == 0 && !finalizer.Has(object, v1alpha1.FinalizerTeardown) {
 		return nil
 	}
 	return []metawatch.Ref{metawatch.RefOf(object)}
 }
 
-// targetsOf lists what a policy holds. A kind that cannot be watched now is
+// targetsOf lists a policy's targets. A kind that cannot be watched now is
 // started by the policy's own controller, and its objects then arrive as new.
 func (r *targetReconciler) targetsOf(ctx context.Context, policy client.Object) []metawatch.Ref {
 	var refs []metawatch.Ref

@@ -10,15 +10,16 @@ import (
 	"postlude.dev/postlude/internal/kube/requeue"
 	"postlude.dev/postlude/internal/policy/needs"
 	"postlude.dev/postlude/internal/record"
+	"postlude.dev/postlude/internal/teardown/decide"
 )
 
-func (p *pass) situationOf(t *teardown) situation {
-	s := situation{
-		stage: t.stage(), calledOff: p.calledOff != "", podsWentFirst: t.podsWentFirst() != "", holding: t.holding(),
-		othersInBefore: slices.ContainsFunc(p.open, inStage(v1alpha1.TeardownBefore)),
+func (p *pass) situationOf(t *teardown) decide.Situation {
+	s := decide.Situation{
+		Stage: t.stage(), CalledOff: p.calledOff != "", PodsWentFirst: t.podsWentFirst() != "", Holding: t.holding(),
+		OthersInBefore: slices.ContainsFunc(p.open, inStage(v1alpha1.TeardownBefore)),
 	}
-	if s.stage == v1alpha1.TeardownPods {
-		s.deleteLost, s.podsOver = p.deleteLost(t), p.podsLeft(t).over
+	if s.Stage == v1alpha1.TeardownPods {
+		s.DeleteLost, s.PodsOver = p.deleteLost(t), p.podsLeft(t).Over
 	}
 	return s
 }
@@ -27,34 +28,34 @@ func (p *pass) situationOf(t *teardown) situation {
 func (p *pass) step(ctx context.Context, t *teardown) (moved bool, err error) {
 	stage, status := t.stage(), &t.Record.Status
 	var progress hook.Progress
-	switch nextStep(p.situationOf(t)) {
-	case runBefore:
+	switch decide.NextStep(p.situationOf(t)) {
+	case decide.RunBefore:
 		if progress, err = p.runHooks(ctx, t, v1alpha1.StageBefore, t.spec.Before, nil); progress.Done {
 			status.Stage = v1alpha1.TeardownBeforeEnded
 		}
-	case missBefore:
+	case decide.MissBefore:
 		hook.Miss(t.Record, v1alpha1.StageBefore, t.spec.Before, t.podsWentFirst(), p.now)
 		if progress, err = p.awaitStoppedHooks(ctx, t); progress.Done {
 			status.Stage = v1alpha1.TeardownBeforeEnded
 		}
-	case awaitOtherPolicies:
+	case decide.AwaitOtherPolicies:
 		record.Wait(t.Record, v1alpha1.PhaseStopping, "another policy's before hooks are still to end", time.Time{})
-	case beginPodsWait:
+	case decide.BeginPodsWait:
 		return true, p.beginPodsWait(ctx)
-	case continuePodsWait:
+	case decide.ContinuePodsWait:
 		err = p.continuePodsWait(ctx, t)
-	case endPodsWait:
-		status.Stage, status.StoppedAt, status.StopConfirmed = v1alpha1.TeardownAfter, record.Instant(p.now), new(p.podsLeft(t).confirmed())
-	case runAfter:
-		if progress, err = p.runHooks(ctx, t, v1alpha1.StageAfter, t.spec.After, p.podsLeft(t).gate); progress.Done {
+	case decide.EndPodsWait:
+		status.Stage, status.StoppedAt, status.StopConfirmed = v1alpha1.TeardownAfter, record.Instant(p.now), new(p.podsLeft(t).Confirmed())
+	case decide.RunAfter:
+		if progress, err = p.runHooks(ctx, t, v1alpha1.StageAfter, t.spec.After, gateOf(p.podsLeft(t))); progress.Done {
 			hook.Abandon(t.Record, "the hook is no longer in the policy", p.now)
 			status.Stage = v1alpha1.TeardownClosing
 		}
-	case skipTheRest:
+	case decide.SkipTheRest:
 		hook.Skip(t.Record, v1alpha1.StageBefore, t.spec.Before, p.calledOff, p.now)
 		hook.Skip(t.Record, v1alpha1.StageAfter, t.spec.After, p.calledOff, p.now)
 		status.Stage = v1alpha1.TeardownClosing
-	case awaitStoppedHooks:
+	case decide.AwaitStoppedHooks:
 		var recheckIn time.Duration
 		recheckIn, err = p.finishOnceStopped(ctx, t.Record, p.now)
 		p.recheckIn = requeue.Sooner(p.recheckIn, recheckIn)
@@ -68,24 +69,32 @@ func (p *pass) continuePodsWait(ctx context.Context, t *teardown) error {
 		return err
 	}
 	left := p.podsLeft(t)
-	progress, err := p.runHooks(ctx, t, v1alpha1.StageAfter, t.spec.After, left.gate)
+	progress, err := p.runHooks(ctx, t, v1alpha1.StageAfter, t.spec.After, gateOf(left))
 	if err != nil {
 		return err
 	}
-	p.recheckBy(left.recheckAt)
+	p.recheckBy(left.RecheckAt)
 	switch {
 	case p.memory.refusal != nil && !progress.Held:
 		record.Wait(t.Record, v1alpha1.PhaseStopping, "the pods cannot be removed: "+p.memory.refusal.Error(), t.podsDeadline())
 	case progress.Done:
-		record.Wait(t.Record, v1alpha1.PhaseStopping, left.gate("").Why, t.podsDeadline())
+		record.Wait(t.Record, v1alpha1.PhaseStopping, gateOf(left)("").Why, t.podsDeadline())
 	}
 	return nil
 }
 
-func (p *pass) podsLeft(t *teardown) remainder {
-	left := awaitPods(p.seen, p.history.Vanished, p.inForeground() || p.memory.refusal != nil, t.Record.Status.CascadedAt.Time, t.podsDeadline(), p.now)
-	left.node = p.node
-	return left
+func (p *pass) podsLeft(t *teardown) decide.PodsLeft {
+	return decide.AwaitPods(decide.PodsWait{
+		Snapshot: p.snapshot, Vanished: p.history.Vanished, Foreground: p.inForeground() || p.memory.refusal != nil, Node: p.node,
+		CascadedAt: t.Record.Status.CascadedAt.Time, Deadline: t.podsDeadline(), Now: p.now,
+	})
+}
+
+func gateOf(left decide.PodsLeft) func(node string) hook.Gate {
+	return func(node string) (gate hook.Gate) {
+		gate.Why, gate.Until = left.Gate(node)
+		return gate
+	}
 }
 
 // runHooks advances the hooks of one stage, and makes the record say what they wait for.

@@ -17,15 +17,16 @@ import (
 	"postlude.dev/postlude/internal/kube/metawatch"
 	"postlude.dev/postlude/internal/kube/requeue"
 	"postlude.dev/postlude/internal/policy/binding"
+	"postlude.dev/postlude/internal/teardown/history"
 )
 
-// targetReconciler holds one target for all of its policies.
+// targetReconciler reconciles one target for all of its policies.
 type targetReconciler struct {
 	Deps
 	client    client.Client
 	live      client.Reader
 	pods      *podWatches
-	histories *historyStore
+	histories *history.Store
 
 	memories memories
 
@@ -44,7 +45,7 @@ func (r *targetReconciler) reconcile(ctx context.Context, ref metawatch.Ref) (re
 	if err != nil && !unavailable {
 		return 0, err
 	}
-	if object != nil && object.DeletionTimestamp != nil && isHeld(object) {
+	if object != nil && object.DeletionTimestamp != nil && hasFinalizer(object) {
 		return r.tearDown(ctx, object)
 	}
 	if recheckIn, err := r.closeReleased(ctx, ref); err != nil || recheckIn > 0 {
@@ -59,11 +60,11 @@ func (r *targetReconciler) reconcile(ctx context.Context, ref metawatch.Ref) (re
 	if object == nil || object.DeletionTimestamp != nil {
 		return 0, r.forget(ctx, ref)
 	}
-	return r.protect(ctx, object)
+	return r.syncFinalizer(ctx, object)
 }
 
-// protect gives a living target the finalizer, or frees one that no policy selects.
-func (r *targetReconciler) protect(ctx context.Context, object *metav1.PartialObjectMetadata) (recheckIn time.Duration, err error) {
+// syncFinalizer adds the finalizer to a target that is not deleted, or removes it if no policy selects the target.
+func (r *targetReconciler) syncFinalizer(ctx context.Context, object *metav1.PartialObjectMetadata) (recheckIn time.Duration, err error) {
 	policies, err := r.policiesOf(ctx, r.client, object)
 	if err != nil {
 		return 0, err
@@ -84,7 +85,7 @@ func (r *targetReconciler) protect(ctx context.Context, object *metav1.PartialOb
 	return recheckIn, r.track(ctx, object, now)
 }
 
-// track keeps up a living target's marker and history.
+// track updates the marker and the history of a target that is not deleted.
 func (r *targetReconciler) track(ctx context.Context, object *metav1.PartialObjectMetadata, now time.Time) error {
 	watch := r.pods.find(object)
 	if watch == nil {
@@ -96,21 +97,21 @@ func (r *targetReconciler) track(ctx context.Context, object *metav1.PartialObje
 			return err
 		}
 	}
-	seen, err := watch.look(ctx)
+	seen, err := watch.snapshot(ctx)
 	if err != nil {
 		return err
 	}
-	h, _, err := r.histories.of(ctx, object)
+	h, _, err := r.histories.Of(ctx, object)
 	if err != nil {
 		return err
 	}
-	h = h.with(observation{sight: seen, node: r.nodeFinder(ctx), now: now})
+	h = h.With(history.Observation{Snapshot: seen, Node: r.nodeFinder(ctx), Now: now})
 	var markErr error // A quota may refuse the marker, and the rest must go on without it.
 	h.Marked, markErr = r.mark(ctx, object, h.Marked)
-	if err := r.histories.save(ctx, h); err != nil {
+	if err := r.histories.Save(ctx, h); err != nil {
 		return err
 	}
-	watch.stored(seen)
+	watch.forgetGone(seen)
 	return markErr
 }
 
@@ -132,12 +133,12 @@ func (r *targetReconciler) waker(ref metawatch.Ref, after time.Duration) func() 
 	return func() { r.queue.AddAfter(ref, after) }
 }
 
-// forget drops what is only kept for a target that needs it.
+// forget stops the watch of a target's pods, and removes its history and its marker.
 func (r *targetReconciler) forget(ctx context.Context, ref metawatch.Ref) error {
 	r.pods.stop(ref)
 	r.memories.drop(ref)
 	// In this order, since a history that says "marked" makes a missing marker a foreground delete.
-	if err := r.histories.remove(ctx, ref); err != nil {
+	if err := r.histories.Remove(ctx, ref); err != nil {
 		return err
 	}
 	return r.unmark(ctx, r.client, ref)

@@ -2,205 +2,154 @@ package teardown
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"postlude.dev/postlude/api/v1alpha1"
-	"postlude.dev/postlude/internal/hook"
-	"postlude.dev/postlude/internal/kube/finalizer"
 	"postlude.dev/postlude/internal/kube/kubeclient"
-	"postlude.dev/postlude/internal/policy/needs"
+	"postlude.dev/postlude/internal/kube/metawatch"
+	"postlude.dev/postlude/internal/policy/binding"
 	"postlude.dev/postlude/internal/policy/revision"
+	"postlude.dev/postlude/internal/record"
+	"postlude.dev/postlude/internal/record/store"
+	"postlude.dev/postlude/notice"
 )
 
-// pass is one reconcile of a deleted target.
-type pass struct {
-	*targetReconciler
-	target *workload
-	// open holds the teardowns that had not finished when the pass began.
-	open    []*teardown
-	memory  *memory
-	history history
-	seen    sight
-	node    func(name string) *corev1.Node
-	// calledOff says why nothing more is to run, if that is so.
-	calledOff string
-	now       time.Time
-
-	recheckIn time.Duration
+// teardown is what one policy owes one deleted target.
+type teardown struct {
+	*store.Draft
+	policy *v1alpha1.TeardownPolicy
+	// spec is the policy's as it stood when the teardown began.
+	spec v1alpha1.TeardownPolicySpec
 }
 
-// tearDown takes a deleted target as far as it can go now. Every step is safe to repeat.
-func (r *targetReconciler) tearDown(ctx context.Context, object *metav1.PartialObjectMetadata) (recheckIn time.Duration, err error) {
-	// Live, since each decision here turns on finalizers that we or the garbage collector have just changed.
-	target, err := readWorkload(ctx, r.live, object)
-	if err != nil || target == nil || !isHeld(target.PartialObjectMetadata) {
-		return 0, err
-	}
-	all, err := r.teardownsOf(ctx, target.PartialObjectMetadata)
+// owes reports whether a policy that selects a deleted target was in force at
+// its delete. Only stored times count, so that downtime changes nothing.
+func owes(policy *v1alpha1.TeardownPolicy, target *metav1.PartialObjectMetadata) bool {
+	deleted := target.DeletionTimestamp.Time
+	return !policy.CreationTimestamp.After(deleted) && binding.InForce(policy, deleted)
+}
+
+func subjectOf(target *metav1.PartialObjectMetadata) v1alpha1.Subject {
+	return v1alpha1.Subject{APIVersion: target.APIVersion, Kind: target.Kind, Namespace: target.Namespace, Name: target.Name, UID: target.UID}
+}
+
+func blankRecord(policy *v1alpha1.TeardownPolicy, target *metav1.PartialObjectMetadata) *v1alpha1.Termination {
+	return record.New(v1alpha1.TerminationSpec{
+		Subject: subjectOf(target),
+		PolicyRef: v1alpha1.PolicyReference{
+			Kind: v1alpha1.KindTeardownPolicy, Namespace: policy.Namespace, Name: policy.Name, UID: policy.UID, Generation: policy.Generation,
+		},
+		TTL: policy.Spec.RecordTTL,
+	})
+}
+
+// teardownsOf returns the teardowns that a deleted target is owed, finished ones too.
+func (r *targetReconciler) teardownsOf(ctx context.Context, target *metav1.PartialObjectMetadata) ([]*teardown, error) {
+	policies, err := r.candidates(ctx, target)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
-	p := &pass{targetReconciler: r, target: target, memory: r.memories.of(target.ref()), node: r.nodeFinder(ctx), now: r.Clock.Now()}
-	if p.recheckIn, err = r.closeRecords(ctx, target.ref(), all, "the policy is gone or no longer selects the target"); err != nil {
-		return 0, err
-	}
-	closing := p.recheckIn > 0
-	if p.history, _, err = r.histories.of(ctx, target.PartialObjectMetadata); err != nil {
-		return 0, err
-	}
-	p.open = slices.DeleteFunc(slices.Clone(all), p.history.hasFinished)
-	if len(p.open) > 0 {
-		if err := p.advance(ctx, slices.ContainsFunc(all, (*teardown).Exists)); err != nil {
-			return 0, err
+	var owed []*teardown
+	for _, policy := range policies {
+		if !owes(policy, target) {
+			continue
 		}
-	}
-	if closing || slices.ContainsFunc(p.open, func(t *teardown) bool { return !t.finished() }) {
-		return p.recheckIn, nil
-	}
-	return 0, kubeclient.RemoveFinalizers(ctx, r.client, target.PartialObjectMetadata, v1alpha1.FinalizerTeardown)
-}
-
-func (h history) hasFinished(t *teardown) bool {
-	return t.finished() || (!t.Exists() && slices.Contains(h.Finished, t.policy.UID))
-}
-
-func (p *pass) advance(ctx context.Context, begun bool) error {
-	if err := p.look(ctx, begun); err != nil {
-		return err
-	}
-	if err := p.admit(ctx); err != nil {
-		return err
-	}
-	// The before hooks of every policy go first, since the pods wait for them all.
-	inBefore := inStage(v1alpha1.TeardownBefore)
-	for _, t := range p.open {
-		if inBefore(t) {
-			if _, err := p.step(ctx, t); err != nil {
-				return err
+		t := &teardown{policy: policy}
+		if t.Draft, err = r.Records.Open(ctx, blankRecord(policy, target)); err != nil {
+			return nil, err
+		}
+		if ref := t.Record.Spec.PolicyRef; ref.Generation > policy.Generation {
+			// A retry has pinned a version that the cache has yet to show.
+			live, err := kubeclient.Find[v1alpha1.TeardownPolicy](ctx, r.live, policy.Namespace, policy.Name)
+			if err != nil {
+				return nil, fmt.Errorf("reading policy %s: %w", policy.Name, err)
+			} else if live != nil && live.UID == policy.UID {
+				policy, t.policy = live, live
 			}
 		}
-	}
-	for _, t := range p.open {
-		for moved := !inBefore(t); moved; {
-			var err error
-			if moved, err = p.step(ctx, t); err != nil {
-				return err
-			}
+		if err := revision.Save(ctx, r.Revisions, policy, policy.Spec); err != nil {
+			return nil, err
+		}
+		if t.spec, err = revision.AsOf(ctx, r.Revisions, policy, policy.Spec, t.Record.Spec.PolicyRef); err != nil {
+			return nil, err
+		}
+		// Whatever a record says, only a version of the policy that selects the target runs.
+		if metawatch.Targeted(policy.Namespace, t.spec.Target).Matches(target) {
+			owed = append(owed, t)
 		}
 	}
-	return p.save(ctx)
+	return owed, nil
 }
 
-// look reads the target's pods, and stores what it sees before any record counts on that.
-func (p *pass) look(ctx context.Context, begun bool) error {
-	watch, err := p.pods.watch(p.target, p.waker(p.target.ref(), podDebounce))
+// candidates lists the policies that select the target, and those that did when its teardown began.
+func (r *targetReconciler) candidates(ctx context.Context, target *metav1.PartialObjectMetadata) ([]*v1alpha1.TeardownPolicy, error) {
+	policies, err := r.policiesOf(ctx, r.client, target)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if !begun {
-		watch.kinship = nil // The delete may have changed who owns whom.
+	records, err := openRecords(ctx, r.client, metawatch.RefOf(target))
+	if err != nil {
+		return nil, err
 	}
-	if p.seen, err = watch.look(ctx); err != nil {
-		return err
+	for i := range records {
+		ref := records[i].Spec.PolicyRef
+		policy, err := kubeclient.Find[v1alpha1.TeardownPolicy](ctx, r.client, ref.Namespace, ref.Name)
+		if err != nil {
+			return nil, err
+		}
+		if policy != nil {
+			policies = append(policies, policy)
+		}
 	}
-	p.history = p.history.with(observation{sight: p.seen, node: p.node, targetDeleted: p.target.DeletionTimestamp.Time, begun: begun, now: p.now})
-	if err := p.histories.save(ctx, p.history); err != nil {
-		return err
-	}
-	watch.stored(p.seen)
-	return nil
+	slices.SortFunc(policies, func(a, b *v1alpha1.TeardownPolicy) int { return strings.Compare(string(a.UID), string(b.UID)) })
+	return slices.CompactFunc(policies, func(a, b *v1alpha1.TeardownPolicy) bool { return a.UID == b.UID }), nil
 }
 
-// admit fills in new records, and takes in what has been done to the target since the last pass.
-func (p *pass) admit(ctx context.Context) error {
-	for _, t := range p.open {
-		t.Record.Status.Stage = storedStage(t.Record.Status)
-	}
-	var why deletion
-	// An orphan delete may also overtake ours, and its finalizer lasts only a moment.
-	if slices.ContainsFunc(p.open, inStage(v1alpha1.TeardownBefore, v1alpha1.TeardownBeforeEnded)) ||
-		(!p.inForeground() && slices.ContainsFunc(p.open, inStage(v1alpha1.TeardownPods))) {
-		var err error
-		if why, err = p.explain(ctx); err != nil {
-			return err
-		}
-	}
-	orphaning := why.cascade == metav1.DeletePropagationOrphan || finalizer.Has(p.target, metav1.FinalizerOrphanDependents)
-	p.calledOff = whyCalledOff(p.target, orphaning)
-	for _, t := range p.open {
-		switch status := &t.Record.Status; {
-		case !t.Exists():
-			why.describe(t.Record, p.target)
-		case orphaning:
-			status.Cascade = metav1.DeletePropagationOrphan
-		case status.CascadedAt == nil && status.Cascade == metav1.DeletePropagationBackground && why.cascade == metav1.DeletePropagationForeground:
-			status.Cascade = why.cascade // A second delete overtook the before hooks.
-		}
-		if err := p.takeRetry(ctx, t); err != nil {
-			return err
-		}
-	}
-	return nil
+func (t *teardown) finished() bool { return t.Record.Status.Phase.Finished() }
+
+// stage is empty once the teardown has finished.
+func (t *teardown) stage() v1alpha1.TeardownStage { return t.Record.Status.Stage }
+
+func inStage(stages ...v1alpha1.TeardownStage) func(*teardown) bool {
+	return func(t *teardown) bool { return slices.Contains(stages, t.stage()) }
 }
 
-func whyCalledOff(target *workload, orphaning bool) string {
-	switch {
-	case orphaning:
-		return "the target was deleted with --cascade=orphan, which leaves its pods running"
-	case target.Annotations[v1alpha1.AnnotationSkip] == "true":
-		return "the target is annotated " + v1alpha1.AnnotationSkip
-	case finalizer.Released(target):
-		return wasReleased
+// holding reports whether a before hook with onFailure: Hold has begun or holds the target, and has not succeeded.
+func (t *teardown) holding() bool {
+	return t.Record.Status.Phase == v1alpha1.PhaseHeld || slices.ContainsFunc(t.Record.Status.Actions, func(a v1alpha1.Action) bool {
+		holds := func(h v1alpha1.Hook) bool { return h.Name == a.Name && h.OnFailure == v1alpha1.HookHold }
+		return a.Stage == v1alpha1.StageBefore && a.Attempts > 0 && a.Result.Open() && slices.ContainsFunc(t.spec.Before, holds)
+	})
+}
+
+// doubt says why it is not safe to run the hooks, or returns "".
+func (t *teardown) doubt() string {
+	if t.Record.Status.Cascade != v1alpha1.CascadeUnknown {
+		return ""
+	}
+	return "the cascade of the target's delete could not be established, so its pods may live on under another owner"
+}
+
+// podsWentFirst says why the pods do not wait for the before hooks, or returns "".
+func (t *teardown) podsWentFirst() string {
+	switch status := t.Record.Status; {
+	case status.Notice.Reason == string(notice.ReasonNamespaceDeletion):
+		return "the namespace was deleted, which removes the pods first"
+	case status.Cascade == metav1.DeletePropagationForeground:
+		return "the target was deleted in the foreground, which removes the pods first"
 	}
 	return ""
 }
 
-// takeRetry reopens a held hook if a person has asked for that, under the policy as it is now.
-func (p *pass) takeRetry(ctx context.Context, t *teardown) error {
-	if p.calledOff != "" || !hook.Retry(t.Record, needs.OfTeardown(t.spec), p.target) {
-		return nil
-	}
-	// Live, since the person may have corrected it a moment ago.
-	policy, err := kubeclient.Find[v1alpha1.TeardownPolicy](ctx, p.live, t.policy.Namespace, t.policy.Name)
-	if err != nil {
-		return fmt.Errorf("reading policy %s: %w", t.policy.Name, err)
-	}
-	if policy == nil || policy.UID != t.policy.UID || !selectionOf(policy).Matches(p.target.PartialObjectMetadata) {
-		return nil // A version that no longer selects the target has nothing to say about it.
-	}
-	t.policy, t.spec, t.Record.Spec.PolicyRef.Generation = policy, policy.Spec, policy.Generation
-	return revision.Save(ctx, p.Revisions, policy, policy.Spec)
+func (t *teardown) cascadedByUs() bool {
+	return t.Record.Status.CascadedAt != nil && t.podsWentFirst() == ""
 }
 
-// save stores the records, and stops what they no longer show as running.
-func (p *pass) save(ctx context.Context) error {
-	for _, t := range p.open {
-		// The history hears of an end first, since a finished record may expire at once. It counts only where there is no record.
-		if t.Exists() {
-			if err := p.noteIfFinished(ctx, t); err != nil {
-				return err
-			}
-		}
-		if err := t.Save(ctx); err != nil {
-			return err
-		}
-		if err := errors.Join(p.noteIfFinished(ctx, t), p.Hooks.Sweep(ctx, t.Record)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (p *pass) noteIfFinished(ctx context.Context, t *teardown) error {
-	if !t.finished() || slices.Contains(p.history.Finished, t.policy.UID) {
-		return nil
-	}
-	p.history.Finished = append(slices.Clip(p.history.Finished), t.policy.UID)
-	return p.histories.save(ctx, p.history)
+func (t *teardown) podsDeadline() time.Time {
+	return t.Record.Status.CascadedAt.Add(t.spec.PodsTimeout.Or(v1alpha1.DefaultPodsTimeout))
 }

@@ -106,8 +106,8 @@ var unfinished = fields.AndSelectors(
 	fields.OneTermNotEqualSelector("status.phase", string(corev1.PodSucceeded)),
 	fields.OneTermNotEqualSelector("status.phase", string(corev1.PodFailed)))
 
-// letGo reports whether a selected object has no controller although the living workload would have been its own.
-func (w *workload) letGo(dependent metav1.PartialObjectMetadata) bool {
+// hasOrphaned reports whether a selected object has no controller, although the workload would have adopted it before its delete.
+func (w *workload) hasOrphaned(dependent metav1.PartialObjectMetadata) bool {
 	switch {
 	case metav1.GetControllerOfNoCopy(&dependent) != nil || dependent.CreationTimestamp.After(w.DeletionTimestamp.Time):
 		return false

@@ -1,6 +1,8 @@
 package metawatch
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -28,6 +30,12 @@ func RefOfSubject(subject v1alpha1.Subject) Ref {
 }
 
 func (r Ref) String() string { return fmt.Sprintf("%s %s/%s", r.Kind, r.Namespace, r.Name) }
+
+// Digest stands for the object in the names of our own objects.
+func (r Ref) Digest() string {
+	sum := sha256.Sum256([]byte(r.String()))
+	return hex.EncodeToString(sum[:16])
+}
 
 // Selection is the objects that a policy targets or keeps.
 type Selection struct {

@@ -1,14 +1,20 @@
-package teardown
+package history
 
 import (
 	"bytes"
 	"compress/gzip"
+	"crypto/sha256"
+	"fmt"
 	"slices"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"postlude.dev/postlude/internal/teardown/decide"
 )
+
+var noon = time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
 
 // testNode knows a node "dead" that cannot be reached, and none named "deleted".
 func testNode(name string) *corev1.Node {
@@ -22,7 +28,7 @@ func testNode(name string) *corev1.Node {
 }
 
 // restarted returns the history as the next leader reads it.
-func restarted(t *testing.T, h history) history {
+func restarted(t *testing.T, h History) History {
 	t.Helper()
 	data, err := h.encode()
 	if err == nil {
@@ -54,32 +60,33 @@ func TestAPodThatLeavesTheAPIWithoutAnExit(t *testing.T) {
 		"unseen, a working kubelet did":                  {"up", false, -time.Second, time.Second, true, true},
 	} {
 		deleted := noon.Add(c.deleted)
-		observe := func(h history, seen sight, now time.Time) history {
-			o := observation{sight: seen, node: testNode, now: now}
+		observe := func(h History, seen decide.Snapshot, now time.Time) History {
+			o := Observation{Snapshot: seen, Node: testNode, Now: now}
 			if !now.Before(deleted) {
-				o.targetDeleted = deleted
+				o.TargetDeleted = deleted
 			}
-			return restarted(t, h.with(o))
+			return restarted(t, h.With(o))
 		}
-		p := []pod{{name: "p", node: c.node, grace: grace}}
-		h := observe(history{Version: historyVersion}, sight{pods: p, nodes: []string{c.node}}, noon.Add(-time.Minute))
-		var going sight
+		p := []decide.Pod{{Name: "p", Node: c.node, Grace: grace}}
+		h := observe(History{Version: version}, decide.Snapshot{Pods: p, Nodes: []string{c.node}}, noon.Add(-time.Minute))
+		var going decide.Snapshot
 		if c.seen {
-			going = sight{forced: p, nodes: []string{c.node}}
+			going = decide.Snapshot{Forced: p, Nodes: []string{c.node}}
 		}
 		now := noon.Add(c.at)
-		h = observe(observe(h, going, noon), sight{}, now)
-		left := awaitPods(sight{}, h.Vanished, false, deleted, deleted.Add(5*time.Minute), now)
-		if left.over != c.over || left.confirmed() != c.confirmed || (left.gate(c.node).Why == "") != c.over {
-			t.Errorf("%s: over is %t, confirmed is %t, and the gate says %q", name, left.over, left.confirmed(), left.gate(c.node).Why)
+		h = observe(observe(h, going, noon), decide.Snapshot{}, now)
+		left := decide.AwaitPods(decide.PodsWait{Vanished: h.Vanished, CascadedAt: deleted, Deadline: deleted.Add(5 * time.Minute), Now: now})
+		why, _ := left.Gate(c.node)
+		if left.Over != c.over || left.Confirmed() != c.confirmed || (why == "") != c.over {
+			t.Errorf("%s: over is %t, confirmed is %t, and the gate says %q", name, left.Over, left.Confirmed(), why)
 		}
 	}
 }
 
 func TestNodesKeepTheirOrderOnceATeardownHasBegun(t *testing.T) {
-	h := history{Nodes: []string{"z", "deleted", "b"}}
+	h := History{Nodes: []string{"z", "deleted", "b"}}
 	for begun, want := range map[bool][]string{true: {"z", "deleted", "b", "a"}, false: {"z", "b", "a"}} {
-		if got := h.with(observation{sight: sight{nodes: []string{"b", "a"}}, node: testNode, begun: begun}).Nodes; !slices.Equal(got, want) {
+		if got := h.With(Observation{Snapshot: decide.Snapshot{Nodes: []string{"b", "a"}}, Node: testNode, Begun: begun}).Nodes; !slices.Equal(got, want) {
 			t.Errorf("begun is %t: got %v, want %v", begun, got, want)
 		}
 	}
@@ -95,7 +102,25 @@ func TestAHistoryWithOnlyNodesOpens(t *testing.T) {
 	if err != nil || h.ref().String() != "DaemonSet.apps net/cni" || !slices.Equal(h.Nodes, []string{"b", "a"}) {
 		t.Errorf("got %+v, %v", h, err)
 	}
-	if stateOfMarker(nil, h.UID, h.Marked) != noMarker {
+	if h.Marked {
 		t.Error("a marker that was never made counts as collected")
+	}
+}
+
+func TestAHistoryFitsAtFiveThousandNodes(t *testing.T) {
+	list := History{Version: version}
+	for i := range 5000 {
+		var name string
+		for len(name) < 253 {
+			name += fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, i, name)))
+		}
+		list.Nodes, list.Occupied = append(list.Nodes, name[:253]), append(list.Occupied, i)
+	}
+	data, err := list.encode()
+	if err != nil || len(data) > 1<<20 {
+		t.Fatalf("got %d bytes, %v", len(data), err)
+	}
+	if back, err := decodeHistory(data); err != nil || !slices.Equal(back.Nodes, list.Nodes) {
+		t.Errorf("it does not read back: %v", err)
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
 	"postlude.dev/postlude/internal/reason"
+	"postlude.dev/postlude/internal/teardown/decide"
 )
 
 func TestAPodThatLeftUnstoppedIsStillWaitedFor(t *testing.T) {
@@ -23,8 +24,8 @@ func TestAPodThatLeftUnstoppedIsStillWaitedFor(t *testing.T) {
 		}, true)
 	}
 	w.note(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "stranger"}, Spec: corev1.PodSpec{NodeName: "elsewhere"}}, false)
-	seen, err := w.look(t.Context())
-	if slices.Sort(seen.nodes); err != nil || len(seen.pods) != 0 || len(seen.forced) != 1 || seen.forced[0].name != "forced" || !slices.Equal(seen.nodes, []string{"forced", "stopped"}) {
+	seen, err := w.snapshot(t.Context())
+	if slices.Sort(seen.Nodes); err != nil || len(seen.Pods) != 0 || len(seen.Forced) != 1 || seen.Forced[0].Name != "forced" || !slices.Equal(seen.Nodes, []string{"forced", "stopped"}) {
 		t.Errorf("got %+v, %v", seen, err)
 	}
 }
@@ -50,9 +51,9 @@ func TestPodsAreFoundThroughAReplicaSetThatIsGoneOrAdoptedLater(t *testing.T) {
 	}
 	expect := func(want ...string) {
 		t.Helper()
-		named := func(p pod, name string) bool { return p.name == name }
-		if seen, err := w.look(t.Context()); err != nil || !slices.EqualFunc(seen.pods, want, named) {
-			t.Errorf("got %+v, %v", seen.pods, err)
+		named := func(p decide.Pod, name string) bool { return p.Name == name }
+		if seen, err := w.snapshot(t.Context()); err != nil || !slices.EqualFunc(seen.Pods, want, named) {
+			t.Errorf("got %+v, %v", seen.Pods, err)
 		}
 	}
 	expect("web-gone")
@@ -71,7 +72,7 @@ func TestAPodThatTheControlPlaneFailedHasNotStopped(t *testing.T) {
 	})
 	w := &podWatch{target: "db", known: map[types.UID]*watchedPod{}}
 	w.note(trimmed, false)
-	if seen, err := w.look(t.Context()); err != nil || len(seen.pods) != 1 || !seen.pods[0].mayRun() {
+	if seen, err := w.snapshot(t.Context()); err != nil || len(seen.Pods) != 1 || !seen.Pods[0].MayRun() {
 		t.Errorf("got %+v, %v", seen, err)
 	}
 }
