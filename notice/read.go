@@ -10,7 +10,7 @@ import (
 	"os"
 	"time"
 
-	"postlude.dev/postlude/internal/wire/thisrun"
+	"postlude.dev/postlude/internal/wire/containerrun"
 )
 
 // ErrNotStopping means that there is no notice: nothing is being stopped, or
@@ -25,7 +25,7 @@ func Read() (Notice, error) {
 	if path == "" {
 		return Notice{}, fmt.Errorf("%w: %s is not set", ErrNotStopping, EnvFile)
 	}
-	data, err := thisrun.ReadFile(path)
+	data, err := containerrun.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return Notice{}, ErrNotStopping
 	}

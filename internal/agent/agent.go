@@ -14,16 +14,16 @@ import (
 	"time"
 
 	"postlude.dev/postlude/internal/agent/child"
+	"postlude.dev/postlude/internal/agent/noticeclient"
 	"postlude.dev/postlude/internal/agent/podfs"
 	"postlude.dev/postlude/internal/agent/procs"
 	"postlude.dev/postlude/internal/agent/session"
 	"postlude.dev/postlude/internal/agent/step"
-	"postlude.dev/postlude/internal/agent/uplink"
 	"postlude.dev/postlude/internal/wire/plan"
 	"postlude.dev/postlude/internal/wire/version"
 )
 
-// The subcommands by which a hook leaves work to a process that outlives it.
+// The subcommands by which a preStop hook leaves work to a process that outlives it.
 const (
 	commandAnnounce = "announce"
 	commandDrain    = "drain"
@@ -60,11 +60,11 @@ func Main(args []string, paths Paths) int {
 	case plan.CommandInstall:
 		err = install(paths.Agent)
 	case plan.CommandPreStop:
-		err = asHelper(paths, func(a *agent) error { return a.preStop(ctx, started) })
+		err = besideApplication(paths, func(a *agent) error { return a.preStop(ctx, started) })
 	case commandStop:
-		err = asHelper(paths, func(a *agent) error { return a.concludeAfterHook(ctx) })
+		err = besideApplication(paths, func(a *agent) error { return a.finishAfterHook(ctx) })
 	case commandAnnounce:
-		err = asHelper(paths, func(a *agent) error { a.awaitMainExit(ctx); return nil })
+		err = besideApplication(paths, func(a *agent) error { a.awaitMainExit(ctx); return nil })
 	case commandDrain:
 		_, err = io.Copy(io.Discard, os.Stdin)
 	case "version":
@@ -94,7 +94,7 @@ type agent struct {
 	container procs.Container
 	children  *child.Reaper
 	// client is nil until connect is called, and where there is no endpoint.
-	client *uplink.Client
+	client *noticeclient.Client
 }
 
 // newAgent returns an agent with an empty plan along with any error.
@@ -111,9 +111,9 @@ func newAgent(paths Paths) (*agent, error) {
 	}, err
 }
 
-// asHelper runs a subcommand that stands beside the application's own processes.
-func asHelper(paths Paths, run func(*agent) error) error {
-	surviveBroadcasts()
+// besideApplication runs a subcommand that is not the container's first process.
+func besideApplication(paths Paths, run func(*agent) error) error {
+	surviveSignals()
 	a, err := newAgent(paths)
 	if err != nil {
 		return err
@@ -121,13 +121,13 @@ func asHelper(paths Paths, run func(*agent) error) error {
 	return run(a)
 }
 
-// connect is left until a stop begins, so that an idle process holds no TLS client.
+// connect is not called until a stop begins, so that an idle process holds no TLS client.
 func (a *agent) connect() {
 	if a.plan.Endpoint == nil {
 		return
 	}
 	var err error
-	a.client, err = uplink.New(*a.plan.Endpoint, a.files.Projected(plan.FileCA), a.files.Projected(plan.FileToken))
+	a.client, err = noticeclient.New(*a.plan.Endpoint, a.files.Projected(plan.FileCA), a.files.Projected(plan.FileToken))
 	warn(err)
 }
 
@@ -135,8 +135,8 @@ func (a *agent) source() session.Source {
 	return session.Source{Plan: a.plan, Files: a.files, Client: a.client, Node: os.Getenv(plan.EnvNodeName)}
 }
 
-func (a *agent) reporter(s session.Session) *uplink.Reporter {
-	return uplink.NewReporter(a.client, plan.Report{Container: a.plan.Container, NoticeID: s.Notice.ID, Results: s.Results}, s.Reachable)
+func (a *agent) reporter(s session.Session) *noticeclient.Reporter {
+	return noticeclient.NewReporter(a.client, plan.Report{Container: a.plan.Container, NoticeID: s.Notice.ID, Results: s.Results}, s.Reachable)
 }
 
 func (a *agent) runner(s session.Session) step.Runner {
@@ -148,16 +148,16 @@ func (a *agent) runner(s session.Session) step.Runner {
 
 // publish writes the notice for the application and the session for the agent's other processes.
 func (a *agent) publish(s session.Session) {
-	warn(errors.Join(podfs.Save(a.files, podfs.Notice, s.Told()), podfs.Save(a.files, podfs.Session, s)))
+	warn(errors.Join(podfs.Save(a.files, podfs.Notice, s.NoticeWithResults()), podfs.Save(a.files, podfs.Session, s)))
 }
 
-// publishEnding leaves the result of the stop or of the deferred command for later deferred containers.
-func (a *agent) publishEnding(s session.Session, report *uplink.Reporter) {
+// publishFinalResults leaves the result of the stop or of the deferred command for later deferred containers.
+func (a *agent) publishFinalResults(s session.Session, report *noticeclient.Reporter) {
 	s.Results = report.Results()
 	warn(podfs.Save(a.files, podfs.Ending, s))
 }
 
-// begun returns an action's result as it is at its start.
-func begun(stage plan.Stage, name string) plan.Result {
+// runningResult returns an action's result as it is at its start.
+func runningResult(stage plan.Stage, name string) plan.Result {
 	return plan.Result{Stage: stage, Name: name, Outcome: plan.Running, StartedAt: time.Now()}
 }

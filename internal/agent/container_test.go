@@ -150,7 +150,7 @@ func (c *container) signal(signal unix.Signal) {
 // hookRun is one run of the preStop hook.
 type hookRun struct {
 	*process
-	// released is closed when nothing holds the hook's output, which is when containerd calls it done.
+	// released is closed when nothing holds the preStop hook's output, which is when containerd calls it done.
 	released chan struct{}
 	output   bytes.Buffer
 }
@@ -176,7 +176,7 @@ func (c *container) awaitRelease(h *hookRun) {
 	c.await("the hook's output to close", func() bool { return isClosed(h.released) })
 }
 
-// runHook runs the hook to its end, and returns its output.
+// runHook runs the preStop hook to its end, and returns its output.
 func (c *container) runHook(wantCode int) string {
 	c.Helper()
 	h := c.startHook()

@@ -23,7 +23,7 @@ import (
 const (
 	// exitLag is how long a container's lock may outlast its main process.
 	exitLag = 300 * time.Millisecond
-	// hookLag allows for the kubelet's clock having started before the hook did.
+	// hookLag allows for the kubelet's clock having started before the preStop hook did.
 	hookLag = 250 * time.Millisecond
 
 	// The kubelet cuts each termination message to its share of the pod's limit.
@@ -57,16 +57,16 @@ func runDeferred(ctx context.Context, paths Paths, command []string) error {
 	defer report.Flush()
 	record := func(result plan.Result) error {
 		report.Set(result)
-		a.publishEnding(s, report)
+		a.publishFinalResults(s, report)
 		return writeTerminationMessage(paths.TerminationLog, result, messageLimit(*a.plan.Defer))
 	}
 	if refusal.Refuses() {
 		return record(refusal.Result(plan.StageDefer, a.plan.Defer.Name))
 	}
-	running := begun(plan.StageDefer, a.plan.Defer.Name)
+	running := runningResult(plan.StageDefer, a.plan.Defer.Name)
 	warn(record(running))
 	runner := a.runner(s)
-	runner.Mirror, runner.OpenEnded = os.Stdout, s.Guessed
+	runner.Mirror, runner.OpenEnded = os.Stdout, s.GraceAssumed
 	action := plan.Step{Exec: &plan.Exec{Command: command}, Timeout: a.plan.Defer.Timeout}
 	return record(runner.Run(ctx, action, running, s.Notice.Deadline))
 }
@@ -82,9 +82,9 @@ func (a *agent) admitDeferred(ctx context.Context, s session.Session, hookRan bo
 	if obstacle := a.obstacle(s); obstacle != "" {
 		return s, s.BlockDeferred(*a.plan.Defer, obstacle)
 	}
-	s = a.source().Refine(ctx, s)
+	s = a.source().Refresh(ctx, s)
 	if at := s.ConfirmableAt(); s.AwaitsConfirmation(s.Deferred(a.plan)) && at.Before(s.Notice.Deadline) && sleepUntil(ctx, at) {
-		s = a.source().Refine(ctx, s)
+		s = a.source().Refresh(ctx, s)
 	}
 	a.publish(s)
 	return s, s.AdmitDeferred(s.Deferred(a.plan))
@@ -93,23 +93,23 @@ func (a *agent) admitDeferred(ctx context.Context, s session.Session, hookRan bo
 // obstacle says why the command cannot run although the pod is stopping, or returns "".
 func (a *agent) obstacle(s session.Session) string {
 	signalled := time.Now()
-	if alive := a.livingPeers(); len(alive) > 0 {
+	if alive := a.runningPeers(); len(alive) > 0 {
 		return fmt.Sprintf("%s had not exited within the grace period of %s; see why, or set stop.mode: Supervisor to have it killed in time",
 			strings.Join(alive, ", "), s.Grace)
 	}
-	// The kubelet would have killed us long since, had the guess been right.
-	disproved := s.Guessed && signalled.After(s.Notice.Deadline.Add(kubeletKillWait))
+	// The kubelet would have killed us long since, had the assumed grace period been right.
+	disproved := s.GraceAssumed && signalled.After(s.Notice.Deadline.Add(kubeletKillWait))
 	if signalled.Add(hookLag).After(s.Notice.Deadline) && !disproved {
 		return fmt.Sprintf("the grace period of %s had run out; raise terminationGracePeriodSeconds", s.Grace)
 	}
 	return ""
 }
 
-func (a *agent) livingPeers() []string {
+func (a *agent) runningPeers() []string {
 	alive := slices.Clone(a.plan.Defer.After)
-	for patience := time.Now().Add(exitLag); ; time.Sleep(podfs.PollInterval) {
+	for deadline := time.Now().Add(exitLag); ; time.Sleep(podfs.PollInterval) {
 		alive = slices.DeleteFunc(alive, func(name string) bool { return !a.files.Of(name).IsAlive() })
-		if len(alive) == 0 || time.Now().After(patience) {
+		if len(alive) == 0 || time.Now().After(deadline) {
 			return alive
 		}
 	}
@@ -131,7 +131,7 @@ func writeTerminationMessage(path string, result plan.Result, limit int) error {
 	return os.WriteFile(path, data, 0o644)
 }
 
-// encodeWithin gives up the start of the output, and then the message, until
+// encodeWithin drops the start of the output, and then the message, until
 // the result fits, since JSON that the kubelet has cut cannot be read.
 func encodeWithin(result plan.Result, limit int) ([]byte, error) {
 	for {

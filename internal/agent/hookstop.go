@@ -14,17 +14,17 @@ import (
 	"golang.org/x/sys/unix"
 
 	"postlude.dev/postlude/internal/agent/child"
+	"postlude.dev/postlude/internal/agent/noticeclient"
 	"postlude.dev/postlude/internal/agent/podfs"
 	"postlude.dev/postlude/internal/agent/session"
-	"postlude.dev/postlude/internal/agent/uplink"
 	"postlude.dev/postlude/internal/wire/plan"
 )
 
-// conclude makes the last report and, in Hook mode, carries out the stop. The
-// kubelet holds its own signal back while the hook runs, but a hook that is alive
+// finish makes the last report and, in Hook mode, carries out the stop. The
+// kubelet holds its own signal back while the preStop hook runs, but a hook that is alive
 // when process 1 exits is killed and counts as failed. Where that may happen and
 // the runtime allows, another process keeps the hook's output open and does both.
-func (h *hook) conclude(ctx context.Context) {
+func (h *preStopHook) finish(ctx context.Context) {
 	mayExit := h.stopsInHook() || (h.plan.OwnHook != nil && h.client != nil)
 	if mayExit && h.session.WaitsForOutput() {
 		err := handOver(h.session)
@@ -38,20 +38,20 @@ func (h *hook) conclude(ctx context.Context) {
 
 func (a *agent) stopsInHook() bool { return a.plan.Stop != nil && !a.isFirstProcess() }
 
-func (h *hook) reportAndStop(ctx context.Context) {
+func (h *preStopHook) reportAndStop(ctx context.Context) {
 	if h.stopsInHook() && h.session.Result(plan.StageStop, plan.StopName).Outcome == plan.Pending {
-		h.report.Set(begun(plan.StageStop, plan.StopName))
-		h.publishEnding(h.session, h.report)
+		h.report.Set(runningResult(plan.StageStop, plan.StopName))
+		h.publishFinalResults(h.session, h.report)
 	}
 	h.diagnose()
-	h.report.Flush() // The request may end the container, and us, at once.
+	h.report.Flush() // The request may end the container at once, and this process with it.
 	if h.stopsInHook() {
 		h.stopAndWait(ctx, h.session, h.report)
 	}
 }
 
 // handOver starts the waiting process. Its input ends only when this process
-// does, so that it cannot end the container before the hook has its exit code.
+// does, so that it cannot end the container before the preStop hook has its exit code.
 func handOver(s session.Session) error {
 	data, err := json.Marshal(s)
 	if err != nil {
@@ -75,8 +75,8 @@ func handOver(s session.Session) error {
 	return nil
 }
 
-// concludeAfterHook is the process that handOver starts.
-func (a *agent) concludeAfterHook(ctx context.Context) error {
+// finishAfterHook is the process that handOver starts.
+func (a *agent) finishAfterHook(ctx context.Context) error {
 	data, err := io.ReadAll(os.Stdin)
 	if err != nil {
 		return fmt.Errorf("waiting for the hook: %w", err)
@@ -86,17 +86,17 @@ func (a *agent) concludeAfterHook(ctx context.Context) error {
 		return fmt.Errorf("reading the hook's session: %w", err)
 	}
 	a.connect()
-	h := hook{agent: a, session: s, report: a.reporter(s)}
+	h := preStopHook{agent: a, session: s, report: a.reporter(s)}
 	h.reportAndStop(ctx)
 	return nil
 }
 
 // stopAndWait usually does not return: it is killed along with the container.
-func (a *agent) stopAndWait(ctx context.Context, s session.Session, report *uplink.Reporter) {
-	defer a.takeTurn(ctx, podfs.StopTurn, s.Notice.Deadline)()
+func (a *agent) stopAndWait(ctx context.Context, s session.Session, report *noticeclient.Reporter) {
+	defer a.acquireLock(ctx, podfs.StopLock, s.Notice.Deadline)()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	if !s.Guessed { // The kubelet signals at the real deadline, whether or not we still wait.
+	if !s.GraceAssumed { // The kubelet signals at the real deadline, whether or not we still wait.
 		time.AfterFunc(time.Until(s.Notice.Deadline), cancel)
 	}
 	exited := a.watchMain(ctx)

@@ -243,7 +243,7 @@ func TestEveryActionsNoticeListsThoseBeforeIt(t *testing.T) {
 		four+", Stop app/stop Succeeded, Defer first/first Failed")
 }
 
-// runAppToItsEnd starts the container app, runs its hook and stops it, as the kubelet does.
+// runAppToItsEnd starts the container app, runs its preStop hook and stops it, as the kubelet does.
 func (p *pod) runAppToItsEnd(steps ...plan.Step) {
 	p.Helper()
 	app := p.startApp(plan.Plan{Announce: true, Steps: steps}, "SIGTERM")
@@ -252,7 +252,7 @@ func (p *pod) runAppToItsEnd(steps ...plan.Step) {
 	p.wantExit(app.process, 0)
 }
 
-// backdate makes it look as if a container's hook had started earlier.
+// backdate makes it look as if a container's preStop hook had started earlier.
 func (p *pod) backdate(container string, by time.Duration) {
 	p.Helper()
 	files := podfs.Files{RunDir: p.path("run"), Container: container}

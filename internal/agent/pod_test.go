@@ -23,9 +23,9 @@ import (
 
 const (
 	podUID = "0c5c1c0e"
-	// patience bounds every wait. No test depends on it being reached.
-	patience = time.Minute
-	// longGrace outlasts patience, so that a test fails if the agent waits it out.
+	// waitLimit bounds every wait. No test depends on it being reached.
+	waitLimit = time.Minute
+	// longGrace outlasts waitLimit, so that a test fails if the agent waits it out.
 	longGrace = 10 * time.Minute
 )
 
@@ -150,7 +150,7 @@ func pause() { time.Sleep(10 * time.Millisecond) }
 
 func (p *pod) await(what string, done func() bool) {
 	p.Helper()
-	for end := time.Now().Add(patience); !done(); pause() {
+	for end := time.Now().Add(waitLimit); !done(); pause() {
 		if time.Now().After(end) {
 			p.mu.Lock()
 			defer p.mu.Unlock()

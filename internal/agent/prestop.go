@@ -12,33 +12,33 @@ import (
 	"golang.org/x/sys/unix"
 
 	"postlude.dev/postlude/internal/agent/child"
+	"postlude.dev/postlude/internal/agent/noticeclient"
 	"postlude.dev/postlude/internal/agent/podfs"
 	"postlude.dev/postlude/internal/agent/session"
 	"postlude.dev/postlude/internal/agent/step"
-	"postlude.dev/postlude/internal/agent/uplink"
+	"postlude.dev/postlude/internal/wire/containerrun"
 	"postlude.dev/postlude/internal/wire/plan"
-	"postlude.dev/postlude/internal/wire/thisrun"
 )
 
-// hook is one run of the preStop hook.
-type hook struct {
+// preStopHook is one run of the injected preStop hook.
+type preStopHook struct {
 	*agent
 	session session.Session
-	report  *uplink.Reporter
+	report  *noticeclient.Reporter
 }
 
-// preStop learns the notice, runs the steps and the container's own hook, and
-// sees to the stop. It fails only where the container's own hook would have.
+// preStop gets the notice, runs the steps and the container's own preStop hook, and
+// carries out the stop. It fails only where the container's own would have.
 func (a *agent) preStop(ctx context.Context, started time.Time) error {
 	if a.plan.Announce && !a.isFirstProcess() {
 		warn(a.announceUntilExit())
 	}
 	a.connect()
-	s := a.learn(ctx, started)
+	s := a.beginSession(ctx, started)
 	if a.plan.Announce && !s.IsRestart() {
 		warn(a.files.MarkStopping())
 	}
-	release := a.takeTurn(ctx, podfs.StepsTurn, s.Notice.Deadline)
+	unlock := a.acquireLock(ctx, podfs.StepsLock, s.Notice.Deadline)
 	if earlier, found := podfs.Load[session.Session](a.files, podfs.Session); found && s.Continues(earlier) {
 		s = s.Resume(earlier)
 	} else {
@@ -46,32 +46,32 @@ func (a *agent) preStop(ctx context.Context, started time.Time) error {
 	}
 	a.publish(s)
 
-	h := hook{agent: a, session: s, report: a.reporter(s)}
+	h := preStopHook{agent: a, session: s, report: a.reporter(s)}
 	h.runSteps(ctx)
 	ownHookErr := h.runOwnHook(ctx)
 	h.session.HookDone = true
 	h.save()
-	release()
+	unlock()
 
-	h.conclude(ctx)
+	h.finish(ctx)
 	return ownHookErr
 }
 
-// learn begins the session. Where that is slow it writes an Unknown notice
-// meanwhile, since a kubelet that evicts the pod signals 1 s into the hook.
-func (a *agent) learn(ctx context.Context, started time.Time) session.Session {
+// beginSession gets the notice. If that is slow, it writes an Unknown notice
+// meanwhile, since a kubelet that evicts the pod signals 1 s into the preStop hook.
+func (a *agent) beginSession(ctx context.Context, started time.Time) session.Session {
 	const beforeEarliestSignal = 750 * time.Millisecond
-	learned := make(chan session.Session, 1)
-	go func() { learned <- a.source().Begin(ctx, started) }()
+	begun := make(chan session.Session, 1)
+	go func() { begun <- a.source().Begin(ctx, started) }()
 	select {
-	case s := <-learned:
+	case s := <-begun:
 		return s
 	case <-time.After(time.Until(started.Add(beforeEarliestSignal))):
 	}
-	if !a.files.WrittenSince(podfs.Notice, thisrun.Started()) {
+	if !a.files.WrittenSince(podfs.Notice, containerrun.Started()) {
 		warn(podfs.Save(a.files, podfs.Notice, a.source().Unknown(started)))
 	}
-	return <-learned
+	return <-begun
 }
 
 // isFirstProcess reports whether the container's command is the agent.
@@ -89,11 +89,11 @@ func (a *agent) announceUntilExit() error {
 	return child.Detach(commandAnnounce, lock, nil)
 }
 
-// takeTurn goes ahead without the turn if it cannot be had: a stop is never vetoed.
-func (a *agent) takeTurn(ctx context.Context, turn podfs.Kind, deadline time.Time) (release func()) {
+// acquireLock returns without the lock if it cannot get it by the deadline, since nothing may prevent a stop.
+func (a *agent) acquireLock(ctx context.Context, kind podfs.Kind, deadline time.Time) (unlock func()) {
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
-	lock, err := a.files.AwaitTurn(ctx, turn)
+	lock, err := a.files.AwaitLock(ctx, kind)
 	if err != nil {
 		warn(err)
 		return func() {}
@@ -101,9 +101,9 @@ func (a *agent) takeTurn(ctx context.Context, turn podfs.Kind, deadline time.Tim
 	return func() { warn(lock.Close()) }
 }
 
-func (h *hook) runSteps(ctx context.Context) {
+func (h *preStopHook) runSteps(ctx context.Context) {
 	runner := h.runner(h.session)
-	runner.Lingering = func(pipe *os.File) { warn(child.Detach(commandDrain, pipe, nil)) }
+	runner.OnPipeLeftOpen = func(pipe *os.File) { warn(child.Detach(commandDrain, pipe, nil)) }
 	end := h.plan.StepsEnd(h.session.Notice.Deadline, h.session.Grace, h.session.IsRestart())
 	obstacle := ""
 	for _, s := range h.plan.WithNeeds(h.session.Needs).Steps {
@@ -119,31 +119,31 @@ func (h *hook) runSteps(ctx context.Context) {
 	}
 }
 
-func (h *hook) runStep(ctx context.Context, runner step.Runner, s plan.Step, end time.Time, obstacle string) {
+func (h *preStopHook) runStep(ctx context.Context, runner step.Runner, s plan.Step, end time.Time, obstacle string) {
 	refusal := h.session.AdmitStep(s, obstacle)
 	if refusal.Refuses() {
 		h.record(refusal.Result(plan.StageStep, s.Name))
 	} else {
 		h.run(ctx, runner, s, end)
 	}
-	// A member that has left its cluster may exit, and take us with it. After an obstacle no step runs, and one report will do.
+	// A member that has left its cluster may exit, which kills this process. After an obstacle no step runs, and one report will do.
 	if h.session.IsReliedOn(s) && refusal.Outcome != plan.Skipped && obstacle == "" {
 		h.report.Flush()
 	}
 }
 
-func (h *hook) runOwnHook(ctx context.Context) error {
+func (h *preStopHook) runOwnHook(ctx context.Context) error {
 	if h.plan.OwnHook == nil || h.session.Result(plan.StageStep, plan.OwnHookName).Outcome != plan.Pending {
 		return nil
 	}
 	own := *h.plan.OwnHook
 	own.Name = plan.OwnHookName
 	runner := h.runner(h.session)
-	runner.AsKubelet, runner.OpenEnded = true, h.session.Guessed
-	// What the hook leaves in the background keeps the runtime waiting, as it did without us.
-	runner.Lingering = func(pipe *os.File) { warn(child.Detach(commandDrain, pipe, os.Stdout)) }
+	runner.AsKubelet, runner.OpenEnded = true, h.session.GraceAssumed
+	// What the preStop hook leaves in the background keeps the runtime waiting, as it would without the agent.
+	runner.OnPipeLeftOpen = func(pipe *os.File) { warn(child.Detach(commandDrain, pipe, os.Stdout)) }
 	if len(h.plan.Steps) > 0 {
-		h.report.Flush() // The hook may end the container, and us.
+		h.report.Flush() // The preStop hook may end the container, and this process with it.
 	}
 	result := h.run(ctx, runner, own, h.session.Notice.Deadline)
 	fmt.Print(result.Output)
@@ -153,26 +153,26 @@ func (h *hook) runOwnHook(ctx context.Context) error {
 	return nil
 }
 
-func (h *hook) run(ctx context.Context, runner step.Runner, s plan.Step, end time.Time) plan.Result {
-	running := begun(plan.StageStep, s.Name)
+func (h *preStopHook) run(ctx context.Context, runner step.Runner, s plan.Step, end time.Time) plan.Result {
+	running := runningResult(plan.StageStep, s.Name)
 	h.report.Set(running)
 	result := runner.Run(ctx, s, running, end)
 	h.record(result)
 	return result
 }
 
-func (h *hook) record(result plan.Result) {
+func (h *preStopHook) record(result plan.Result) {
 	h.report.Set(result)
 	h.save()
 }
 
-func (h *hook) save() {
+func (h *preStopHook) save() {
 	h.session.Results = h.report.Results()
 	h.publish(h.session)
 }
 
-// diagnose reports now what would explain a kill, since the hook will be gone by then.
-func (h *hook) diagnose() {
+// diagnose reports now what would explain a kill, since the preStop hook will be gone by then.
+func (h *preStopHook) diagnose() {
 	if h.client == nil {
 		return
 	}

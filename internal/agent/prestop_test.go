@@ -201,8 +201,8 @@ func TestASignalThatComesBeforeTheAnswerFindsANotice(t *testing.T) {
 	stalled := httptest.NewUnstartedServer(nil) // It accepts connections, and answers none.
 	defer stalled.Listener.Close()
 	c := p.startApp(plan.Plan{Endpoint: &plan.Endpoint{Addresses: []string{stalled.Listener.Addr().String()}, ServerName: "example.com"}})
-	// The hook writes its final notice only once it has this turn.
-	turn, err := podfs.Files{RunDir: p.path("run"), Container: "app"}.AwaitTurn(t.Context(), podfs.StepsTurn)
+	// The preStop hook writes its final notice only once it has this lock.
+	turn, err := podfs.Files{RunDir: p.path("run"), Container: "app"}.AwaitLock(t.Context(), podfs.StepsLock)
 	p.must(err)
 	h := c.startHook()
 	p.await("a notice", func() bool { return strings.Contains(p.read("run/app.notice.json"), "Unknown") })
@@ -255,7 +255,7 @@ func TestASecondHookRepeatsOnlyTheStepThatWasCutShort(t *testing.T) {
 	p.reported("app", "one", plan.Succeeded, "")
 }
 
-// cutHookShortIn kills a hook, as a kubelet's restart does, while a step runs the application of this name.
+// cutHookShortIn kills a preStop hook, as a kubelet's restart does, while a step runs the application of this name.
 func (c *container) cutHookShortIn(app string) {
 	c.Helper()
 	first := c.startHook()

@@ -26,13 +26,13 @@ func catchSignals() <-chan os.Signal {
 			signal.Notify(caught, s)
 		}
 	}
-	surviveBroadcasts()
+	surviveSignals()
 	return caught
 }
 
-// surviveBroadcasts keeps this process alive when an application signals all
+// surviveSignals keeps this process alive when an application signals all
 // that it can see, or a reader of our output has gone. The signals are caught
 // rather than ignored, because children would inherit the ignoring.
-func surviveBroadcasts() {
+func surviveSignals() {
 	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGPIPE)
 }

@@ -12,30 +12,30 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"postlude.dev/postlude/internal/agent/noticeclient"
 	"postlude.dev/postlude/internal/agent/podfs"
 	"postlude.dev/postlude/internal/agent/procs"
 	"postlude.dev/postlude/internal/agent/session"
-	"postlude.dev/postlude/internal/agent/uplink"
 	"postlude.dev/postlude/internal/wire/plan"
 )
 
-// lastLook is how long before the kill the diagnosis is refreshed.
-const lastLook = 1500 * time.Millisecond
+// diagnosisLead is how long before the kill the diagnosis is refreshed.
+const diagnosisLead = 1500 * time.Millisecond
 
-// progress is kept on disk, so that a second hook repeats no signal: many
+// progress is kept on disk, so that a second preStop hook repeats no signal: many
 // programs take a second request to stop as an order to drop their work.
 type progress struct {
 	RequestedAt time.Time `json:"requestedAt"`
 	Escalated   int       `json:"escalated,omitempty"`
 }
 
-// stopper asks a container to stop, and insists, in either mode.
+// stopper asks a container to stop and sends the further signals, in Hook and in Supervisor mode.
 type stopper struct {
 	*agent
 	session session.Session
-	report  *uplink.Reporter
+	report  *noticeclient.Reporter
 	signal  unix.Signal
-	// resumed says that an earlier hook has made the request.
+	// resumed says that an earlier preStop hook has made the request.
 	resumed bool
 
 	mu       sync.Mutex
@@ -52,8 +52,8 @@ func (a *agent) requestSignal(otherwise unix.Signal) unix.Signal {
 	return cmp.Or(procs.Number(a.plan.Stop.Signal), otherwise)
 }
 
-func (a *agent) newStopper(s session.Session, report *uplink.Reporter, otherwise unix.Signal) *stopper {
-	st := &stopper{agent: a, session: s, report: report, signal: a.requestSignal(otherwise), result: begun(plan.StageStop, plan.StopName)}
+func (a *agent) newStopper(s session.Session, report *noticeclient.Reporter, otherwise unix.Signal) *stopper {
+	st := &stopper{agent: a, session: s, report: report, signal: a.requestSignal(otherwise), result: runningResult(plan.StageStop, plan.StopName)}
 	if st.progress, st.resumed = podfs.Load[progress](a.files, podfs.Progress); st.resumed {
 		st.result.StartedAt = st.progress.RequestedAt
 	} else {
@@ -63,7 +63,7 @@ func (a *agent) newStopper(s session.Session, report *uplink.Reporter, otherwise
 	return st
 }
 
-// request asks once. If that cannot be done there is nothing to wait for, and
+// request asks the container once to stop. If that cannot be done there is nothing to wait for, and
 // the caller lets the container have its usual signal.
 func (st *stopper) request(ctx context.Context) (made bool) {
 	if st.resumed {
@@ -72,8 +72,8 @@ func (st *stopper) request(ctx context.Context) (made bool) {
 	var outcome plan.Result
 	if command := st.plan.Stop.Exec; command != nil {
 		runner := st.runner(st.session)
-		runner.OpenEnded = st.session.Guessed
-		outcome = runner.Run(ctx, plan.Step{Exec: command}, begun(plan.StageStop, plan.StopName), st.session.Notice.Deadline)
+		runner.OpenEnded = st.session.GraceAssumed
+		outcome = runner.Run(ctx, plan.Step{Exec: command}, runningResult(plan.StageStop, plan.StopName), st.session.Notice.Deadline)
 	} else {
 		outcome = st.sendRequest()
 	}
@@ -112,8 +112,8 @@ func (st *stopper) sendRequest() plan.Result {
 	return plan.Result{Message: message}
 }
 
-// askOnce sends the stop signal to those of the processes that have not had it.
-func (st *stopper) askOnce(processes []procs.Process) {
+// signalOnce sends the stop signal to those of the processes that have not had it.
+func (st *stopper) signalOnce(processes []procs.Process) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	fresh := slices.DeleteFunc(slices.Clone(processes), func(p procs.Process) bool {
@@ -168,7 +168,7 @@ func (a *agent) leftBehind() (left []procs.Process, commandExited bool) {
 }
 
 func (st *stopper) diagnoseBefore(ctx context.Context, kill time.Time) {
-	if st.client != nil && sleepUntil(ctx, kill.Add(-lastLook)) {
+	if st.client != nil && sleepUntil(ctx, kill.Add(-diagnosisLead)) {
 		st.report.Diagnose(st.diagnosis(st.session, st.signal))
 	}
 }
@@ -182,7 +182,7 @@ func (st *stopper) update(change func(*plan.Result)) {
 	defer st.mu.Unlock()
 	change(&st.result)
 	st.report.Set(st.result)
-	st.publishEnding(st.session, st.report)
+	st.publishFinalResults(st.session, st.report)
 }
 
 func appendMessage(result *plan.Result, text string) {

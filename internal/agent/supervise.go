@@ -16,8 +16,8 @@ import (
 	"postlude.dev/postlude/internal/agent/podfs"
 	"postlude.dev/postlude/internal/agent/procs"
 	"postlude.dev/postlude/internal/agent/session"
+	"postlude.dev/postlude/internal/wire/containerrun"
 	"postlude.dev/postlude/internal/wire/plan"
-	"postlude.dev/postlude/internal/wire/thisrun"
 )
 
 const (
@@ -26,7 +26,7 @@ const (
 	kubeletKillWait = 2 * time.Second
 )
 
-// supervisor is a container's first process. The hook runs the steps and exits;
+// supervisor is a container's first process. The preStop hook runs the steps and exits;
 // the signal that the runtime then sends here begins the stop.
 type supervisor struct {
 	*agent
@@ -67,7 +67,7 @@ func supervise(ctx context.Context, paths Paths, command []string) int {
 // beginRun clears what an earlier run of the container left, and announces this one.
 func (a *agent) beginRun() (end func()) {
 	for _, kind := range []podfs.Kind{podfs.Notice, podfs.Session, podfs.Progress, podfs.Ending, podfs.Stopping} {
-		if !a.files.WrittenSince(kind, thisrun.Started()) { // The hook of a very early delete may be ahead of us.
+		if !a.files.WrittenSince(kind, containerrun.Started()) { // The preStop hook of a very early delete may have written it already.
 			warn(a.files.Remove(kind))
 		}
 	}
@@ -82,14 +82,14 @@ func (a *agent) beginRun() (end func()) {
 	return func() { warn(lock.Close()) }
 }
 
-// isHookDone is how the image's STOPSIGNAL is recognised: it is the signal that follows the hook.
+// isHookDone is how the image's STOPSIGNAL is recognised: it is the signal that follows the preStop hook.
 func (a *agent) isHookDone() bool {
 	s, found := a.hookSession()
 	return found && s.HookDone
 }
 
-// hookSession passes over a stop that never came: a kubelet that restarts
-// between a probe's hook and its signal forgets about it.
+// hookSession ignores the session of a stop that never came: a kubelet that restarts
+// between the preStop hook of a failed probe and its signal forgets about it.
 func (a *agent) hookSession() (s session.Session, found bool) {
 	s, found = podfs.Load[session.Session](a.files, podfs.Session)
 	return s, found && time.Since(s.Notice.Deadline) < time.Minute
@@ -150,7 +150,7 @@ func (sv supervisor) stop(ctx context.Context, received unix.Signal) int {
 				sv.finish(st, plan.Succeeded, "the command "+exit.String())
 				return exit.Code()
 			}
-			st.askOnce(left)
+			st.signalOnce(left)
 		}
 		if overdue && (killsCommand || exit != nil) {
 			return sv.kill(st)
@@ -158,7 +158,7 @@ func (sv supervisor) stop(ctx context.Context, received unix.Signal) int {
 	}
 }
 
-// joinSession returns the hook's session, or begins one where no hook ran.
+// joinSession returns the preStop hook's session, or begins one where no hook ran.
 func (a *agent) joinSession(ctx context.Context) (s session.Session, hookRan bool) {
 	a.connect()
 	if s, hookRan = a.hookSession(); hookRan {
@@ -166,7 +166,7 @@ func (a *agent) joinSession(ctx context.Context) (s session.Session, hookRan boo
 	}
 	s = a.source().Begin(ctx, time.Now())
 	s = s.WithoutHook(a.plan)
-	warn(podfs.Save(a.files, podfs.Notice, s.Told()))
+	warn(podfs.Save(a.files, podfs.Notice, s.NoticeWithResults()))
 	return s, false
 }
 
@@ -203,7 +203,7 @@ func (sv supervisor) kill(st *stopper) int {
 }
 
 func (sv supervisor) finish(st *stopper, outcome plan.Outcome, message string) {
-	// A kubelet that is short of time signals while the hook still runs steps.
+	// A kubelet that is short of time signals while the preStop hook still runs steps.
 	latest, found := sv.hookSession()
 	for _, result := range latest.Results {
 		if found && result.Stage == plan.StageStep {

@@ -54,7 +54,7 @@ func name(spec v1alpha1.TerminationSpec) string {
 // maxLabels keeps a record small, whatever its subject carries.
 const maxLabels = 64
 
-// Labels returns the labels of a subject as its record holds them: without Postlude's mark, and the first by name.
+// Labels returns the labels of a subject as its record holds them: the first by name, without [v1alpha1.LabelHeld].
 func Labels(subject metav1.Object) map[string]string {
 	kept := maps.Clone(subject.GetLabels())
 	delete(kept, v1alpha1.LabelHeld)
@@ -188,7 +188,7 @@ func Finish(rec *v1alpha1.Termination, now time.Time) {
 	setFinished(rec, metav1.ConditionTrue, message)
 }
 
-// GiveUp closes the record as Failed where nobody will see it through.
+// GiveUp closes the record as Failed when no controller will finish it.
 func GiveUp(rec *v1alpha1.Termination, why string, now time.Time) {
 	rec.Status.Phase, rec.Status.WaitingUntil, rec.Status.FinishedAt = v1alpha1.PhaseFailed, nil, Instant(now)
 	setFinished(rec, metav1.ConditionTrue, why)

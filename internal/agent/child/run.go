@@ -29,9 +29,9 @@ type Job struct {
 	Command, Env []string
 	// Output gets both streams.
 	Output io.Writer
-	// Lingering, if set, is lent the output pipe when processes that the
+	// OnPipeLeftOpen, if set, is lent the output pipe when processes that the
 	// command left in the background still hold it.
-	Lingering func(pipe *os.File)
+	OnPipeLeftOpen func(pipe *os.File)
 }
 
 // Run runs a job to its end. If ctx ends first, it kills the job's process
@@ -47,7 +47,7 @@ func (r *Reaper) Run(ctx context.Context, job Job) (Exit, error) {
 		return Exit{}, err
 	}
 	defer output.Close()
-	// Should the hook be killed, the next one must not find the command still running.
+	// Should the preStop hook be killed, the next one must not find the command still running.
 	process, err := r.Start(job.Command, job.Env, []*os.File{null, input, input}, syscall.SysProcAttr{Pdeathsig: unix.SIGKILL})
 	input.Close()
 	if err != nil {
@@ -58,8 +58,8 @@ func (r *Reaper) Run(ctx context.Context, job Job) (Exit, error) {
 
 	exit, err := await(ctx, process)
 	_ = output.SetReadDeadline(time.Now().Add(outputWait)) // A pipe always takes one.
-	if !<-atEOF && err == nil && job.Lingering != nil {
-		job.Lingering(output)
+	if !<-atEOF && err == nil && job.OnPipeLeftOpen != nil {
+		job.OnPipeLeftOpen(output)
 	}
 	return exit, err
 }

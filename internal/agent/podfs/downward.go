@@ -27,7 +27,7 @@ func (f Files) Stamp() (stamp plan.Stamp, found bool) {
 }
 
 // ParseMap reads labels or annotations as the downward API writes them: one
-// key="value" a line, quoted as in Go. It passes over other lines.
+// key="value" a line, quoted as in Go. It ignores other lines.
 func ParseMap(text string) map[string]string {
 	values := map[string]string{}
 	for line := range strings.SplitSeq(text, "\n") {

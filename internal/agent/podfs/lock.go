@@ -13,19 +13,19 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The files that hold nothing. Locks on them belong to the open file, so one
-// can be handed to another process, and be looked at without being taken.
+// The empty files. Locks on them belong to the open file, so one
+// can be handed to another process, and be tested without being taken.
 const (
 	// Alive is locked by a container that announces itself, until it exits.
 	Alive Kind = "alive"
 	// Stopping is written once Alive is locked, when the container is being stopped.
 	Stopping Kind = "stopping"
-	// StepsTurn and StopTurn keep apart two hooks, which a restarted kubelet causes.
-	StepsTurn Kind = "steps.lock"
-	StopTurn  Kind = "stop.lock"
+	// StepsLock and StopLock keep apart two preStop hooks, which a restarted kubelet causes.
+	StepsLock Kind = "steps.lock"
+	StopLock  Kind = "stop.lock"
 )
 
-// PollInterval is how often a lock is looked at by whoever waits for it.
+// PollInterval is how often a lock is tested by whoever waits for it.
 const PollInterval = 20 * time.Millisecond
 
 // Announce shows the container as alive until every copy of the file is closed.
@@ -62,9 +62,9 @@ func (f Files) WrittenSince(kind Kind, t time.Time) bool {
 	return err == nil && info.Mode().IsRegular() && !info.ModTime().Before(t)
 }
 
-// AwaitTurn waits until no other process has this turn, and keeps it until the file is closed.
-func (f Files) AwaitTurn(ctx context.Context, turn Kind) (*os.File, error) {
-	file, err := f.openLock(turn)
+// AwaitLock waits until no other process has this lock, and keeps it until the file is closed.
+func (f Files) AwaitLock(ctx context.Context, kind Kind) (*os.File, error) {
+	file, err := f.openLock(kind)
 	if err != nil {
 		return nil, err
 	}

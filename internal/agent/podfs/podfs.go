@@ -15,7 +15,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"postlude.dev/postlude/internal/wire/thisrun"
+	"postlude.dev/postlude/internal/wire/containerrun"
 )
 
 // Files is one container's view of the volumes.
@@ -34,7 +34,7 @@ const (
 	Session  Kind = "session.json"
 	Progress Kind = "stop.json"
 	// Ending is a copy of the session with the result of the stop or of the deferred
-	// command. Those run beside any second hook, which rewrites Session.
+	// command. Those run beside any second preStop hook, which rewrites Session.
 	Ending Kind = "ending.json"
 )
 
@@ -68,7 +68,7 @@ func Save[T any](f Files, kind Kind, value T) error {
 
 // Load reads what [Save] wrote since the calling container last started.
 func Load[T any](f Files, kind Kind) (value T, found bool) {
-	data, err := thisrun.ReadFile(f.Path(kind))
+	data, err := containerrun.ReadFile(f.Path(kind))
 	if err != nil || json.Unmarshal(data, &value) != nil {
 		var none T
 		return none, false

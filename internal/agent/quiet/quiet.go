@@ -3,7 +3,7 @@
 // Package quiet waits until clients have stopped opening connections to a port.
 //
 // The kernel counts every connection, but not by port; its socket table has
-// the ports, but misses a connection that came and went between two looks. So
+// the ports, but misses a connection that came and went between two polls. So
 // a connection is a client's unless the table or a probe's rate explains it.
 package quiet
 
@@ -41,8 +41,8 @@ type Traffic struct {
 
 // Await watches the network namespace that proc shows.
 func Await(ctx context.Context, proc fs.FS, spec plan.AwaitQuiet) (Traffic, error) {
-	w := watcher{proc: proc, tally: newTally(spec)}
-	if err := w.look(0, true); err != nil {
+	w := watcher{proc: proc, classifier: newClassifier(spec)}
+	if err := w.poll(0, true); err != nil {
 		return Traffic{}, err
 	}
 	ticker := time.NewTicker(interval)
@@ -50,16 +50,16 @@ func Await(ctx context.Context, proc fs.FS, spec plan.AwaitQuiet) (Traffic, erro
 	for started := time.Now(); ; {
 		select {
 		case <-ctx.Done():
-			return w.tally.Traffic, ctx.Err()
+			return w.classifier.Traffic, ctx.Err()
 		case <-ticker.C:
 		}
 		now := time.Since(started)
-		if err := w.look(now, w.tally.isCalm(now) || now >= spec.Max); err != nil {
-			return w.tally.Traffic, err
+		if err := w.poll(now, w.classifier.isQuiet(now) || now >= spec.Max); err != nil {
+			return w.classifier.Traffic, err
 		}
 		queued, listening := w.sockets.queued[spec.Port]
-		traffic := &w.tally.Traffic
-		traffic.Waited, traffic.Queued, traffic.Quiet = now, queued, queued == 0 && w.tally.isCalm(now)
+		traffic := &w.classifier.Traffic
+		traffic.Waited, traffic.Queued, traffic.Quiet = now, queued, queued == 0 && w.classifier.isQuiet(now)
 		switch {
 		case !listening && now >= spec.Min:
 			return *traffic, fmt.Errorf("%w %d", ErrNoListener, spec.Port)
@@ -70,15 +70,15 @@ func Await(ctx context.Context, proc fs.FS, spec plan.AwaitQuiet) (Traffic, erro
 }
 
 type watcher struct {
-	proc    fs.FS
-	tally   *tally
-	opened  int64
-	sockets sockets
+	proc       fs.FS
+	classifier *classifier
+	opened     int64
+	sockets    sockets
 }
 
-// look reads the socket table only if the counter moved or the queue matters:
+// poll reads the socket table only if the counter moved or the queue matters:
 // the kernel walks the whole node's hash table for it.
-func (w *watcher) look(now time.Duration, needQueue bool) error {
+func (w *watcher) poll(now time.Duration, needQueue bool) error {
 	opened, err := readOpened(w.proc)
 	if err != nil || (opened == w.opened && !needQueue) {
 		return err
@@ -88,14 +88,14 @@ func (w *watcher) look(now time.Duration, needQueue bool) error {
 		return err
 	}
 	if w.sockets.ports != nil {
-		w.tally.add(now, int(opened-w.opened), table.acceptedSince(w.sockets))
+		w.classifier.add(now, int(opened-w.opened), table.acceptedSince(w.sockets))
 	}
 	w.opened, w.sockets = opened, table
 	return nil
 }
 
-// tally sorts connections into clients' and others. Times count from the wait's start.
-type tally struct {
+// classifier sorts connections into clients' and others. Times count from the wait's start.
+type classifier struct {
 	Traffic
 	spec plan.AwaitQuiet
 	// due is when each probe may next explain a connection.
@@ -104,12 +104,12 @@ type tally struct {
 	ahead int
 }
 
-func newTally(spec plan.AwaitQuiet) *tally {
-	return &tally{spec: spec, due: make([]time.Duration, len(spec.Probes))}
+func newClassifier(spec plan.AwaitQuiet) *classifier {
+	return &classifier{spec: spec, due: make([]time.Duration, len(spec.Probes))}
 }
 
 // add takes the number of new connections, and the ports of those that were seen.
-func (t *tally) add(now time.Duration, opened int, seen []int32) {
+func (t *classifier) add(now time.Duration, opened int, seen []int32) {
 	unseen := opened - t.ahead - len(seen)
 	t.ahead = min(max(-unseen, 0), len(seen))
 	for _, port := range slices.Concat(seen, slices.Repeat([]int32{anyPort}, max(unseen, 0))) {
@@ -122,7 +122,7 @@ func (t *tally) add(now time.Duration, opened int, seen []int32) {
 
 // isProbe lets each probe explain one connection a period. Its address cannot
 // be used: the kubelet shares that with NodePort clients.
-func (t *tally) isProbe(now time.Duration, port int32) bool {
+func (t *classifier) isProbe(now time.Duration, port int32) bool {
 	for i, probe := range t.spec.Probes {
 		if (port == anyPort || port == probe.Port) && now >= t.due[i] {
 			t.due[i] = now + probe.Period*3/4 // A probe that ran late is followed sooner by the next.
@@ -132,6 +132,6 @@ func (t *tally) isProbe(now time.Duration, port int32) bool {
 	return false
 }
 
-func (t *tally) isCalm(now time.Duration) bool {
+func (t *classifier) isQuiet(now time.Duration) bool {
 	return now >= t.spec.Min && now-t.LastClient >= t.spec.Period
 }

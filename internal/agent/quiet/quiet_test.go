@@ -33,18 +33,18 @@ func TestWhichConnectionsAreClients(t *testing.T) {
 		"a client beside a probe of another port": {probe(81, time.Second), []source{{80, time.Second}}, false},
 		"clients that the table misses":           {probe(80, time.Second), []source{{anyPort, interval}}, false},
 	} {
-		tally, calm := newTally(plan.AwaitQuiet{Port: 80, Period: 2500 * time.Millisecond, Probes: tc.probes}), false
+		classifier, calm := newClassifier(plan.AwaitQuiet{Port: 80, Period: 2500 * time.Millisecond, Probes: tc.probes}), false
 		for now := interval; now < 10*time.Second; now += interval {
 			for _, s := range tc.sources {
 				switch {
 				case now%s.every != 0:
 				case s.port == anyPort:
-					tally.add(now, 1, nil)
+					classifier.add(now, 1, nil)
 				default:
-					tally.add(now, 1, []int32{s.port})
+					classifier.add(now, 1, []int32{s.port})
 				}
 			}
-			calm = calm || tally.isCalm(now)
+			calm = calm || classifier.isQuiet(now)
 		}
 		if calm != tc.calm {
 			t.Errorf("%s: calm is %t, want %t", name, calm, tc.calm)
@@ -53,11 +53,11 @@ func TestWhichConnectionsAreClients(t *testing.T) {
 }
 
 func TestAConnectionSeenBeforeItIsCountedCountsOnce(t *testing.T) {
-	tally := newTally(plan.AwaitQuiet{Port: 80})
-	tally.add(interval, 0, []int32{80})
-	tally.add(2*interval, 1, nil)
-	if tally.Clients != 1 {
-		t.Errorf("counted %d clients", tally.Clients)
+	classifier := newClassifier(plan.AwaitQuiet{Port: 80})
+	classifier.add(interval, 0, []int32{80})
+	classifier.add(2*interval, 1, nil)
+	if classifier.Clients != 1 {
+		t.Errorf("counted %d clients", classifier.Clients)
 	}
 }
 
@@ -93,8 +93,8 @@ func TestTheKernelShowsARealConnectionAndItsQueue(t *testing.T) {
 	}
 	defer listener.Close()
 	port := int32(listener.Addr().(*net.TCPAddr).Port)
-	w := watcher{proc: os.DirFS("/proc"), tally: newTally(plan.AwaitQuiet{Port: port})}
-	if err := w.look(0, true); err != nil {
+	w := watcher{proc: os.DirFS("/proc"), classifier: newClassifier(plan.AwaitQuiet{Port: port})}
+	if err := w.poll(0, true); err != nil {
 		t.Fatal(err)
 	}
 	conn, err := net.Dial("tcp", listener.Addr().String())
@@ -102,9 +102,9 @@ func TestTheKernelShowsARealConnectionAndItsQueue(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer conn.Close()
-	for end := time.Now().Add(time.Minute); w.sockets.queued[port] != 1 || w.tally.Clients == 0; {
-		if err := w.look(interval, true); err != nil || time.Now().After(end) {
-			t.Fatalf("saw %d queued and %d clients: %v", w.sockets.queued[port], w.tally.Clients, err)
+	for end := time.Now().Add(time.Minute); w.sockets.queued[port] != 1 || w.classifier.Clients == 0; {
+		if err := w.poll(interval, true); err != nil || time.Now().After(end) {
+			t.Fatalf("saw %d queued and %d clients: %v", w.sockets.queued[port], w.classifier.Clients, err)
 		}
 	}
 }

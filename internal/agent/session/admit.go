@@ -43,7 +43,7 @@ func (s Session) AdmitStep(step plan.Step, obstacle string) Refusal {
 	if why := step.Excludes(s.Notice.Reason, s.Notice.Intention); why != "" {
 		return Refusal{plan.Skipped, why}
 	}
-	if why := plan.Unmet(step.Needs, s.Told()); why != "" {
+	if why := plan.Unmet(step.Needs, s.NoticeWithResults()); why != "" {
 		return Refusal{plan.Missed, why}
 	}
 	if obstacle != "" {
@@ -52,7 +52,7 @@ func (s Session) AdmitStep(step plan.Step, obstacle string) Refusal {
 	return Refusal{}
 }
 
-// WithoutHook returns the session of a container whose steps and own hook will never run.
+// WithoutHook returns the session of a container whose steps and own preStop hook will never run.
 func (s Session) WithoutHook(p plan.Plan) Session {
 	s.Results = slices.Clone(s.Results)
 	for i, result := range s.Results {
@@ -71,13 +71,13 @@ func (s Session) BlockDeferred(d plan.Deferred, obstacle string) Refusal {
 	return blocked(d.When.Guards() && d.When.Excludes(s.Notice.Reason, s.Notice.Intention) == "", obstacle)
 }
 
-// AdmitDeferred decides whether a deferred container runs, in a session that [Source.Refine] has returned.
+// AdmitDeferred decides whether a deferred container runs, in a session that [Source.Refresh] has returned.
 func (s Session) AdmitDeferred(d plan.Deferred) Refusal {
-	hasLeft := s.hasLeft(d)
-	if why := d.When.Excludes(s.Notice.Reason, s.Notice.Intention); why != "" && !hasLeft {
+	followsScaleDown := s.followsScaleDown(d)
+	if why := d.When.Excludes(s.Notice.Reason, s.Notice.Intention); why != "" && !followsScaleDown {
 		return Refusal{plan.Skipped, why}
 	}
-	if why := plan.Unmet(d.Needs, s.Told()); why != "" && !hasLeft {
+	if why := plan.Unmet(d.Needs, s.NoticeWithResults()); why != "" && !followsScaleDown {
 		return Refusal{plan.Missed, why}
 	}
 	initializing := slices.IndexFunc(d.InitContainers, func(name string) bool { return slices.Contains(s.Running, name) })
@@ -108,16 +108,16 @@ func (s Session) AwaitsConfirmation(d plan.Deferred) bool {
 	mayChange := plan.MayBecomeUpdate(n) && (n.Reason != notice.ReasonScaleDown || isMember)
 	runsRegardless := runsFor(notice.ReasonUnknown, notice.IntentionUnknown) ||
 		(runsFor(notice.ReasonUpdate, notice.IntentionRestartInPlace) && runsFor(notice.ReasonUpdate, notice.IntentionRestartElsewhere))
-	return d.When.Guards() && runsFor(n.Reason, n.Intention) && mayChange && !runsRegardless && !s.hasLeft(d) &&
+	return d.When.Guards() && runsFor(n.Reason, n.Intention) && mayChange && !runsRegardless && !s.followsScaleDown(d) &&
 		s.ConfirmedAt.Before(s.ConfirmableAt())
 }
 
-// hasLeft reports whether the container follows up work that has succeeded for a ScaleDown.
+// followsScaleDown reports whether the container follows up work that has succeeded for a ScaleDown.
 // That stands even if the scale-down is undone: a member that has left cannot come back with its old data.
-func (s Session) hasLeft(d plan.Deferred) bool {
-	told := s.Told()
-	if s.Undone != nil {
-		told.Reason, told.Intention = s.Undone.Reason, s.Undone.Intention
+func (s Session) followsScaleDown(d plan.Deferred) bool {
+	told := s.NoticeWithResults()
+	if s.BeforeUpdate != nil {
+		told.Reason, told.Intention = s.BeforeUpdate.Reason, s.BeforeUpdate.Intention
 	}
 	return told.Reason == notice.ReasonScaleDown && d.When.Guards() && d.When.Excludes(told.Reason, told.Intention) == "" &&
 		plan.Fulfilled(d.Needs, told)

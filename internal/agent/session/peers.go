@@ -11,9 +11,9 @@ import (
 	"postlude.dev/postlude/notice"
 )
 
-// PeerPatience is how far apart the hooks of one pod's containers may begin.
+// MaxPeerDelay is how far apart the preStop hooks of one pod's containers may begin.
 // The kubelet starts them together, but a busy node spreads them.
-const PeerPatience = 5 * time.Second
+const MaxPeerDelay = 5 * time.Second
 
 // unknown is the result of an action that is not known to have ended.
 const unknown = "Unknown"
@@ -39,26 +39,26 @@ func (src Source) peers(s Session) []Session {
 	return peers
 }
 
-// load passes over a session that an earlier run of the container has left.
+// load ignores a session that an earlier run of the container has left.
 func (src Source) load(container string, kind podfs.Kind, own Session) (Session, bool) {
 	files := src.Files.Of(container)
 	if !files.WrittenSince(kind, time.Time{}) { // Opening anything but a regular file might block.
 		return Session{}, false
 	}
 	peer, found := podfs.Load[Session](files, kind)
-	if !found || peer.Container != container || !peer.isPartOf(own, src.Files.Projected(plan.FileUID)) {
+	if !found || peer.Container != container || !peer.belongsToPodsEnd(own, src.Files.Projected(plan.FileUID)) {
 		return Session{}, false
 	}
 	return peer, true
 }
 
-// isPartOf reports whether a peer's session belongs to the end of the pod. Only the endpoint
-// can say so for certain: without it, a restart is told Unknown, or the stamp of a denied delete.
-func (s Session) isPartOf(own Session, podUID string) bool {
+// belongsToPodsEnd reports whether a peer's session belongs to the end of the pod. Only the endpoint
+// can say so for certain: without it, a restart gets Unknown, or the stamp of a denied delete.
+func (s Session) belongsToPodsEnd(own Session, podUID string) bool {
 	if s.IsRestart() {
 		return false
 	}
-	return (s.Online && s.Notice.ID == podUID) || own.Began.Sub(s.Started) < PeerPatience
+	return (s.Answered && s.Notice.ID == podUID) || own.Began.Sub(s.Started) < MaxPeerDelay
 }
 
 // peerActions lists how the actions of containers that have exited went.
@@ -84,7 +84,7 @@ func peerActions(peers []Session, d plan.Deferred, told notice.Notice) []notice.
 	return actions
 }
 
-// withPeersReason fills an Unknown notice in from the first peer that learned why the pod ends.
+// withPeersReason fills an Unknown notice in from the first peer that knows why the pod ends.
 func withPeersReason(own notice.Notice, peers []Session) notice.Notice {
 	for _, peer := range peers {
 		if n := peer.Notice; own.Reason == notice.ReasonUnknown && !peer.IsUnknown() && n.Reason.Valid() && n.Intention.Valid() {

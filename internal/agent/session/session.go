@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package session learns why and until when a container is being stopped, decides which
+// Package session finds out why and until when a container is being stopped, decides which
 // actions run, and carries that from the preStop hook to the processes that finish the stop.
 package session
 
@@ -12,30 +12,30 @@ import (
 	"postlude.dev/postlude/notice"
 )
 
-// peerSkew is how far apart the hooks of one pod's containers may start and
+// peerSkew is how far apart the preStop hooks of one pod's containers may start and
 // still be taken for the same stop.
 const peerSkew = 2 * time.Second
 
 // Session is one stop of one container.
 type Session struct {
 	Container string `json:"container"`
-	// Notice has the container's deadline. [Session.Told] adds the actions.
+	// Notice has the container's deadline. [Session.NoticeWithResults] adds the actions.
 	Notice notice.Notice `json:"notice"`
-	// Undone is what the notice said before it became Update.
-	Undone *Cause `json:"undone,omitempty"`
-	// ConfirmedAt is when a deferred container last asked, and was told the same reason.
+	// BeforeUpdate is what the notice said before it became Update.
+	BeforeUpdate *Cause `json:"undone,omitempty"`
+	// ConfirmedAt is when a deferred container last asked, and got the same reason.
 	ConfirmedAt time.Time `json:"confirmedAt,omitzero"`
-	// Began is when the first hook of this stop started, and Started when the latest did.
+	// Began is when the first preStop hook of this stop started, and Started when the latest did.
 	Began   time.Time     `json:"began"`
 	Started time.Time     `json:"started"`
 	Grace   time.Duration `json:"grace"`
-	// Guessed says that Grace is only the pod's own, which a delete or a probe may have replaced with a longer one.
-	Guessed bool `json:"guessed,omitempty"`
+	// GraceAssumed says that Grace is only the pod's own, which a delete or a probe may have replaced with a longer one.
+	GraceAssumed bool `json:"guessed,omitempty"`
 	// Reachable says that the endpoint accepted a connection, though it may have been too slow to answer.
 	Reachable bool `json:"reachable,omitempty"`
-	// Online says that the notice came from the endpoint. Only then is Running known.
-	Online  bool     `json:"online,omitempty"`
-	Running []string `json:"running,omitempty"`
+	// Answered says that the notice came from the endpoint. Only then is Running known.
+	Answered bool     `json:"online,omitempty"`
+	Running  []string `json:"running,omitempty"`
 	// Needs and Needed are as in [plan.Answer].
 	Needs  map[string][]plan.Need `json:"needs,omitempty"`
 	Needed []string               `json:"needed,omitempty"`
@@ -44,7 +44,7 @@ type Session struct {
 	Results []plan.Result `json:"results,omitempty"`
 	// PeerActions are those of the containers that have exited before a deferred one.
 	PeerActions []notice.Action `json:"peerActions,omitempty"`
-	// HookDone says that the steps and the container's own hook are over.
+	// HookDone says that the steps and the container's own preStop hook are over.
 	HookDone bool `json:"hookDone,omitempty"`
 }
 
@@ -54,8 +54,8 @@ type Cause struct {
 	Intention notice.Intention `json:"intention"`
 }
 
-// Told returns the notice for the next action, which lists those that came before it.
-func (s Session) Told() notice.Notice {
+// NoticeWithResults returns the notice for the next action, which lists those that came before it.
+func (s Session) NoticeWithResults() notice.Notice {
 	told := s.Notice
 	told.Actions = slices.Clone(s.PeerActions)
 	for _, result := range s.Results {
@@ -77,17 +77,17 @@ func (s Session) Deferred(p plan.Plan) plan.Deferred { return *p.WithNeeds(s.Nee
 // IsRestart reports whether only this container is known to be stopping.
 func (s Session) IsRestart() bool { return s.Notice.Reason == notice.ReasonContainerRestart }
 
-// IsUnknown reports whether the reason is still open.
+// IsUnknown reports whether the reason is Unknown.
 func (s Session) IsUnknown() bool { return s.Notice.Reason == notice.ReasonUnknown }
 
-// WaitsForOutput reports whether the runtime is known to treat a hook as
+// WaitsForOutput reports whether the runtime is known to treat a preStop hook as
 // running for as long as any process holds its standard output.
 func (s Session) WaitsForOutput() bool { return s.Runtime == containerd }
 
 // IsReliedOn reports whether a later action may depend on the step's result. Only the
 // endpoint knows what the policy's hooks name, so without its answer that is true of all work.
 func (s Session) IsReliedOn(step plan.Step) bool {
-	return step.IsGuarded() || slices.Contains(s.Needed, step.Name) || (step.IsWork() && !s.Online)
+	return step.IsGuarded() || slices.Contains(s.Needed, step.Name) || (step.IsWork() && !s.Answered)
 }
 
 // PeersSince is the time from which another container's files belong to this stop.
@@ -103,22 +103,22 @@ func (s Session) Result(stage plan.Stage, name string) plan.Result {
 }
 
 // Continues reports whether s is the same stop as an earlier session of this
-// run of the container. A restarted kubelet runs the hook a second time.
+// run of the container. A restarted kubelet runs the preStop hook a second time.
 func (s Session) Continues(earlier Session) bool {
-	if s.Online && earlier.Online {
+	if s.Answered && earlier.Answered {
 		return s.Notice.ID == earlier.Notice.ID
 	}
 	return s.Started.Before(earlier.Notice.Deadline)
 }
 
-// Resume takes over what an earlier hook of the same stop learned and finished. An action
+// Resume takes over what an earlier preStop hook of the same stop found out and finished. An action
 // that was cut short is considered again, and so is one that did not run if that hook was cut short.
 func (s Session) Resume(earlier Session) Session {
 	latest := s.Notice
-	s.Notice, s.Undone, s.Began, s.PeerActions = earlier.Notice, earlier.Undone, earlier.Began, earlier.PeerActions
+	s.Notice, s.BeforeUpdate, s.Began, s.PeerActions = earlier.Notice, earlier.BeforeUpdate, earlier.Began, earlier.PeerActions
 	s.Notice.Deadline = latest.Deadline
-	s.settle(latest)
-	if !s.Online {
+	s.mergeNotice(latest)
+	if !s.Answered {
 		s.Needs, s.Needed = earlier.Needs, earlier.Needed
 	}
 	s.Results = slices.Clone(s.Results)
@@ -135,12 +135,12 @@ func (s Session) Resume(earlier Session) Session {
 	return s
 }
 
-// settle takes in a later notice of the same stop. The reason changes only away from Unknown, or to Update.
-func (s *Session) settle(later notice.Notice) {
+// mergeNotice applies a later notice of the same stop. The reason changes only away from Unknown, or to Update.
+func (s *Session) mergeNotice(later notice.Notice) {
 	first := s.Notice
 	undone := plan.MayBecomeUpdate(first) && later.Reason == notice.ReasonUpdate
-	if undone && s.Undone == nil {
-		s.Undone = &Cause{first.Reason, first.Intention}
+	if undone && s.BeforeUpdate == nil {
+		s.BeforeUpdate = &Cause{first.Reason, first.Intention}
 	}
 	if undone || s.IsUnknown() {
 		s.Notice = later

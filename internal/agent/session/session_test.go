@@ -23,7 +23,7 @@ var began = time.Unix(1000, 0)
 func told(reasons ...notice.Reason) Session {
 	s := Session{Began: began, Grace: time.Minute, Notice: notice.Notice{Reason: notice.ReasonUnknown, Deadline: began.Add(time.Minute)}}
 	for _, reason := range reasons {
-		s.settle(notice.Notice{Reason: reason, Intention: notice.IntentionNoRestart, Labels: map[string]string{labelStatefulSetPod: "db-2"}})
+		s.mergeNotice(notice.Notice{Reason: reason, Intention: notice.IntentionNoRestart, Labels: map[string]string{labelStatefulSetPod: "db-2"}})
 	}
 	return s
 }
@@ -53,7 +53,7 @@ func TestANoticeChangesOnlyAwayFromUnknownOrToUpdate(t *testing.T) {
 func TestAnUpdateGainsASuccessorAndNeverLosesIt(t *testing.T) {
 	s := told(ownerDeletion, update)
 	for _, intention := range []notice.Intention{notice.IntentionRestartInPlace, notice.IntentionNoRestart} {
-		if s.settle(notice.Notice{Reason: update, Intention: intention}); s.Notice.Intention != notice.IntentionRestartInPlace {
+		if s.mergeNotice(notice.Notice{Reason: update, Intention: intention}); s.Notice.Intention != notice.IntentionRestartInPlace {
 			t.Errorf("after an answer of %s, the intention is %s", intention, s.Notice.Intention)
 		}
 	}

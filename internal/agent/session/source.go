@@ -10,47 +10,47 @@ import (
 	"os"
 	"time"
 
+	"postlude.dev/postlude/internal/agent/noticeclient"
 	"postlude.dev/postlude/internal/agent/podfs"
-	"postlude.dev/postlude/internal/agent/uplink"
+	"postlude.dev/postlude/internal/wire/containerrun"
 	"postlude.dev/postlude/internal/wire/plan"
-	"postlude.dev/postlude/internal/wire/thisrun"
 	"postlude.dev/postlude/internal/wire/timing"
 	"postlude.dev/postlude/notice"
 )
 
 const (
 	containerd = "containerd"
-	// minGrace is what the kubelet gives a hook even on a force delete.
+	// minGrace is what the kubelet gives a preStop hook even on a force delete.
 	minGrace = time.Second
 	// confirmationWait is longer than other waits for the endpoint, since work is missed without this answer.
 	confirmationWait = 10 * time.Second
 )
 
-// Source is where a container's notice can come from: the endpoint, else a
-// fresh stamp, else nowhere, which makes it Unknown.
+// Source gets a container's notice from the endpoint, or else from a
+// fresh stamp. With neither, the notice is Unknown.
 type Source struct {
 	Plan  plan.Plan
 	Files podfs.Files
 	// Client is nil if there is no endpoint to ask.
-	Client *uplink.Client
+	Client *noticeclient.Client
 	Node   string
 }
 
-// Begin learns the notice of a stop whose grace period began at started.
+// Begin gets the notice of a stop whose grace period began at started.
 func (src Source) Begin(ctx context.Context, started time.Time) Session {
 	wait := min(timing.NoticeWait, max(src.Plan.Grace/2, timing.NoticeWaitWithStamp))
 	if _, fresh := src.stamp(started); fresh && src.Client != nil {
 		// An endpoint that is only slow is worth the whole wait: it knows whether the stamp's delete was denied.
 		var cancel context.CancelFunc
-		ctx, cancel = src.Client.WithinReach(ctx, timing.NoticeWaitWithStamp)
+		ctx, cancel = src.Client.CancelIfUnreachable(ctx, timing.NoticeWaitWithStamp)
 		defer cancel()
 	}
 	s := Session{Container: src.Plan.Container, Began: started, Started: started, Results: pending(src.Plan)}
 	if answer, ok := src.ask(ctx, plan.Question{Wait: wait}); ok {
 		s.Notice, s.Grace, s.Runtime = answer.Notice, answer.Grace, answer.Runtime
-		s.Online, s.Running, s.Needs, s.Needed = true, answer.Running, answer.Needs, answer.Needed
+		s.Answered, s.Running, s.Needs, s.Needed = true, answer.Running, answer.Needs, answer.Needed
 	} else {
-		src.fallBack(&s)
+		src.useStampOrUnknown(&s)
 	}
 	s.Reachable = src.Client != nil && src.Client.Connected()
 	s.Grace = max(s.Grace, minGrace)
@@ -61,19 +61,19 @@ func (src Source) Begin(ctx context.Context, started time.Time) Session {
 	return s
 }
 
-// Refine asks again for a deferred container whose peers have exited, since their exit codes,
+// Refresh asks again for a deferred container whose peers have exited, since their exit codes,
 // and some reasons, show only then. It also reads how their actions went, which needs no endpoint.
-func (src Source) Refine(ctx context.Context, s Session) Session {
+func (src Source) Refresh(ctx context.Context, s Session) Session {
 	wait := timing.NoticeWait
 	if s.AwaitsConfirmation(s.Deferred(src.Plan)) && !time.Now().Before(s.ConfirmableAt()) {
 		wait = confirmationWait
-	} else if !s.Online {
+	} else if !s.Answered {
 		wait = timing.NoticeWaitWithStamp
 	}
 	asked := time.Now()
 	if answer, ok := src.ask(ctx, plan.Question{Wait: min(wait, s.Notice.Deadline.Sub(asked)/4), Deferred: true}); ok {
-		s.settle(answer.Notice)
-		s.Online, s.Running = true, answer.Running
+		s.mergeNotice(answer.Notice)
+		s.Answered, s.Running = true, answer.Running
 		if answer.Needs != nil {
 			s.Needs = answer.Needs
 		}
@@ -109,7 +109,7 @@ func (src Source) Unknown(started time.Time) notice.Notice {
 		Reason:    notice.ReasonUnknown,
 		Intention: notice.IntentionUnknown,
 		// This may be a restart, and the pod's UID is the id of the pod's own end.
-		ID:          fmt.Sprintf("%s-%s-%d", src.Files.Projected(plan.FileUID), src.Plan.Container, thisrun.Started().UnixMilli()),
+		ID:          fmt.Sprintf("%s-%s-%d", src.Files.Projected(plan.FileUID), src.Plan.Container, containerrun.Started().UnixMilli()),
 		Kind:        "Pod",
 		Namespace:   src.Files.Projected(plan.FileNamespace),
 		Name:        src.Files.Projected(plan.FileName),
@@ -119,10 +119,10 @@ func (src Source) Unknown(started time.Time) notice.Notice {
 	}
 }
 
-// fallBack fills in a session that got no answer.
-func (src Source) fallBack(s *Session) {
+// useStampOrUnknown fills in a session that got no answer.
+func (src Source) useStampOrUnknown(s *Session) {
 	stamp, fresh := src.stamp(s.Started)
-	s.Notice, s.Grace, s.Guessed, s.Runtime = src.Unknown(s.Started), src.Plan.Grace, !fresh, stamp.Runtime
+	s.Notice, s.Grace, s.GraceAssumed, s.Runtime = src.Unknown(s.Started), src.Plan.Grace, !fresh, stamp.Runtime
 	if n := &s.Notice; fresh {
 		n.Reason, n.Intention, n.ID = stamp.Reason, stamp.Intention, cmp.Or(src.Files.Projected(plan.FileUID), n.ID)
 		n.Message, n.Actor, s.Grace = stamp.Message, stamp.Actor, stamp.Grace

@@ -22,7 +22,7 @@ func (r Runner) awaitQuiet(ctx context.Context, spec plan.AwaitQuiet, result *pl
 	traffic, err := quiet.Await(ctx, r.Container.Proc, spec)
 	seen := "no client connected"
 	if traffic.Clients > 0 {
-		seen = fmt.Sprintf("client connections: %d, the last after %s", traffic.Clients, brief(traffic.LastClient))
+		seen = fmt.Sprintf("client connections: %d, the last after %s", traffic.Clients, rounded(traffic.LastClient))
 	}
 	switch {
 	case errors.Is(err, quiet.ErrNoListener):
@@ -30,7 +30,7 @@ func (r Runner) awaitQuiet(ctx context.Context, spec plan.AwaitQuiet, result *pl
 	case err != nil:
 		return err
 	case traffic.Quiet:
-		result.Message = fmt.Sprintf("port %d was quiet after %s (%s)", spec.Port, brief(traffic.Waited), seen)
+		result.Message = fmt.Sprintf("port %d was quiet after %s (%s)", spec.Port, rounded(traffic.Waited), seen)
 	default:
 		result.Outcome = plan.TimedOut
 		result.Message = fmt.Sprintf("port %d was not quiet within its max of %s (%s; %d not yet accepted); raise max, or find what still connects",
@@ -44,9 +44,9 @@ func (r Runner) awaitExit(ctx context.Context, spec plan.AwaitExit, result *plan
 		result.Outcome, result.Message = plan.Skipped, spec.Unfit
 		return nil
 	}
-	peer, patience := r.Files.Of(spec.Container), session.PeerPatience
-	if r.Session.Online && !slices.Contains(r.Session.Running, spec.Container) {
-		patience = 0
+	peer, peerDelay := r.Files.Of(spec.Container), session.MaxPeerDelay
+	if r.Session.Answered && !slices.Contains(r.Session.Running, spec.Container) {
+		peerDelay = 0
 	}
 	for stopping := false; ; {
 		// The marker is read first, since it is written after the lock is taken.
@@ -56,9 +56,9 @@ func (r Runner) awaitExit(ctx context.Context, spec plan.AwaitExit, result *plan
 		stopping = stopping || (alive && !r.Session.IsUnknown())
 		switch {
 		case stopping && !alive:
-			result.Message = fmt.Sprintf("%s exited after %s", spec.Container, brief(time.Since(result.StartedAt)))
+			result.Message = fmt.Sprintf("%s exited after %s", spec.Container, rounded(time.Since(result.StartedAt)))
 			return nil
-		case !stopping && time.Since(r.Session.Started) >= patience:
+		case !stopping && time.Since(r.Session.Started) >= peerDelay:
 			result.Outcome, result.Message = plan.Skipped, spec.Container+" is not running, or is not being stopped"
 			return nil
 		}

@@ -34,14 +34,14 @@ type Runner struct {
 	Children  *child.Reaper
 	PodIP     string
 
-	// AsKubelet runs an http action the way the kubelet runs a container's own hook.
+	// AsKubelet runs an http action the way the kubelet runs a container's own preStop hook.
 	AsKubelet bool
 	// OpenEnded leaves it to the kubelet to end an action that has no timeout of its own.
 	OpenEnded bool
 	// Mirror, if set, gets a command's whole output as it comes.
 	Mirror io.Writer
-	// Lingering is as in [child.Job].
-	Lingering func(pipe *os.File)
+	// OnPipeLeftOpen is as in [child.Job].
+	OnPipeLeftOpen func(pipe *os.File)
 }
 
 // Run runs a step until its timeout or end, whichever comes first. It returns
@@ -63,7 +63,7 @@ func (r Runner) Run(ctx context.Context, step plan.Step, running plan.Result, en
 	switch {
 	case err != nil && ctx.Err() != nil:
 		result.Outcome = plan.TimedOut
-		result.Message = fmt.Sprintf("timed out after %s; %s", brief(end.Sub(running.StartedAt)), remedy)
+		result.Message = fmt.Sprintf("timed out after %s; %s", rounded(end.Sub(running.StartedAt)), remedy)
 	case err != nil:
 		result.Outcome, result.Message = plan.Failed, err.Error()
 	}
@@ -122,7 +122,7 @@ func (r Runner) exec(ctx context.Context, action plan.Exec, n notice.Notice, res
 		env = append(env, action.ReasonEnv+"="+string(n.Reason))
 	}
 	var tail child.Tail
-	job := child.Job{Command: action.Command, Env: child.Environ(env...), Output: &tail, Lingering: r.Lingering}
+	job := child.Job{Command: action.Command, Env: child.Environ(env...), Output: &tail, OnPipeLeftOpen: r.OnPipeLeftOpen}
 	if r.Mirror != nil {
 		job.Output = io.MultiWriter(&tail, r.Mirror)
 	}
@@ -157,4 +157,4 @@ func noSuchPort(name string) error {
 	return fmt.Errorf("no port is named %q; declare it under ports, or give its number", name)
 }
 
-func brief(d time.Duration) time.Duration { return d.Round(100 * time.Millisecond) }
+func rounded(d time.Duration) time.Duration { return d.Round(100 * time.Millisecond) }

@@ -32,7 +32,7 @@ func (p *Progress) Update(rec *v1alpha1.Termination, now time.Time) {
 	p.MarkShown(rec)
 	say := func(style screen.Style, text string) { p.Say(now, style.Of(SubjectName(rec)+": "+text)) }
 	news := record.Compare(before, rec)
-	if news.Told {
+	if news.Notice {
 		say(screen.Plain, fmt.Sprintf("told %s, %s", rec.Status.Notice.Reason, rec.Status.Notice.Intention))
 	}
 	for _, a := range news.Ended {

@@ -38,7 +38,7 @@ var (
 		Buckets: []float64{0.01, 0.1, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 900},
 	}, []string{"stage"})
 
-	// MissingPolicy counts the pods that were admitted unchanged for want of their policy.
+	// MissingPolicy counts the pods that were admitted unchanged because their policy did not exist.
 	MissingPolicy = factory.NewCounter(prometheus.CounterOpts{
 		Name: "postlude_pods_admitted_without_policy_total",
 		Help: "Pods that were admitted unchanged because the policy that they name did not exist.",
@@ -67,16 +67,16 @@ func init() {
 	}
 }
 
-// Count adds the news of one write of a record.
-func Count(rec *v1alpha1.Termination, news record.News) {
-	killed.Add(float64(len(news.Killed)))
-	for _, action := range news.Ended {
+// Count adds the changes of one write of a record.
+func Count(rec *v1alpha1.Termination, changes record.Changes) {
+	killed.Add(float64(len(changes.Killed)))
+	for _, action := range changes.Ended {
 		actions.WithLabelValues(string(action.Stage), string(action.Result)).Inc()
 		if action.StartedAt != nil && action.FinishedAt != nil {
 			actionDuration.WithLabelValues(string(action.Stage)).Observe(max(action.FinishedAt.Sub(action.StartedAt.Time).Seconds(), 0))
 		}
 	}
-	if !news.Finished {
+	if !changes.Finished {
 		return
 	}
 	// Whoever may patch a pod can put any word in its stamp.

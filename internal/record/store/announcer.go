@@ -23,8 +23,8 @@ type Publisher struct {
 
 // Announce implements [Announcer].
 func (p Publisher) Announce(before, after *v1alpha1.Termination) {
-	news := record.Compare(before, after)
-	metrics.Count(after, news)
+	changes := record.Compare(before, after)
+	metrics.Count(after, changes)
 
 	subject := after.Spec.Subject
 	if after.Namespace != subject.Namespace {
@@ -34,7 +34,7 @@ func (p Publisher) Announce(before, after *v1alpha1.Termination) {
 	}
 	regarding := &corev1.ObjectReference{APIVersion: subject.APIVersion, Kind: subject.Kind,
 		Namespace: subject.Namespace, Name: subject.Name, UID: subject.UID}
-	for _, event := range news.Events(after) {
+	for _, event := range changes.Events(after) {
 		kind := corev1.EventTypeNormal
 		if event.Warning {
 			kind = corev1.EventTypeWarning

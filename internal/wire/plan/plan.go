@@ -21,7 +21,7 @@ type Plan struct {
 	Container string `json:"container"`
 	// Endpoint is nil for a container that only reports being alive to its peers.
 	Endpoint *Endpoint `json:"endpoint,omitempty"`
-	// Grace is the pod's own grace period, used when the real one cannot be learned.
+	// Grace is the pod's own grace period, used when the real one cannot be found out.
 	Grace time.Duration `json:"grace"`
 	// Reserve is how long before the deadline steps end. See [Plan.StepsEnd].
 	Reserve time.Duration `json:"reserve,omitempty"`
@@ -30,7 +30,7 @@ type Plan struct {
 	// SharedPID is set under shareProcessNamespace or hostPID, where process 1 is not ours.
 	SharedPID bool `json:"sharedPID,omitempty"`
 	// Announce makes the container hold its liveness lock from the start of its
-	// hook until it exits, for an awaitExit step or a deferred container to see.
+	// preStop hook until it exits, for an awaitExit step or a deferred container to see.
 	Announce bool `json:"announce,omitempty"`
 
 	Steps []Step `json:"steps,omitempty"`
@@ -92,7 +92,7 @@ type HTTP struct {
 	Method string `json:"method"`
 	// Scheme is "http" or "https". As in a probe, certificates are not verified.
 	Scheme string `json:"scheme"`
-	// Host is set only by a container's own hook. Empty means the pod itself.
+	// Host is set only by a container's own preStop hook. Empty means the pod itself.
 	Host string `json:"host,omitempty"`
 	// Port is 0 if PortName matched no port of the container.
 	Port     int32  `json:"port"`

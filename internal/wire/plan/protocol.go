@@ -46,7 +46,7 @@ type Question struct {
 type Answer struct {
 	Version int `json:"v"`
 	// Notice has no deadline. The agent works that out on the node's clock: the
-	// kubelet counts the grace period from when it starts the hook.
+	// kubelet counts the grace period from when it starts the preStop hook.
 	Notice notice.Notice `json:"notice"`
 	// Grace is the real grace period of this stop.
 	Grace time.Duration `json:"grace"`

@@ -1,6 +1,6 @@
-// Package thisrun dates the present run of a container. Files in an emptyDir
+// Package containerrun dates the present run of a container. Files in an emptyDir
 // survive a restart, and what an earlier run left there must not be believed.
-package thisrun
+package containerrun
 
 import (
 	"io"

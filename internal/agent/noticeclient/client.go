@@ -1,6 +1,6 @@
-// Package uplink talks to the controller's notice endpoint. The controller may
+// Package noticeclient calls the controller's notice server. The controller may
 // be down or out of reach, so every call is bounded and none is essential.
-package uplink
+package noticeclient
 
 import (
 	"bytes"
@@ -105,8 +105,8 @@ func (q *lateQuestion) Read(p []byte) (int, error) {
 // Connected reports whether the endpoint has ever accepted a connection.
 func (c *Client) Connected() bool { return c.connected.Load() }
 
-// WithinReach returns a context that ends after limit, unless the endpoint has accepted a connection by then.
-func (c *Client) WithinReach(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
+// CancelIfUnreachable returns a context that ends after limit, unless the endpoint has accepted a connection by then.
+func (c *Client) CancelIfUnreachable(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
 	time.AfterFunc(limit, func() {
 		if !c.Connected() {

@@ -7,10 +7,10 @@ import (
 	"postlude.dev/postlude/api/v1alpha1"
 )
 
-// News is what one write changed that people and metrics hear of.
-type News struct {
-	// Told is set when the notice is new or has changed.
-	Told bool
+// Changes is what one write changed, for events and metrics.
+type Changes struct {
+	// Notice is set when the notice is new or has changed.
+	Notice bool
 	// Ended lists the actions that have come to an end.
 	Ended []v1alpha1.Action
 	// Killed lists the containers that are newly known to have been killed.
@@ -19,15 +19,15 @@ type News struct {
 	Finished bool
 }
 
-// Compare finds the news between two states of a record. before is nil for a new one.
-func Compare(before, after *v1alpha1.Termination) News {
+// Compare finds the changes between two states of a record. before is nil for a new one.
+func Compare(before, after *v1alpha1.Termination) Changes {
 	var old v1alpha1.TerminationStatus
 	if before != nil && before.Status.Notice.ID == after.Status.Notice.ID {
 		old = before.Status
 	}
 	now := after.Status
-	news := News{
-		Told:     old.Notice.Reason != now.Notice.Reason,
+	changes := Changes{
+		Notice:   old.Notice.Reason != now.Notice.Reason,
 		Held:     old.Phase != v1alpha1.PhaseHeld && now.Phase == v1alpha1.PhaseHeld,
 		Finished: !old.Phase.Finished() && now.Phase.Finished(),
 	}
@@ -41,7 +41,7 @@ func Compare(before, after *v1alpha1.Termination) News {
 	}
 	for _, a := range now.Actions {
 		if !a.Result.Open() && results[identity{a.Stage, a.Name, a.Container, a.NodeName}] != a.Result {
-			news.Ended = append(news.Ended, a)
+			changes.Ended = append(changes.Ended, a)
 		}
 	}
 	killed := map[string]bool{}
@@ -50,10 +50,10 @@ func Compare(before, after *v1alpha1.Termination) News {
 	}
 	for _, c := range now.Containers {
 		if c.Killed && !killed[c.Name] {
-			news.Killed = append(news.Killed, c)
+			changes.Killed = append(changes.Killed, c)
 		}
 	}
-	return news
+	return changes
 }
 
 // The reasons of the events that Postlude emits about a termination.
@@ -66,7 +66,7 @@ const (
 	EventHeld            = "Held"
 )
 
-// Event is one thing to tell the people who watch a subject.
+// Event is one Kubernetes event about a subject.
 type Event struct {
 	Warning bool
 	Reason  string
@@ -75,24 +75,24 @@ type Event struct {
 	Message string
 }
 
-// Events words the news of a record.
-func (n News) Events(rec *v1alpha1.Termination) []Event {
+// Events returns the events for the changes of a record.
+func (c Changes) Events(rec *v1alpha1.Termination) []Event {
 	var events []Event
-	if status := rec.Status; n.Told {
+	if status := rec.Status; c.Notice {
 		events = append(events, Event{Reason: EventTerminating, Action: status.Notice.Reason,
 			Message: fmt.Sprintf("%s, %s: %s", status.Notice.Reason, status.Notice.Intention, status.Evidence)})
 	}
-	for _, action := range n.Ended {
-		// A stop that timed out is told as the kill that it ended in.
-		if reason := warningFor(action); reason != "" && (action.Stage != v1alpha1.StageStop || len(n.Killed) == 0) {
+	for _, action := range c.Ended {
+		// A stop that timed out is reported as the kill that it ended in.
+		if reason := warningFor(action); reason != "" && (action.Stage != v1alpha1.StageStop || len(c.Killed) == 0) {
 			events = append(events, Event{Warning: true, Reason: reason,
 				Action: action.Container + "/" + action.Name, Message: describeAction(action)})
 		}
 	}
-	for _, container := range n.Killed {
+	for _, container := range c.Killed {
 		events = append(events, Event{Warning: true, Reason: EventKilled, Action: container.Name, Message: describeKill(container)})
 	}
-	if n.Held {
+	if c.Held {
 		object := fmt.Sprintf("%s/%s -n %s", strings.ToLower(rec.Spec.Subject.Kind), rec.Spec.Subject.Name, rec.Spec.Subject.Namespace)
 		events = append(events, Event{Warning: true, Reason: EventHeld, Action: "Hold", Message: fmt.Sprintf(
 			"A hook with onFailure: Hold failed or was missed; run `kubectl postlude retry %s`, or `kubectl postlude release %s` to give it up", object, object)})

@@ -1,4 +1,4 @@
-package uplink
+package noticeclient
 
 import (
 	"context"
@@ -64,7 +64,7 @@ func TestOnlyAnEndpointThatAcceptedAConnectionOutlastsTheShortWait(t *testing.T)
 	synctest.Test(t, func(t *testing.T) {
 		for _, connects := range []bool{false, true} {
 			var client Client
-			ctx, cancel := client.WithinReach(t.Context(), time.Second)
+			ctx, cancel := client.CancelIfUnreachable(t.Context(), time.Second)
 			client.connected.Store(connects)
 			time.Sleep(time.Minute) // On the bubble's clock.
 			if waiting := ctx.Err() == nil; waiting != connects {

@@ -1,4 +1,4 @@
-package uplink
+package noticeclient
 
 import (
 	"bytes"
@@ -10,15 +10,14 @@ import (
 	"time"
 
 	"postlude.dev/postlude/internal/wire/plan"
+	"postlude.dev/postlude/internal/wire/timing"
 )
 
 const (
-	// flushWait is the most that reporting may hold up a stop.
+	// flushWait is the most that reporting may delay a stop.
 	flushWait = time.Second
-	// gatherFor is how long a change waits for others, so that quick steps cost one write.
-	gatherFor = 250 * time.Millisecond
-	// sendTimeout bounds one report with its retries.
-	sendTimeout = 5 * time.Second
+	// batchDelay is how long a change waits for others, so that quick steps cost one write.
+	batchDelay = 250 * time.Millisecond
 	// resendAfter is the pause before a report that did not arrive is tried again.
 	resendAfter = 2 * time.Second
 )
@@ -29,14 +28,14 @@ type Reporter struct {
 	client  *Client
 	changed chan struct{}
 
-	mu        sync.Mutex
-	report    plan.Report
-	reachable bool
-	revision  int
-	// claimed is the latest revision that has arrived or is on its way.
+	mu         sync.Mutex
+	report     plan.Report
+	reachable  bool
+	generation int
+	// claimed is the latest generation that has arrived or is on its way.
 	claimed int
-	// settled is closed once the present revision has arrived or been given up on.
-	settled chan struct{}
+	// flushed is closed once the present generation has arrived or been given up on.
+	flushed chan struct{}
 }
 
 // NewReporter returns a reporter that sends nothing before the first change,
@@ -55,9 +54,9 @@ func (r *Reporter) Update(change func(*plan.Report)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	change(&r.report)
-	r.revision++
-	if r.settled == nil {
-		r.settled = make(chan struct{})
+	r.generation++
+	if r.flushed == nil {
+		r.flushed = make(chan struct{})
 	}
 	r.wake()
 }
@@ -92,18 +91,18 @@ func (r *Reporter) Results() []plan.Result {
 // arrive. It does not wait for an endpoint that was out of reach when last tried.
 func (r *Reporter) Flush() {
 	r.mu.Lock()
-	settled, reachable := r.settled, r.reachable
+	flushed, reachable := r.flushed, r.reachable
 	r.mu.Unlock()
-	if r.client == nil || settled == nil {
+	if r.client == nil || flushed == nil {
 		return
 	}
-	// Not behind an earlier report: with a slow API server, the container would end first.
+	// Do not queue behind an earlier report: with a slow API server, the container would end first.
 	go r.sendLatest()
 	if !reachable {
 		return
 	}
 	select {
-	case <-settled:
+	case <-flushed:
 	case <-time.After(flushWait):
 	}
 }
@@ -117,17 +116,17 @@ func (r *Reporter) wake() {
 
 func (r *Reporter) send() {
 	for range r.changed {
-		time.Sleep(gatherFor)
+		time.Sleep(batchDelay)
 		r.sendLatest()
 	}
 }
 
-// claim reports whether the present revision has yet to be sent, and makes that the caller's job.
+// claim reports whether the present generation has yet to be sent, and makes that the caller's job.
 func (r *Reporter) claim() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	unsent := r.claimed != r.revision
-	r.claimed = r.revision
+	unsent := r.claimed != r.generation
+	r.claimed = r.generation
 	return unsent
 }
 
@@ -136,28 +135,28 @@ func (r *Reporter) sendLatest() {
 		return
 	}
 	var sent int
-	ctx, cancel := context.WithTimeout(context.Background(), sendTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), timing.ReportTimeout)
 	defer cancel()
 	_, err := r.client.call(ctx, plan.PathReport, func() (io.Reader, error) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		sent, r.claimed = r.revision, r.revision
+		sent, r.claimed = r.generation, r.generation
 		data, err := json.Marshal(r.report)
 		return bytes.NewReader(data), err
 	})
-	r.settle(sent, err)
+	r.finishSend(sent, err)
 }
 
-func (r *Reporter) settle(revision int, err error) {
+func (r *Reporter) finishSend(generation int, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if revision != r.claimed {
+	if generation != r.claimed {
 		return // A later report has overtaken this one.
 	}
 	r.reachable = err == nil
-	if r.settled != nil && (revision == r.revision || err != nil) {
-		close(r.settled)
-		r.settled = nil
+	if r.flushed != nil && (generation == r.generation || err != nil) {
+		close(r.flushed)
+		r.flushed = nil
 	}
 	if err != nil && !isRefusal(err) {
 		r.claimed = 0
