@@ -51,7 +51,7 @@ func (a Action) FailsRecord() bool { return a.Result.Bad() || (a.Owed && a.Resul
 
 // Action is the state of one step, stop, deferred container or hook.
 type Action struct {
-	// name is the action's name in the policy. A container's own hook is
+	// name is the action's name in the policy. A container's own preStop hook is
 	// named preStop, and the request to stop is named stop.
 	Name string `json:"name"`
 	// stage is Step, Stop, Defer, Cleanup, Before or After.
@@ -100,11 +100,11 @@ type Action struct {
 	// job is the Job of the latest attempt, in the policy's namespace, for as long as its pod may run.
 	// +optional
 	Job string `json:"job,omitempty"`
-	// holds is set while the hook keeps its subject for a person to decide.
+	// holds is set while the hook holds its subject until a person retries or releases it.
 	// +optional
 	Holds bool `json:"holds,omitempty"`
 	// retry is the value that the annotation postlude.dev/retry had when the hook
-	// failed. Another value runs a held hook again.
+	// failed. Another value runs a hook that holds its subject again.
 	// +optional
 	Retry string `json:"retry,omitempty"`
 	// needsIgnored is set once a person has asked for the hook to run whatever it needs.

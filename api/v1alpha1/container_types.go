@@ -225,7 +225,7 @@ const (
 	TargetMatching StopTarget = "Matching"
 )
 
-// StopMode says where the agent stands in a container.
+// StopMode says how the agent runs in a container.
 // +kubebuilder:validation:Enum=Hook;Supervisor
 type StopMode string
 

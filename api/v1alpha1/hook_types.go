@@ -16,7 +16,7 @@ type HookFailurePolicy string
 const (
 	// HookContinue records the failure and goes on.
 	HookContinue HookFailurePolicy = "Continue"
-	// HookHold keeps the subject until a person retries the hook or releases it.
+	// HookHold holds the subject until a person retries the hook or releases it.
 	HookHold HookFailurePolicy = "Hold"
 )
 
@@ -55,7 +55,7 @@ type Hook struct {
 	Retries *int32 `json:"retries,omitempty"`
 
 	// onFailure is Continue, the default, which records the failure and goes on,
-	// or Hold, which keeps the subject until a person decides.
+	// or Hold, which holds the subject until a person retries the hook or releases it.
 	// +kubebuilder:default=Continue
 	// +optional
 	OnFailure HookFailurePolicy `json:"onFailure,omitempty"`

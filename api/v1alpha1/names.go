@@ -13,7 +13,7 @@ const (
 	AnnotationIntention = "postlude.dev/intention"
 	// AnnotationSkip set to "true" on a teardown's target makes its deletion run nothing.
 	AnnotationSkip = "postlude.dev/skip"
-	// AnnotationRetry on a held object runs its failed hook again each time the value changes.
+	// AnnotationRetry on a held subject runs the hook that holds it again each time the value changes.
 	AnnotationRetry = "postlude.dev/retry"
 	// AnnotationIgnoreNeeds, with the value of [AnnotationRetry], makes that retry run the hook whatever it needs.
 	AnnotationIgnoreNeeds = "postlude.dev/ignore-needs"
@@ -28,7 +28,7 @@ const (
 	LabelSubjectUID = "postlude.dev/subject-uid"
 	// LabelStandIn marks an EndpointSlice that is published for a kept Service.
 	LabelStandIn = "postlude.dev/stand-in"
-	// LabelState marks the bookkeeping in Postlude's own namespace, and says which kind it is.
+	// LabelState marks the bookkeeping in the system namespace, and says which kind it is.
 	LabelState = "postlude.dev/state"
 
 	// AnnotationInjected on a pod is a digest of the part of the policy that is inside it.
@@ -52,13 +52,13 @@ const (
 
 // Finalizers.
 const (
-	// FinalizerCleanup holds a pod until its cleanup has run.
+	// FinalizerCleanup stays on a pod until its cleanup has run.
 	FinalizerCleanup = "postlude.dev/cleanup"
-	// FinalizerTeardown holds a target until its teardown has run.
+	// FinalizerTeardown stays on a target until its teardown has run.
 	FinalizerTeardown = "postlude.dev/teardown"
-	// FinalizerKeep holds an object until the pods that use it are gone.
+	// FinalizerKeep stays on a kept object until the pods that use it are gone.
 	FinalizerKeep = "postlude.dev/keep"
-	// FinalizerPolicy holds a policy until the terminations under way have finished.
+	// FinalizerPolicy stays on a policy until the terminations under way have finished.
 	FinalizerPolicy = "postlude.dev/policy"
 )
 

@@ -37,7 +37,7 @@ func (p *TeardownPolicy) TargetNamespace() string {
 // TeardownPolicySpec lists what happens when a target is deleted, in the order that it happens.
 // Hooks run, and records are kept, in the policy's namespace.
 type TeardownPolicySpec struct {
-	// target selects the objects that a finalizer holds until their teardown has run.
+	// target selects the objects that have Postlude's finalizer until their teardown has run.
 	Target Target `json:"target"`
 
 	// before runs while the target's pods still run. It is missed where they go
@@ -117,7 +117,7 @@ type TeardownPolicyStatus struct {
 	// +optional
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 
-	// targets counts the objects that the policy holds.
+	// targets counts the objects that the policy selects and that have Postlude's finalizer.
 	// +optional
 	Targets int32 `json:"targets"`
 }

@@ -38,7 +38,7 @@ type Termination struct {
 
 // TerminationSpec identifies what ended, and under which policy.
 type TerminationSpec struct {
-	// subject is the pod or workload.
+	// subject is the pod or the target that ends.
 	Subject Subject `json:"subject"`
 
 	// container is set where only this container was stopped and the pod lived on.
@@ -137,7 +137,7 @@ type TerminationStatus struct {
 	// +optional
 	Phase Phase `json:"phase,omitempty"`
 
-	// notice is what actions were told. It changes only from Unknown, or to Update when the pod's place is wanted again.
+	// notice is what actions were given. It changes only from Unknown, or to Update when the pod's place is wanted again.
 	// +optional
 	Notice Notice `json:"notice,omitzero"`
 
@@ -145,7 +145,7 @@ type TerminationStatus struct {
 	// +optional
 	Evidence string `json:"evidence,omitempty"`
 
-	// labels are the subject's. They are not the record's own, which a GitOps tool would take for its mark.
+	// labels are the subject's. They are not the record's own, which a GitOps tool would take for its tracking labels.
 	// +optional
 	Labels map[string]string `json:"labels,omitempty"`
 
@@ -220,7 +220,7 @@ type TerminationStatus struct {
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 }
 
-// Notice is what actions were told.
+// Notice says why the subject ends, as actions were given it.
 type Notice struct {
 	// reason says what happened. The set is open.
 	Reason string `json:"reason"`

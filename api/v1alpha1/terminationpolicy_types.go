@@ -54,8 +54,8 @@ type TerminationPolicySpec struct {
 	// +optional
 	DeferContainers []DeferContainer `json:"deferContainers,omitempty"`
 
-	// cleanup runs in the order written, after the whole pod has stopped. A
-	// finalizer holds the pod until it is over.
+	// cleanup runs in the order written, after the whole pod has stopped. The
+	// pod has Postlude's finalizer until it is over.
 	// +kubebuilder:validation:MaxItems=16
 	// +kubebuilder:validation:XValidation:rule="self.all(h, !has(h.job) || h.job.placement != 'EachNode')",message="job.placement EachNode is for a TeardownPolicy; use SameNode for the pod's own node"
 	// +listType=map

@@ -158,7 +158,7 @@ spec:
                       default: Continue
                       description: |-
                         onFailure is Continue, the default, which records the failure and goes on,
-                        or Hold, which keeps the subject until a person decides.
+                        or Hold, which holds the subject until a person retries the hook or releases it.
                       enum:
                       - Continue
                       - Hold
@@ -378,7 +378,7 @@ spec:
                       default: Continue
                       description: |-
                         onFailure is Continue, the default, which records the failure and goes on,
-                        or Hold, which keeps the subject until a person decides.
+                        or Hold, which holds the subject until a person retries the hook or releases it.
                       enum:
                       - Continue
                       - Hold
@@ -608,8 +608,8 @@ spec:
                 - message: must be a duration with a unit, such as 30s, 5m or 1h30m
                   rule: self.matches('^(0|([0-9]{1,6}([.][0-9]{1,3})?(ms|s|m|h)){1,2}|[0-9]{1,5}h[0-9]{1,2}m[0-9]{1,2}s)$')
               target:
-                description: target selects the objects that a finalizer holds until
-                  their teardown has run.
+                description: target selects the objects that have Postlude's finalizer
+                  until their teardown has run.
                 properties:
                   apiVersion:
                     description: apiVersion of the objects, such as apps/v1.
@@ -757,7 +757,8 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               targets:
-                description: targets counts the objects that the policy holds.
+                description: targets counts the objects that the policy selects and
+                  that have Postlude's finalizer.
                 format: int32
                 type: integer
             type: object

@@ -66,8 +66,8 @@ spec:
             properties:
               cleanup:
                 description: |-
-                  cleanup runs in the order written, after the whole pod has stopped. A
-                  finalizer holds the pod until it is over.
+                  cleanup runs in the order written, after the whole pod has stopped. The
+                  pod has Postlude's finalizer until it is over.
                 items:
                   description: Hook is an action that the controller runs at least
                     once, outside the subject.
@@ -162,7 +162,7 @@ spec:
                       default: Continue
                       description: |-
                         onFailure is Continue, the default, which records the failure and goes on,
-                        or Hold, which keeps the subject until a person decides.
+                        or Hold, which holds the subject until a person retries the hook or releases it.
                       enum:
                       - Continue
                       - Hold

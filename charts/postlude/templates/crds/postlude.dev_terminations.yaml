@@ -113,7 +113,7 @@ spec:
                 - name
                 type: object
               subject:
-                description: subject is the pod or workload.
+                description: subject is the pod or the target that ends.
                 properties:
                   apiVersion:
                     description: apiVersion of the object.
@@ -187,8 +187,8 @@ spec:
                       format: date-time
                       type: string
                     holds:
-                      description: holds is set while the hook keeps its subject for
-                        a person to decide.
+                      description: holds is set while the hook holds its subject until
+                        a person retries or releases it.
                       type: boolean
                     job:
                       description: job is the Job of the latest attempt, in the policy's
@@ -200,7 +200,7 @@ spec:
                       type: string
                     name:
                       description: |-
-                        name is the action's name in the policy. A container's own hook is
+                        name is the action's name in the policy. A container's own preStop hook is
                         named preStop, and the request to stop is named stop.
                       type: string
                     needsIgnored:
@@ -242,7 +242,7 @@ spec:
                     retry:
                       description: |-
                         retry is the value that the annotation postlude.dev/retry had when the hook
-                        failed. Another value runs a held hook again.
+                        failed. Another value runs a hook that holds its subject again.
                       type: string
                     stage:
                       description: stage is Step, Stop, Defer, Cleanup, Before or
@@ -402,7 +402,7 @@ spec:
                 additionalProperties:
                   type: string
                 description: labels are the subject's. They are not the record's own,
-                  which a GitOps tool would take for its mark.
+                  which a GitOps tool would take for its tracking labels.
                 type: object
               noFinalizer:
                 description: |-
@@ -484,7 +484,7 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               notice:
-                description: notice is what actions were told. It changes only from
+                description: notice is what actions were given. It changes only from
                   Unknown, or to Update when the pod's place is wanted again.
                 properties:
                   actor:
