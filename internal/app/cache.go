@@ -8,6 +8,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -33,6 +34,7 @@ func cacheOptions() (cache.Options, error) {
 	pods, podsErr := metav1.LabelSelectorAsSelector(&metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{binding.OptedInPods()}})
 	jobs, jobsErr := labels.Parse(v1alpha1.LabelSubjectUID)
 	revisions, revisionsErr := labels.Parse(v1alpha1.LabelState)
+	standIns, standInsErr := labels.Parse(v1alpha1.LabelStandIn)
 	return cache.Options{
 		// A stray read must not start a watch on every object of its kind.
 		ReaderFailOnMissingInformer: true,
@@ -41,15 +43,16 @@ func cacheOptions() (cache.Options, error) {
 			&corev1.Pod{}:                {Label: pods},
 			&batchv1.Job{}:               {Label: jobs},
 			&appsv1.ControllerRevision{}: {Label: revisions},
+			&discoveryv1.EndpointSlice{}: {Label: standIns},
 		},
-	}, errors.Join(podsErr, jobsErr, revisionsErr)
+	}, errors.Join(podsErr, jobsErr, revisionsErr, standInsErr)
 }
 
 // watchAll starts every informer of the cache. A standby replica needs them too, since it serves requests and may become leader.
 func watchAll(ctx context.Context, informers cache.Informers) error {
 	for _, object := range []client.Object{
 		&corev1.Pod{}, &corev1.Node{}, kube.NamespaceMetadata(), &batchv1.Job{}, &appsv1.ControllerRevision{}, &appsv1.StatefulSet{},
-		&v1alpha1.TerminationPolicy{}, &v1alpha1.TeardownPolicy{}, &v1alpha1.Termination{},
+		&discoveryv1.EndpointSlice{}, &v1alpha1.TerminationPolicy{}, &v1alpha1.TeardownPolicy{}, &v1alpha1.Termination{},
 	} {
 		if _, err := informers.GetInformer(ctx, object); err != nil {
 			return fmt.Errorf("watching %T: %w", object, err)

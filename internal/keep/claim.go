@@ -16,10 +16,11 @@ import (
 	"postlude.dev/postlude/internal/kube/finalizer"
 	"postlude.dev/postlude/internal/kube/kubeclient"
 	"postlude.dev/postlude/internal/kube/metawatch"
+	"postlude.dev/postlude/internal/policy/binding"
 	"postlude.dev/postlude/internal/reason"
 )
 
-// claim is one policy's wish to keep one object. It lasts while the policy exists, lingering included.
+// claim says that one policy keeps one object. It lasts for as long as the policy exists, even while that lingers.
 type claim struct {
 	policy  client.Object
 	timeout time.Duration
@@ -48,8 +49,8 @@ func (k *Reconciler) claims(ctx context.Context, object *metav1.PartialObjectMet
 	return claims, nil
 }
 
-// need finds what the claim's policy has that needs the deleted object.
-func (k *Reconciler) need(ctx context.Context, c claim, deleted time.Time, service *corev1.Service) (need, error) {
+// usage finds out whether the pods or targets of the claim's policy use the deleted object.
+func (k *Reconciler) usage(ctx context.Context, c claim, deleted time.Time, service *corev1.Service) (usage, error) {
 	records, err := OpenRecords(ctx, k.client, c.policy)
 	if err != nil {
 		return unused, err
@@ -58,18 +59,18 @@ func (k *Reconciler) need(ctx context.Context, c claim, deleted time.Time, servi
 		if len(records) > 0 {
 			return ending, nil
 		}
-		return k.needOfTargets(ctx, policy)
+		return k.usageByTargets(ctx, policy)
 	}
 	var pods corev1.PodList
 	err = k.client.List(ctx, &pods, client.InNamespace(c.policy.GetNamespace()),
-		client.MatchingLabels{v1alpha1.LabelPolicy: c.policy.GetName()}, client.UnsafeDisableDeepCopy)
+		client.MatchingLabels(binding.PodsOf(c.policy.GetName())), client.UnsafeDisableDeepCopy)
 	if err != nil {
 		return unused, fmt.Errorf("listing the pods of policy %s: %w", c.policy.GetName(), err)
 	}
 	now := k.clock.Now()
 	var users []*corev1.Pod
 	for i := range pods.Items {
-		if pod := &pods.Items[i]; uses(pod, deleted, service) && !isOver(pod, k.outOfReach(ctx, pod), now) {
+		if pod := &pods.Items[i]; uses(pod, deleted, service) && !isOver(pod, k.nodeOf(ctx, pod), now) {
 			users = append(users, pod)
 		}
 	}
@@ -81,17 +82,20 @@ func (k *Reconciler) need(ctx context.Context, c claim, deleted time.Time, servi
 	case now.Sub(deleted) < min(c.timeout, v1alpha1.Linger)-recheck:
 		return idle, nil // It is kept for now either way, so the owners need not be read.
 	}
-	return k.needByOwners(ctx, users)
+	return k.usageByOwners(ctx, users)
 }
 
-// outOfReach is false where the pod's node cannot be read.
-func (k *Reconciler) outOfReach(ctx context.Context, pod *corev1.Pod) bool {
+// nodeOf counts a node that cannot be read as reporting.
+func (k *Reconciler) nodeOf(ctx context.Context, pod *corev1.Pod) kube.NodeState {
 	node, err := kubeclient.Find[corev1.Node](ctx, k.client, "", pod.Spec.NodeName)
-	return err == nil && kube.OutOfReach(node)
+	if err != nil {
+		return kube.NodeReporting
+	}
+	return kube.StateOfNode(node)
 }
 
-// needByOwners looks for a pod that is due for removal, or under a teardown.
-func (k *Reconciler) needByOwners(ctx context.Context, pods []*corev1.Pod) (need, error) {
+// usageByOwners looks for a pod that is due for removal, or under a teardown.
+func (k *Reconciler) usageByOwners(ctx context.Context, pods []*corev1.Pod) (usage, error) {
 	// A StatefulSet's highest ordinals go first.
 	slices.SortFunc(pods, func(a, b *corev1.Pod) int { return strings.Compare(b.Name, a.Name) })
 	for _, pod := range pods {
@@ -110,7 +114,7 @@ func underTeardown(owner reason.Owner) bool {
 	return owner.State == reason.Deleting && finalizer.Has(owner.Object, v1alpha1.FinalizerTeardown)
 }
 
-func (k *Reconciler) needOfTargets(ctx context.Context, policy *v1alpha1.TeardownPolicy) (need, error) {
+func (k *Reconciler) usageByTargets(ctx context.Context, policy *v1alpha1.TeardownPolicy) (usage, error) {
 	targets, err := k.kinds.Select(ctx, metawatch.Targeted(policy.Namespace, policy.Spec.Target))
 	if metawatch.IsUnavailable(err) {
 		return idle, nil // There may be targets, and none has a teardown under way.

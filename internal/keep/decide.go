@@ -17,12 +17,12 @@ import (
 // recheck covers what we do not watch: an owner that wants its pod again, and a Service's other pods.
 const recheck = 2 * time.Second
 
-// need is what one policy has that needs a deleted object.
-type need int
+// usage says whether the pods or targets of one policy use a deleted object.
+type usage int
 
 const (
-	unused need = iota
-	// idle means that its pods or targets exist, and none is on its way out.
+	unused usage = iota
+	// idle means that its pods or targets exist, and none of them is ending.
 	idle
 	// ending means that one of them is.
 	ending
@@ -30,19 +30,19 @@ const (
 
 // verdict says whether one policy goes on keeping a deleted object.
 type verdict struct {
-	// recheckIn is zero if it lets go.
+	// recheckIn is zero if the object is no longer kept.
 	recheckIn time.Duration
-	// overdue is set if it lets go of an object that is still needed.
+	// overdue is set if the timeout ran out while the object was still in use.
 	overdue bool
 }
 
-func decide(n need, sinceDeletion, timeout time.Duration) verdict {
+func decide(u usage, sinceDeletion, timeout time.Duration) verdict {
 	limit := timeout
-	if n == idle {
+	if u == idle {
 		limit = min(timeout, v1alpha1.Linger)
 	}
-	if n == unused || sinceDeletion >= limit {
-		return verdict{overdue: n == ending}
+	if u == unused || sinceDeletion >= limit {
+		return verdict{overdue: u == ending}
 	}
 	return verdict{recheckIn: min(limit-sinceDeletion, recheck)}
 }
@@ -57,13 +57,14 @@ func waitsFor(service *corev1.Service, podLabels labels.Set) bool {
 	return service == nil || labels.SelectorFromSet(service.Spec.Selector).Matches(podLabels)
 }
 
-// isOver reports whether a pod has had its cleanup and has stopped. On a node that
-// is out of reach no exit will be seen, so there the end of its grace period counts.
-func isOver(pod *corev1.Pod, outOfReach bool, now time.Time) bool {
-	if !kube.Ending(pod) || finalizer.Has(pod, v1alpha1.FinalizerCleanup) {
-		return false
+// isOver reports whether a pod has had its cleanup and has stopped. A node that is
+// unreachable or lost will report no exit, so there the end of its grace period counts.
+func isOver(pod *corev1.Pod, node kube.NodeState, now time.Time) bool {
+	stop := kube.Stop{Exited: kube.Exited(pod), Node: node, GiveUpUnreachable: true, Now: now}
+	if pod.DeletionTimestamp != nil {
+		stop.IgnoreNodeUntil = pod.DeletionTimestamp.Time
 	}
-	return kube.Exited(pod) || (outOfReach && (pod.DeletionTimestamp == nil || now.After(pod.DeletionTimestamp.Time)))
+	return kube.Ending(pod) && !finalizer.Has(pod, v1alpha1.FinalizerCleanup) && kube.Stopped(stop)
 }
 
 // goneButEnding reports whether one of the open records is of a pod that has left the API, as a force-deleted one does while it runs.

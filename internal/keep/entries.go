@@ -75,7 +75,7 @@ func (k *Reconciler) entriesAsOf(ctx context.Context, policy client.Object, ref 
 }
 
 // entriesInForce returns the policy's keep as it is now, and in each version that
-// an unfinished record runs by: hooks that are frozen need what was kept for them.
+// an unfinished record refers to, since the hooks of that revision need what it keeps.
 func (k *Reconciler) entriesInForce(ctx context.Context, policy client.Object) ([]v1alpha1.Keep, error) {
 	entries := entriesOf(policy)
 	records, err := OpenRecords(ctx, k.client, policy)

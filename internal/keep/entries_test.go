@@ -15,7 +15,7 @@ import (
 	"postlude.dev/postlude/internal/policy/revision"
 )
 
-func keeperWith(t *testing.T, records ...client.Object) *Reconciler {
+func reconcilerWith(t *testing.T, records ...client.Object) *Reconciler {
 	scheme, types := runtime.NewScheme(), runtime.NewSchemeBuilder(v1alpha1.AddToScheme, appsv1.AddToScheme)
 	if err := types.AddToScheme(scheme); err != nil {
 		t.Fatal(err)
@@ -26,7 +26,7 @@ func keeperWith(t *testing.T, records ...client.Object) *Reconciler {
 
 func TestAnEditedEntryStaysInForceUntilItsRecordsHaveFinished(t *testing.T) {
 	for phase, want := range map[v1alpha1.Phase][]string{v1alpha1.PhaseHeld: {"new", "old"}, v1alpha1.PhaseFailed: {"new"}} {
-		k := keeperWith(t, &v1alpha1.Termination{
+		k := reconcilerWith(t, &v1alpha1.Termination{
 			ObjectMeta: metav1.ObjectMeta{Name: "record"},
 			Spec:       v1alpha1.TerminationSpec{PolicyRef: v1alpha1.PolicyReference{UID: "policy", Generation: 1}},
 			Status:     v1alpha1.TerminationStatus{Phase: phase},
@@ -46,7 +46,7 @@ func TestAnEditedEntryStaysInForceUntilItsRecordsHaveFinished(t *testing.T) {
 
 func TestAPolicyWithAnEmptySelectorSaysSo(t *testing.T) {
 	policy := &v1alpha1.TerminationPolicy{Spec: v1alpha1.TerminationPolicySpec{Keep: []v1alpha1.Keep{{Selector: &metav1.LabelSelector{}}}}}
-	if got, err := keeperWith(t).Standing(t.Context(), policy); err != nil || got.Reason != v1alpha1.ReasonEmptySelector {
+	if got, err := reconcilerWith(t).Standing(t.Context(), policy); err != nil || got.Reason != v1alpha1.ReasonEmptySelector {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }

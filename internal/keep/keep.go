@@ -1,14 +1,11 @@
-// Package keep holds the objects that policies keep. Once deleted, one stays
-// and works until the pods that used it are gone, or the teardown has finished.
+// Package keep delays the deletion of the objects that policies keep. Once deleted,
+// one stays and works until the pods that used it are gone, or the teardown has finished.
 //
 // It stores nothing: who used an object follows from its deletion timestamp.
 package keep
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -44,9 +41,7 @@ type Reconciler struct {
 	revisions revision.Store
 	events    events.EventRecorder
 	standIns  standIns
-	// published knows the stand-ins that exist, so that a Service without one costs no request.
-	published *standInIndex
-	held      heldSet
+	kept      keptSet
 }
 
 // Reconcile implements [reconcile.TypedReconciler].
@@ -65,32 +60,32 @@ func (k *Reconciler) reconcile(ctx context.Context, ref metawatch.Ref) (recheckI
 			return 0, err
 		}
 		if object.DeletionTimestamp == nil {
-			err = k.protect(ctx, object, claims)
+			err = k.syncFinalizer(ctx, object, claims)
 		} else if finalizer.Has(object, v1alpha1.FinalizerKeep) {
-			k.held.add(ref)
-			recheckIn, err = k.hold(ctx, object, claims)
+			k.kept.add(ref)
+			recheckIn, err = k.keepDeleted(ctx, object, claims)
 		}
 		if err != nil || recheckIn > 0 {
 			return recheckIn, err
 		}
 	}
-	k.held.remove(ref)
+	k.kept.remove(ref)
 	if ref.Kind != serviceKind {
 		return 0, nil
 	}
 	return k.retireStandIns(ctx, ref)
 }
 
-// protect gives a living object the finalizer ahead of time: one added during its delete is ignored.
-func (k *Reconciler) protect(ctx context.Context, object *metav1.PartialObjectMetadata, claims []claim) error {
+// syncFinalizer adds the finalizer before the object is deleted, since one added during the delete is ignored.
+func (k *Reconciler) syncFinalizer(ctx context.Context, object *metav1.PartialObjectMetadata, claims []claim) error {
 	if len(claims) == 0 {
 		return kubeclient.RemoveFinalizers(ctx, k.client, object, v1alpha1.FinalizerKeep)
 	}
 	return kubeclient.AddFinalizer(ctx, k.client, object, v1alpha1.FinalizerKeep)
 }
 
-// hold keeps a deleted object working, or lets it go and returns zero.
-func (k *Reconciler) hold(ctx context.Context, object *metav1.PartialObjectMetadata, claims []claim) (recheckIn time.Duration, err error) {
+// keepDeleted keeps a deleted object working, or removes the finalizer and returns zero.
+func (k *Reconciler) keepDeleted(ctx context.Context, object *metav1.PartialObjectMetadata, claims []claim) (recheckIn time.Duration, err error) {
 	var service *corev1.Service
 	if metawatch.RefOf(object).Kind == serviceKind {
 		if service, err = kubeclient.Find[corev1.Service](ctx, k.live, object.Namespace, object.Name); err != nil || service == nil {
@@ -100,13 +95,13 @@ func (k *Reconciler) hold(ctx context.Context, object *metav1.PartialObjectMetad
 	deleted := object.DeletionTimestamp.Time
 	var overdue *claim
 	for _, c := range claims {
-		n, err := k.need(ctx, c, deleted, service)
+		used, err := k.usage(ctx, c, deleted, service)
 		if err != nil && k.clock.Since(deleted) < c.timeout {
 			return 0, err
 		} else if err != nil {
-			n = ending // The timeout holds all the same, and for all we know the object is needed.
+			used = ending // The timeout still applies, and the object may well be in use.
 		}
-		v := decide(n, k.clock.Since(deleted), c.timeout)
+		v := decide(used, k.clock.Since(deleted), c.timeout)
 		if recheckIn = requeue.Sooner(recheckIn, v.recheckIn); v.overdue {
 			overdue = &c
 		}
@@ -126,68 +121,20 @@ func (k *Reconciler) hold(ctx context.Context, object *metav1.PartialObjectMetad
 	return 0, nil
 }
 
-// retireStandIns removes the stand-ins of a Service that is not being held. One
+// retireStandIns removes the stand-ins of a Service that is not being kept. One
 // that was published for a delete which is still being admitted stays for now.
 func (k *Reconciler) retireStandIns(ctx context.Context, ref metawatch.Ref) (recheckIn time.Duration, err error) {
-	newest, found := k.published.newest(ref)
-	if !found {
-		return 0, nil
+	newest, err := newestStandIn(ctx, k.client, ref)
+	if err != nil || newest == nil {
+		return 0, err
 	}
 	service, err := kubeclient.Find[corev1.Service](ctx, k.live, ref.Namespace, ref.Name)
 	if err != nil {
 		return 0, err
 	}
 	kept := service != nil && finalizer.Has(service, v1alpha1.FinalizerKeep)
-	if kept && (service.DeletionTimestamp != nil || k.clock.Since(newest) < timing.AdmissionTimeout) {
+	if kept && (service.DeletionTimestamp != nil || k.clock.Since(newest.Time) < timing.AdmissionTimeout) {
 		return recheck, k.standIns.publish(ctx, service)
 	}
 	return 0, k.standIns.apply(ctx, ref.Namespace, ref.Name, nil)
-}
-
-// Standing says how the objects that one policy keeps stand.
-type Standing struct {
-	// Reason and Message are for the policy's Ready condition. They are empty once every object has its finalizer.
-	Reason, Message string
-	// Kept names a deleted object that is being kept, if there is one. A deleted policy lingers until there is none.
-	Kept string
-	// RecheckIn is when to ask again if Reason is set. While Kept matters, ask every second.
-	RecheckIn time.Duration
-}
-
-// Standing looks at what a policy of either kind keeps.
-func (k *Reconciler) Standing(ctx context.Context, policy client.Object) (Standing, error) {
-	var s Standing
-	entries, err := k.entriesInForce(ctx, policy)
-	if err != nil {
-		return s, err
-	}
-	for _, keep := range entries {
-		objects, err := k.selectKept(ctx, policy, keep)
-		if unavailable := new(metawatch.UnavailableError); errors.As(err, &unavailable) {
-			s.Reason, s.Message, s.RecheckIn = v1alpha1.ReasonKindUnavailable, unavailable.Error(), metawatch.UnavailableRecheck
-		} else if err != nil {
-			return s, err
-		}
-		for _, object := range objects {
-			switch protected := finalizer.Has(object, v1alpha1.FinalizerKeep); {
-			case object.DeletionTimestamp != nil && protected:
-				s.Kept = metawatch.RefOf(object).String()
-			case object.DeletionTimestamp == nil && !protected && s.Reason == "":
-				s.Reason, s.RecheckIn = v1alpha1.ReasonPending, 100*time.Millisecond
-				s.Message = fmt.Sprintf("%s does not have its finalizer yet", metawatch.RefOf(object))
-			}
-		}
-	}
-	if i := slices.IndexFunc(entriesOf(policy), func(keep v1alpha1.Keep) bool { return metawatch.Kept("", keep).Empty() }); i >= 0 {
-		s.Reason, s.Message = v1alpha1.ReasonEmptySelector, fmt.Sprintf("spec.keep[%d].selector is empty, so it selects nothing; give it a label, or use name", i)
-	}
-	return s, nil
-}
-
-func (k *Reconciler) selectKept(ctx context.Context, policy client.Object, keep v1alpha1.Keep) ([]*metav1.PartialObjectMetadata, error) {
-	selection := metawatch.Kept(policy.GetNamespace(), keep)
-	if err := k.kinds.CanKeep(selection.Kind); err != nil {
-		return nil, err
-	}
-	return k.kinds.Select(ctx, selection)
 }

@@ -12,21 +12,22 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/kube"
 )
 
 func TestDecide(t *testing.T) {
 	for name, c := range map[string]struct {
-		need  need
+		usage usage
 		since time.Duration
 		want  verdict
 	}{
 		"nothing uses it":                {unused, 0, verdict{}},
 		"its pods may be deleted next":   {idle, 14 * time.Second, verdict{recheckIn: time.Second}},
 		"it was deleted alone":           {idle, 15 * time.Second, verdict{}},
-		"a pod is on its way out":        {ending, 30 * time.Second, verdict{recheckIn: recheck}},
+		"a pod is ending":                {ending, 30 * time.Second, verdict{recheckIn: recheck}},
 		"a pod outlasts its own timeout": {ending, time.Minute, verdict{overdue: true}},
 	} {
-		if got := decide(c.need, c.since, time.Minute); got != c.want {
+		if got := decide(c.usage, c.since, time.Minute); got != c.want {
 			t.Errorf("%s: got %+v, want %+v", name, got, c.want)
 		}
 	}
@@ -81,18 +82,19 @@ func TestWhenAPodIsOver(t *testing.T) {
 	failed := corev1.PodStatus{Phase: corev1.PodFailed}
 	failedUnseen := corev1.PodStatus{Phase: corev1.PodFailed, ContainerStatuses: []corev1.ContainerStatus{{State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}}}
 	for name, c := range map[string]struct {
-		pod              corev1.Pod
-		outOfReach, want bool
+		pod  corev1.Pod
+		node kube.NodeState
+		want bool
 	}{
-		"one that runs on a node that is cut off":     {corev1.Pod{}, true, false},
-		"one that has exited":                         {corev1.Pod{Status: failed}, false, true},
-		"one that is owed its cleanup":                {corev1.Pod{ObjectMeta: metav1.ObjectMeta{Finalizers: []string{v1alpha1.FinalizerCleanup}}, Status: failed}, false, false},
-		"one that has failed, and still runs":         {corev1.Pod{Status: failedUnseen}, false, false},
-		"one that is late on a working node":          {corev1.Pod{ObjectMeta: deadline(-time.Second)}, false, false},
-		"one that is cut off within its grace period": {corev1.Pod{ObjectMeta: deadline(time.Second)}, true, false},
-		"one that is cut off past its grace period":   {corev1.Pod{ObjectMeta: deadline(-time.Second)}, true, true},
+		"one that runs on a node that is cut off":     {corev1.Pod{}, kube.NodeUnreachable, false},
+		"one that has exited":                         {corev1.Pod{Status: failed}, kube.NodeReporting, true},
+		"one that is owed its cleanup":                {corev1.Pod{ObjectMeta: metav1.ObjectMeta{Finalizers: []string{v1alpha1.FinalizerCleanup}}, Status: failed}, kube.NodeReporting, false},
+		"one that has failed, and still runs":         {corev1.Pod{Status: failedUnseen}, kube.NodeReporting, false},
+		"one that is late on a working node":          {corev1.Pod{ObjectMeta: deadline(-time.Second)}, kube.NodeReporting, false},
+		"one that is cut off within its grace period": {corev1.Pod{ObjectMeta: deadline(time.Second)}, kube.NodeUnreachable, false},
+		"one that is cut off past its grace period":   {corev1.Pod{ObjectMeta: deadline(-time.Second)}, kube.NodeUnreachable, true},
 	} {
-		if c.pod.Spec.NodeName = "node"; isOver(&c.pod, c.outOfReach, now) != c.want {
+		if c.pod.Spec.NodeName = "node"; isOver(&c.pod, c.node, now) != c.want {
 			t.Errorf("%s: want %t", name, c.want)
 		}
 	}

@@ -5,15 +5,16 @@ import (
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
-	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/kube/finalizer"
@@ -36,30 +37,34 @@ func Setup(ctx context.Context, mgr manager.Manager, deps Deps) (*Reconciler, er
 	if err := mgr.GetFieldIndexer().IndexField(ctx, &v1alpha1.Termination{}, openByPolicy, policyOfOpenRecord); err != nil {
 		return nil, fmt.Errorf("indexing records: %w", err)
 	}
-	published, err := newStandInIndex(mgr)
-	if err != nil {
-		return nil, err
-	}
 	k := &Reconciler{
 		client: mgr.GetClient(), live: mgr.GetAPIReader(), kinds: deps.Kinds, gatherer: deps.Gatherer, revisions: deps.Revisions,
 		clock:    deps.Clock,
 		events:   mgr.GetEventRecorder("postlude"),
-		standIns: standIns{mgr.GetClient(), mgr.GetAPIReader()}, published: published,
-		held: heldSet{refs: map[metawatch.Ref]struct{}{}},
+		standIns: standIns{mgr.GetClient(), mgr.GetAPIReader()},
+		kept:     keptSet{refs: map[metawatch.Ref]struct{}{}},
 	}
 	policies, specChanged := handler.TypedEnqueueRequestsFromMapFunc(k.keptBy), builder.WithPredicates(predicate.GenerationChangedPredicate{})
+	onlyCreated := predicate.Funcs{UpdateFunc: func(event.UpdateEvent) bool { return false }, DeleteFunc: func(event.DeleteEvent) bool { return false }}
 	return k, builder.TypedControllerManagedBy[metawatch.Ref](mgr).
 		Named("keep").
 		WithOptions(controller.TypedOptions[metawatch.Ref]{MaxConcurrentReconciles: 4, RateLimiter: requeue.Backoff[metawatch.Ref]()}).
-		WatchesRawSource(metawatch.Source(k.kinds, k.concerned)).
-		WatchesRawSource(source.TypedFunc[metawatch.Ref](published.start)).
+		WatchesRawSource(metawatch.Source(k.kinds, k.affectedBy)).
+		Watches(&discoveryv1.EndpointSlice{}, handler.TypedEnqueueRequestsFromMapFunc(serviceOfStandIn), builder.WithPredicates(onlyCreated)).
 		Watches(&v1alpha1.TerminationPolicy{}, policies, specChanged).
 		Watches(&v1alpha1.TeardownPolicy{}, policies, specChanged).
 		Watches(&v1alpha1.Termination{}, handler.TypedEnqueueRequestsFromMapFunc(k.keptFor)).
 		Watches(&corev1.Pod{}, handler.TypedEnqueueRequestsFromMapFunc(func(_ context.Context, pod client.Object) []metawatch.Ref {
-			return k.held.in(pod.GetNamespace())
+			return k.kept.in(pod.GetNamespace())
 		})).
 		Complete(k)
+}
+
+func serviceOfStandIn(_ context.Context, slice client.Object) []metawatch.Ref {
+	if name := slice.GetLabels()[discoveryv1.LabelServiceName]; name != "" {
+		return []metawatch.Ref{{Kind: serviceKind, Namespace: slice.GetNamespace(), Name: name}}
+	}
+	return nil
 }
 
 // keptBy lists a policy's objects. A kind that cannot be watched now is started
@@ -76,8 +81,8 @@ func (k *Reconciler) keptFor(ctx context.Context, object client.Object) []metawa
 	if len(policyOfOpenRecord(object)) == 0 {
 		return nil // The event that ends a record also shows it as it was before.
 	}
-	refs := k.held.in(ref.Namespace)
-	policies, _ := k.policiesIn(ctx, ref.Namespace) // The cache fails only as we stop.
+	refs := k.kept.in(ref.Namespace)
+	policies, _ := k.policiesIn(ctx, ref.Namespace) // The cache fails only during shutdown.
 	for _, policy := range policies {
 		if policy.GetUID() == ref.UID && policy.GetGeneration() != ref.Generation {
 			entries, _ := k.entriesAsOf(ctx, policy, ref) // A reconcile reports a revision that cannot be read.
@@ -98,11 +103,11 @@ func (k *Reconciler) refsOf(ctx context.Context, policy client.Object, entries [
 	return refs
 }
 
-// concerned lists the objects for which a change of this one matters.
-func (k *Reconciler) concerned(ctx context.Context, object *metav1.PartialObjectMetadata) []metawatch.Ref {
+// affectedBy lists the objects for which a change of this one matters.
+func (k *Reconciler) affectedBy(ctx context.Context, object *metav1.PartialObjectMetadata) []metawatch.Ref {
 	var refs []metawatch.Ref
 	if finalizer.Has(object, v1alpha1.FinalizerTeardown) {
-		refs = k.held.in(metav1.NamespaceAll)
+		refs = k.kept.in(metav1.NamespaceAll)
 	}
 	if claims, err := k.claims(ctx, object); err != nil || len(claims) > 0 || finalizer.Has(object, v1alpha1.FinalizerKeep) {
 		refs = append(refs, metawatch.RefOf(object))

@@ -8,11 +8,13 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/kube/finalizer"
 	"postlude.dev/postlude/internal/kube/kubeclient"
+	"postlude.dev/postlude/internal/kube/metawatch"
 )
 
 // BeforeDelete publishes the stand-in of a kept Service whose delete is being
@@ -83,4 +85,19 @@ func (s standIns) write(ctx context.Context, present, wanted *discoveryv1.Endpoi
 	patch := client.MergeFrom(present.DeepCopy())
 	present.Endpoints = wanted.Endpoints
 	return s.writer.Patch(ctx, present, patch)
+}
+
+// newestStandIn returns when the Service's newest stand-in was created, or nil if it has none.
+// It reads from the cache, which has no other slices, so that a Service without one costs no request.
+func newestStandIn(ctx context.Context, cached client.Reader, service metawatch.Ref) (created *metav1.Time, err error) {
+	var list discoveryv1.EndpointSliceList
+	if err := cached.List(ctx, &list, client.InNamespace(service.Namespace), client.MatchingLabels{discoveryv1.LabelServiceName: service.Name}); err != nil {
+		return nil, fmt.Errorf("listing the cached stand-ins of %s: %w", service, err)
+	}
+	for _, slice := range list.Items {
+		if created == nil || created.Before(&slice.CreationTimestamp) {
+			created = &slice.CreationTimestamp
+		}
+	}
+	return created, nil
 }
