@@ -83,7 +83,7 @@ func (p *parts) webhooks(service *corev1.Service) (http.Handler, error) {
 		webhookconfig.PathInject:      podwebhook.NewInjector(p.resolver.Evidence, p.mgr.GetEventRecorder(name), p.clock, agent),
 		webhookconfig.PathStamp:       podwebhook.Stamper{Writer: p.cached, Evidence: p.resolver.Evidence, Pods: p.pods, Clock: p.clock},
 		webhookconfig.PathNoteDelete:  notewebhook.Noter{Clock: p.clock, Live: p.live, Notes: p.notes, BeforeServiceCascade: standIn},
-		webhookconfig.PathWarnHeld:    admission.HandlerFunc(reinstall.WarnHeld),
+		webhookconfig.PathWarnHeld:    admission.HandlerFunc(reinstall.Check),
 		webhookconfig.PathCheckPolicy: policywebhook.Checker{Writer: p.cached, Mapper: p.mgr.GetRESTMapper()},
 	} {
 		// With a path, this also exports controller-runtime's latency histogram.

@@ -133,7 +133,7 @@ func (a *app) removeFinalizers(ctx context.Context, c *cluster.Cluster, o releas
 		Waiting: func(object *metav1.PartialObjectMetadata, awaited string) {
 			a.out.Say("%s: waiting for %s", cluster.RefOf(object), awaited)
 		},
-	}.Free(ctx, objects)
+	}.Release(ctx, objects)
 	living := 0
 	for _, object := range released {
 		if warnOfOthers(c, object); object.DeletionTimestamp == nil {
@@ -145,7 +145,7 @@ func (a *app) removeFinalizers(ctx context.Context, c *cluster.Cluster, o releas
 		a.warn(fmt.Sprintf("%s had not been deleted. While Postlude's controller runs, what is not ending gets its finalizer back; delete it first, or take it out of its policy",
 			view.Count(living, "object")))
 	}
-	if errors.Is(err, release.ErrStillHeld) {
+	if errors.Is(err, release.ErrHookMayRun) {
 		return fmt.Errorf("%w\nThe hooks stay given up, and a running controller frees the object once they have stopped. "+
 			"Run this again, or pass --force if a hook that still runs can do no harm", err)
 	}

@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// Grants lists the kinds that the chart gives Postlude the right to hold.
+// Grants lists the kinds that the chart gives Postlude the right to put finalizers on.
 type Grants struct {
 	// Extra is the chart's extraKinds. Each can be a target and can be kept.
 	Extra []schema.GroupKind

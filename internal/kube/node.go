@@ -36,8 +36,3 @@ func Runtime(node *corev1.Node) string {
 func Unreachable(node *corev1.Node) bool {
 	return ReadyCondition(node).Status == corev1.ConditionUnknown
 }
-
-// OutOfReach reports whether no word of a pod's exit can be expected from the node, which is nil if it was deleted.
-func OutOfReach(node *corev1.Node) bool {
-	return node == nil || Unreachable(node) || OutOfService(node)
-}

@@ -55,7 +55,7 @@ func afterTopOwner(e Evidence, reason notice.Reason) notice.Intention {
 	if top.State == Replaced && top.Object.GetDeletionTimestamp() == nil {
 		return underReplacement(e, top.Object, reason)
 	}
-	// While a finalizer holds the top owner and nothing cascades, its ReplicaSet or Job goes on replacing pods.
+	// While the top owner waits for a finalizer and nothing cascades, its ReplicaSet or Job goes on replacing pods.
 	if top.State == Deleting && !slices.Contains(top.Object.GetFinalizers(), metav1.FinalizerDeleteDependents) {
 		switch owner := e.direct().(type) {
 		case *appsv1.ReplicaSet:

@@ -13,10 +13,10 @@ import (
 	"postlude.dev/postlude/notice"
 )
 
-// clearedAwayAfter is how long after its last exit a pod must be deleted for that exit to be its own doing.
+// clearedAwayAfter is how long after its last exit a pod must be deleted for that exit not to count as a result of the delete.
 const clearedAwayAfter = time.Minute
 
-// eventFreshness is how long an event speaks for a stop. A kubelet that restarts forgets what it had begun.
+// eventFreshness is how long an event can explain a stop. A kubelet that restarts forgets what it had begun.
 const eventFreshness = 2 * time.Minute
 
 // stoppedByKubelet finds a stop of the whole pod that passes through no delete.
@@ -83,7 +83,7 @@ func endedByItself(e Evidence) finding {
 }
 
 // finishedBeforeItsDelete is for a pod that finished and was cleared away while
-// we were down. An exit that answers a delete looks the same but for its time:
+// no controller ran. An exit that answers a delete looks the same but for its time:
 // the kubelet's own last delete, which resets the timestamp, follows it at once.
 func finishedBeforeItsDelete(e Evidence) bool {
 	pod := e.Pod
@@ -178,7 +178,7 @@ func containerStop(e Evidence) Verdict {
 		Evidence: "The pod was not deleted, and the kubelet has not said why it is stopping the container"}
 }
 
-// announcesRestart reports whether the event is the kubelet's word that it restarts this run of the container.
+// announcesRestart reports whether the event says that the kubelet restarts this run of the container.
 func announcesRestart(e Evidence, event corev1.Event) bool {
 	status := kube.Status(e.Pod, e.Container)
 	if status == nil || status.State.Running == nil || event.Reason != "Killing" || !fromKubelet(event) ||

@@ -100,7 +100,7 @@ func (e Evidence) verdict(f finding, actor string) Verdict {
 	return v
 }
 
-// message prefers the words given with an owner's delete, which are the more recent.
+// message prefers the message given with an owner's delete, which is the more recent.
 func message(e Evidence) string {
 	text := e.Pod.Annotations[v1alpha1.AnnotationMessage]
 	for _, owner := range e.Owners {

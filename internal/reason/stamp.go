@@ -12,22 +12,12 @@ import (
 	"postlude.dev/postlude/notice"
 )
 
-// Stamping a pod makes the API server run admission for the delete again. So a
-// stamp has to stay as it is while that delete can still be in flight, or a
-// slow webhook beside ours would send the delete round until it times out.
-const (
-	// StampReuse is how long an equal stamp is left alone: the longest timeout of a webhook.
-	StampReuse = 30 * time.Second
-	// StampExpiry is when the stamp of a delete that never came is removed: past the API server's request timeout.
-	StampExpiry = timing.AdmissionTimeout
-)
-
 // maxRewrites ends a contest between deletes, each of which would for ever replace the other's stamp.
 const maxRewrites = 8
 
 // Restamp returns the stamp to put in place of the present one, which may be nil, and whether to write at all.
 func Restamp(present *plan.Stamp, next plan.Stamp) (stamp plan.Stamp, changed bool) {
-	if present == nil || next.At.Sub(present.At).Abs() >= StampReuse {
+	if present == nil || next.At.Sub(present.At).Abs() >= timing.StampReuse {
 		return next, true
 	}
 	agree := present.Reason == next.Reason && present.Intention == next.Intention
@@ -59,7 +49,7 @@ func Stamped(pod *corev1.Pod) *plan.Stamp {
 		return nil
 	}
 	began, exact := DeletedAt(pod)
-	window := StampReuse + StampExpiry
+	window := timing.StampReuse + timing.AdmissionTimeout
 	if !exact {
 		window += stamp.Grace
 	}

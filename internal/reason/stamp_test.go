@@ -6,6 +6,7 @@ import (
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/wire/plan"
+	"postlude.dev/postlude/internal/wire/timing"
 	"postlude.dev/postlude/notice"
 )
 
@@ -52,7 +53,7 @@ func TestTwoDeletersStopReplacingEachOthersStamp(t *testing.T) {
 	if writes != maxRewrites+1 || present.Reason != notice.ReasonUnknown {
 		t.Errorf("%d writes left %+v", writes, present)
 	}
-	if _, changed := Restamp(present, plan.Stamp{At: now.Add(StampReuse)}); !changed {
+	if _, changed := Restamp(present, plan.Stamp{At: now.Add(timing.StampReuse)}); !changed {
 		t.Error("a later delete does not get a stamp of its own")
 	}
 }

@@ -71,14 +71,14 @@ func (u Uninstaller) controllerGone(ctx context.Context) (bool, error) {
 }
 
 func (u Uninstaller) releaseAll(ctx context.Context) error {
-	objects, listErr := kubeclient.ListWithFinalizers(ctx, u.Client, u.Client.RESTMapper(), "", finalizer.Holdable(u.Grants))
+	objects, listErr := kubeclient.ListWithFinalizers(ctx, u.Client, u.Client.RESTMapper(), "", finalizer.Kinds(u.Grants))
 	logger := log.FromContext(ctx)
 	released, err := release.Releaser{
 		Client: u.Client, Clock: u.Clock, Timeout: release.DefaultTimeout, ControllerGone: true,
 		Waiting: func(object *metav1.PartialObjectMetadata, awaited string) {
 			logger.Info("Waiting", "kind", object.Kind, "namespace", object.Namespace, "name", object.Name, "for", awaited)
 		},
-	}.Free(ctx, objects)
+	}.Release(ctx, objects)
 	for _, object := range released {
 		logger.Info("Freed", "kind", object.Kind, "namespace", object.Namespace, "name", object.Name)
 	}

@@ -21,7 +21,7 @@ import (
 // It searches every kind, since what the chart's extraKinds granted cannot be
 // known once the chart is gone.
 func (c *Cluster) WithOurFinalizers(ctx context.Context, namespace string) ([]*metav1.PartialObjectMetadata, error) {
-	usual := finalizer.Holdable(kube.Grants{})
+	usual := finalizer.Kinds(kube.Grants{})
 	var objects []*metav1.PartialObjectMetadata
 	var unsearched []string
 	for _, kind := range c.otherKinds(usual) {

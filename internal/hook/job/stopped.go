@@ -39,5 +39,5 @@ func (d *Driver) podMayRun(ctx context.Context, pod *corev1.Pod) (bool, error) {
 		return false, nil
 	}
 	node, err := kubeclient.Find[corev1.Node](ctx, d.cluster.Cached, "", pod.Spec.NodeName)
-	return !kube.OutOfReach(node), err
+	return !kube.Stopped(kube.Stop{Node: kube.StateOfNode(node), GiveUpUnreachable: true}), err
 }

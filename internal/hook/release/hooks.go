@@ -23,25 +23,25 @@ import (
 // controllerLag is how long a running controller may take to see the annotation. Until then it may start a hook.
 const controllerLag = 3 * time.Second
 
-// stopHooks kills the object's hooks, and says what has to happen before it may be
-// freed, or returns "". stillHeld is false once the controller has freed it.
+// stopHooks kills the object's hooks, and says what has to happen before its finalizers may
+// be removed, or returns "". hasFinalizer is false once the controller has removed its own.
 //
 // A failed request is waited out like a running hook. It may pass, and a running
 // controller does the same work with rights of its own.
-func (r Releaser) stopHooks(ctx context.Context, rel *progress, stillHeld bool) string {
+func (r Releaser) stopHooks(ctx context.Context, rel *progress, hasFinalizer bool) string {
 	// This comes first, so that a Job which is created meanwhile is listed below.
 	var starting string
-	if stillHeld && !r.ControllerGone {
+	if hasFinalizer && !r.ControllerGone {
 		starting = r.mayStart(ctx, rel)
 	}
 	var jobs batchv1.JobList
 	var pods corev1.PodList
-	listErr := cmp.Or(r.listFor(ctx, rel.held, &jobs), r.listFor(ctx, rel.held, &pods))
+	listErr := cmp.Or(r.listFor(ctx, rel.found, &jobs), r.listFor(ctx, rel.found, &pods))
 	for _, job := range jobs.Items {
 		rel.jobs.Insert(job.Name)
 	}
 	killErr := r.kill(ctx, jobs.Items, pods.Items)
-	if !stillHeld {
+	if !hasFinalizer {
 		return ""
 	}
 	running := r.stillRunning(ctx, jobs.Items, pods.Items)
@@ -75,7 +75,7 @@ func (r Releaser) mayStart(ctx context.Context, rel *progress) string {
 	}
 	// The controller stores an attempt before it creates the Job, which admission can delay.
 	var records v1alpha1.TerminationList
-	_ = r.listFor(ctx, rel.held, &records) // A release must work without the records, and without their CRD.
+	_ = r.listFor(ctx, rel.found, &records) // A release must work without the records, and without their CRD.
 	for i := range records.Items {
 		for _, action := range records.Items[i].Status.Actions {
 			if action.Job != "" && !rel.jobs.Has(action.Job) && waited < timing.AdmissionTimeout {
@@ -117,7 +117,7 @@ func (r Releaser) stillRunning(ctx context.Context, jobs []batchv1.Job, pods []c
 		}
 		if node, err := kubeclient.Find[corev1.Node](ctx, r.Client, "", pod.Spec.NodeName); err != nil {
 			return fmt.Sprintf("%s on node %s, which cannot be read to see whether it is reachable", awaited, pod.Spec.NodeName)
-		} else if !kube.OutOfReach(node) {
+		} else if !kube.Stopped(kube.Stop{Node: kube.StateOfNode(node), GiveUpUnreachable: true}) {
 			return awaited + " on node " + pod.Spec.NodeName
 		}
 	}

@@ -35,17 +35,17 @@ const (
 	parallelism = 8
 )
 
-// ErrStillHeld means that an object was not freed because one of its hooks may still run.
-var ErrStillHeld = errors.New("is still held")
+// ErrHookMayRun means that an object was not released because one of its hooks may still run.
+var ErrHookMayRun = errors.New("is still held")
 
-// Releaser frees objects whatever they are still owed. It needs no controller.
+// Releaser releases objects, whatever hooks they are still owed. It needs no controller.
 type Releaser struct {
-	// Client must read live.
+	// Client must read from the API server.
 	Client client.Client
 	Clock  clock.Clock
 	// Timeout bounds the wait for each object's hooks to stop.
 	Timeout time.Duration
-	// Force frees an object as soon as its hooks have been told to stop.
+	// Force releases an object as soon as its hooks have been told to stop.
 	Force bool
 	// ControllerGone means that nothing can start a hook any more.
 	ControllerGone bool
@@ -53,10 +53,10 @@ type Releaser struct {
 	Waiting func(object *metav1.PartialObjectMetadata, awaited string)
 }
 
-// progress is the progress of freeing one object.
+// progress is the state of one object's release.
 type progress struct {
-	// held is the object as the caller found it.
-	held *metav1.PartialObjectMetadata
+	// found is the object as the caller found it.
+	found *metav1.PartialObjectMetadata
 	// givenUpAt is when its hooks were given up. It stays zero for an object that can have none.
 	givenUpAt time.Time
 	// jobs names the Jobs that have been seen for it.
@@ -66,13 +66,13 @@ type progress struct {
 	err                error
 }
 
-// Free removes all of our finalizers from the objects, and returns those that it
-// freed. One that is ending has its hooks killed first, and is freed once they have stopped.
-func (r Releaser) Free(ctx context.Context, held []*metav1.PartialObjectMetadata) (freed []*metav1.PartialObjectMetadata, err error) {
+// Release removes all of our finalizers from the objects, and returns those that it
+// released. One that is ending has its hooks killed first, and is released once they have stopped.
+func (r Releaser) Release(ctx context.Context, objects []*metav1.PartialObjectMetadata) (released []*metav1.PartialObjectMetadata, err error) {
 	// Policies and kept objects go last, since they are there for the sake of the others.
 	var subjects, others []*progress
-	for _, object := range held {
-		if rel := (&progress{held: object, jobs: sets.New[string]()}); waitsForHooks(object) {
+	for _, object := range objects {
+		if rel := (&progress{found: object, jobs: sets.New[string]()}); waitsForHooks(object) {
 			subjects = append(subjects, rel)
 		} else {
 			others = append(others, rel)
@@ -81,15 +81,15 @@ func (r Releaser) Free(ctx context.Context, held []*metav1.PartialObjectMetadata
 	var errs []error
 	for _, releases := range [][]*progress{subjects, others} {
 		if err := r.finish(ctx, slices.Clone(releases)); err != nil {
-			return freed, err
+			return released, err
 		}
 		for _, rel := range releases {
 			if errs = append(errs, rel.err); rel.err == nil {
-				freed = append(freed, rel.held)
+				released = append(released, rel.found)
 			}
 		}
 	}
-	return freed, errors.Join(errs...)
+	return released, errors.Join(errs...)
 }
 
 func waitsForHooks(object metav1.Object) bool {
@@ -115,7 +115,7 @@ func (r Releaser) finish(ctx context.Context, open []*progress) error {
 		}
 		for _, rel := range open {
 			if rel.awaited != rel.announced {
-				r.Waiting(rel.held, rel.awaited)
+				r.Waiting(rel.found, rel.awaited)
 				rel.announced = rel.awaited
 			}
 		}
@@ -123,17 +123,17 @@ func (r Releaser) finish(ctx context.Context, open []*progress) error {
 	}
 }
 
-// advance frees the object, or else sets what it waits for.
+// advance releases the object, or else sets what it waits for.
 func (r Releaser) advance(ctx context.Context, rel *progress) error {
 	ctx, cancel := context.WithTimeout(ctx, timing.AdmissionTimeout)
 	defer cancel()
-	name := fmt.Sprintf("%s/%s in namespace %s", strings.ToLower(rel.held.Kind), rel.held.Name, rel.held.Namespace)
-	object, ending, err := r.read(ctx, rel.held)
+	name := fmt.Sprintf("%s/%s in namespace %s", strings.ToLower(rel.found.Kind), rel.found.Name, rel.found.Namespace)
+	object, ending, err := r.read(ctx, rel.found)
 	if err != nil {
 		return fmt.Errorf("reading %s: %w", name, err)
 	}
 	overdue := !rel.givenUpAt.IsZero() && r.Clock.Since(rel.givenUpAt) >= r.Timeout
-	// A living object is not annotated, which would cancel the cleanup that it is owed
+	// An object that is not ending is not annotated, since that would cancel the cleanup that it is owed
 	// later. If it begins to end meanwhile, the removal of its finalizers is a conflict.
 	if rel.givenUpAt.IsZero() && ending && waitsForHooks(object) {
 		if err := kubeclient.Annotate(ctx, r.Client, object, v1alpha1.AnnotationReleased, new(string(object.UID))); client.IgnoreNotFound(err) != nil {
@@ -148,7 +148,7 @@ func (r Releaser) advance(ctx context.Context, rel *progress) error {
 	case r.Force:
 		rel.awaited = ""
 	case rel.awaited != "" && overdue:
-		return fmt.Errorf("%s %w after waiting %s for %s", name, ErrStillHeld, r.Timeout, rel.awaited)
+		return fmt.Errorf("%s %w after waiting %s for %s", name, ErrHookMayRun, r.Timeout, rel.awaited)
 	case rel.awaited != "":
 		return nil
 	}
@@ -157,21 +157,21 @@ func (r Releaser) advance(ctx context.Context, rel *progress) error {
 			return err
 		}
 	}
-	return removeStandIns(ctx, r.Client, rel.held)
+	return removeStandIns(ctx, r.Client, rel.found)
 }
 
 // read returns the object as it is now, or nil if it has gone, and whether it has been deleted or has finished.
-func (r Releaser) read(ctx context.Context, held *metav1.PartialObjectMetadata) (object *metav1.PartialObjectMetadata, ending bool, err error) {
-	object = kube.Metadata(held.GroupVersionKind())
-	if held.GroupVersionKind().GroupKind() == (schema.GroupKind{Kind: "Pod"}) {
+func (r Releaser) read(ctx context.Context, found *metav1.PartialObjectMetadata) (object *metav1.PartialObjectMetadata, ending bool, err error) {
+	object = kube.Metadata(found.GroupVersionKind())
+	if found.GroupVersionKind().GroupKind() == (schema.GroupKind{Kind: "Pod"}) {
 		var pod corev1.Pod
-		err = r.Client.Get(ctx, client.ObjectKeyFromObject(held), &pod)
+		err = r.Client.Get(ctx, client.ObjectKeyFromObject(found), &pod)
 		object.ObjectMeta, ending = pod.ObjectMeta, kube.Ending(&pod)
 	} else {
-		err = r.Client.Get(ctx, client.ObjectKeyFromObject(held), object)
+		err = r.Client.Get(ctx, client.ObjectKeyFromObject(found), object)
 		ending = object.DeletionTimestamp != nil
 	}
-	if err != nil || object.UID != held.UID {
+	if err != nil || object.UID != found.UID {
 		return nil, false, client.IgnoreNotFound(err)
 	}
 	return object, ending, nil

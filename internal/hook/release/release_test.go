@@ -30,7 +30,7 @@ import (
 // lingers keeps a deleted object in the fake cluster, as its kubelet or the garbage collector would.
 const lingers = "postlude.test/lingers"
 
-// world is a cluster with one held subject. Things happen in it while the releaser sleeps.
+// world is a cluster with one subject that has our finalizer. Things happen in it while the releaser sleeps.
 type world struct {
 	*clocktesting.FakeClock
 	t       *testing.T
@@ -137,11 +137,11 @@ func attemptIsStored(w *world) {
 		Status: v1alpha1.TerminationStatus{Actions: []v1alpha1.Action{{Result: v1alpha1.ResultRunning, Job: "wipe"}}}}))
 }
 
-func controllerFrees(w *world) {
+func controllerRemovesFinalizer(w *world) {
 	w.must(kubeclient.RemoveFinalizers(w.t.Context(), w.cluster, w.reread(), finalizer.All()...))
 }
 
-func TestFreeWaitsForHooksToStop(t *testing.T) {
+func TestReleaseWaitsForHooksToStop(t *testing.T) {
 	const s = time.Second
 	type events = map[time.Duration]func(*world)
 	metaOf := func(finalizer string, deleted *metav1.Time) metav1.ObjectMeta {
@@ -179,7 +179,7 @@ func TestFreeWaitsForHooksToStop(t *testing.T) {
 		"its pod cannot be deleted":            {subject: pod, forbidden: "delete Pod", events: events{0: hookStarts}, took: time.Minute, failure: "cannot delete Pod"},
 		"a pod needs only its own namespace":   {subject: pod, forbidden: "list JobList", took: controllerLag},
 		"a target's Jobs cannot all be listed": {subject: target, forbidden: "list JobList", took: time.Minute, failure: "cannot list JobList"},
-		"the controller sees to those":         {subject: target, forbidden: "list JobList", events: events{5 * s: controllerFrees}, took: 5 * s},
+		"the controller sees to those":         {subject: target, forbidden: "list JobList", events: events{5 * s: controllerRemovesFinalizer}, took: 5 * s},
 	} {
 		t.Run(name, func(t *testing.T) {
 			scheme := runtime.NewScheme()
@@ -193,10 +193,10 @@ func TestFreeWaitsForHooksToStop(t *testing.T) {
 			r.Client, r.Clock, r.Timeout, r.Waiting = w.asCaller(), w, time.Minute, func(*metav1.PartialObjectMetadata, string) { waits++ }
 			held := meta.AsPartialObjectMetadata(tc.subject)
 			held.SetGroupVersionKind(tc.subject.GetObjectKind().GroupVersionKind())
-			freed, err := r.Free(t.Context(), []*metav1.PartialObjectMetadata{held})
+			freed, err := r.Release(t.Context(), []*metav1.PartialObjectMetadata{held})
 
 			wantFreed := tc.failure == ""
-			if wantFreed != (err == nil) || err != nil && (!errors.Is(err, ErrStillHeld) || !strings.Contains(err.Error(), tc.failure)) {
+			if wantFreed != (err == nil) || err != nil && (!errors.Is(err, ErrHookMayRun) || !strings.Contains(err.Error(), tc.failure)) {
 				t.Errorf("got the error %v, want %q", err, tc.failure)
 			}
 			if took := w.Since(w.start); took != tc.took || (waits > 0) != (took > 0) || waits > 3 {

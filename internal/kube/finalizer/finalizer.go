@@ -38,9 +38,9 @@ func Released(object metav1.Object) bool {
 	return annotated && uid == string(object.GetUID())
 }
 
-// Holdable lists every kind that can carry one of our finalizers, with the
-// policies last: they are what a person looks for to see that all is free.
-func Holdable(grants kube.Grants) []schema.GroupKind {
+// Kinds lists every kind that can carry one of our finalizers, with the
+// policies last: they are what a person looks for to see that nothing is left.
+func Kinds(grants kube.Grants) []schema.GroupKind {
 	return slices.Concat([]schema.GroupKind{{Kind: "Pod"}}, grants.All(), []schema.GroupKind{
 		{Group: v1alpha1.GroupVersion.Group, Kind: v1alpha1.KindTerminationPolicy},
 		{Group: v1alpha1.GroupVersion.Group, Kind: v1alpha1.KindTeardownPolicy},

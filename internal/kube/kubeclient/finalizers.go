@@ -61,8 +61,8 @@ func setFinalizers(ctx context.Context, c client.Writer, object client.Object, f
 	}
 	patch.Metadata.ResourceVersion = object.GetResourceVersion()
 	patch.Metadata.Finalizers = finalizers
-	switch held := slices.Contains(finalizers, v1alpha1.FinalizerCleanup); {
-	case held:
+	switch cleanup := slices.Contains(finalizers, v1alpha1.FinalizerCleanup); {
+	case cleanup:
 		patch.Metadata.Labels = map[string]*string{v1alpha1.LabelHeld: new("true")}
 	case finalizer.Has(object, v1alpha1.FinalizerCleanup):
 		patch.Metadata.Labels = map[string]*string{v1alpha1.LabelHeld: nil}
@@ -74,48 +74,48 @@ func setFinalizers(ctx context.Context, c client.Writer, object client.Object, f
 	if err := c.Patch(ctx, object, client.RawPatch(types.MergePatchType, data)); client.IgnoreNotFound(err) != nil {
 		return err
 	}
-	// The reply to a patch that lets an object go shows it as it was before.
+	// The reply to a patch that removes a deleted object's last finalizer shows it as it was before.
 	object.SetFinalizers(finalizers)
 	return nil
 }
 
 // ListWithFinalizers lists the objects of these kinds that carry one of our finalizers, in
-// one namespace or, for "", in all. It passes over kinds that are not served.
+// one namespace or, for "", in all. It skips kinds that are not served.
 // If some kinds cannot be listed, it returns what it found and an error.
 func ListWithFinalizers(ctx context.Context, live client.Reader, mapper meta.RESTMapper, namespace string, kinds []schema.GroupKind) ([]*metav1.PartialObjectMetadata, error) {
-	var held []*metav1.PartialObjectMetadata
+	var objects []*metav1.PartialObjectMetadata
 	var errs []error
 	for _, kind := range kinds {
 		mapping, err := mapper.RESTMapping(kind)
 		if err == nil {
 			var found []*metav1.PartialObjectMetadata
 			found, err = listKind(ctx, live, namespace, mapping.GroupVersionKind)
-			held = append(held, found...)
+			objects = append(objects, found...)
 		}
 		if err != nil && !meta.IsNoMatchError(err) && !apierrors.IsNotFound(err) {
 			errs = append(errs, fmt.Errorf("listing %s: %w", kind, err))
 		}
 	}
-	return held, errors.Join(errs...)
+	return objects, errors.Join(errs...)
 }
 
 func listKind(ctx context.Context, live client.Reader, namespace string, kind schema.GroupVersionKind) ([]*metav1.PartialObjectMetadata, error) {
-	var held []*metav1.PartialObjectMetadata
+	var objects []*metav1.PartialObjectMetadata
 	for next := ""; ; {
 		page := &metav1.PartialObjectMetadataList{}
 		page.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
 		if err := live.List(ctx, page, client.InNamespace(namespace), client.Limit(pageSize), client.Continue(next)); err != nil {
-			return held, err
+			return objects, err
 		}
 		for _, object := range page.Items {
 			if len(finalizer.Ours(&object)) > 0 {
 				object.SetGroupVersionKind(kind)
 				object.ManagedFields = nil
-				held = append(held, &object)
+				objects = append(objects, &object)
 			}
 		}
 		if next = page.Continue; next == "" {
-			return held, nil
+			return objects, nil
 		}
 	}
 }

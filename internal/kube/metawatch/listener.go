@@ -14,12 +14,12 @@ import (
 	"postlude.dev/postlude/api/v1alpha1"
 )
 
-// Listener hears of an object that has appeared, gone or changed its metadata.
-// For a change it hears of both the old and the new state.
+// Listener is called with an object that has appeared, gone or changed its metadata.
+// For a change it is called with both the old and the new state.
 type Listener func(object *metav1.PartialObjectMetadata)
 
 // Source feeds a controller with the requests that toRequests finds for each
-// object that a [Listener] would hear of, those already known included.
+// object that a [Listener] would be called with, those already known included.
 func Source[R comparable](w *Watcher, toRequests func(context.Context, *metav1.PartialObjectMetadata) []R) source.TypedSource[R] {
 	return source.TypedFunc[R](func(ctx context.Context, queue workqueue.TypedRateLimitingInterface[R]) error {
 		return w.listen(func(object *metav1.PartialObjectMetadata) {
@@ -43,7 +43,7 @@ func (w *Watcher) listen(listener Listener) error {
 }
 
 func (l Listener) handler() toolscache.ResourceEventHandler {
-	tell := func(item any) {
+	notify := func(item any) {
 		if missed, ok := item.(toolscache.DeletedFinalStateUnknown); ok {
 			item = missed.Obj
 		}
@@ -51,10 +51,10 @@ func (l Listener) handler() toolscache.ResourceEventHandler {
 			l(object)
 		}
 	}
-	return toolscache.ResourceEventHandlerFuncs{AddFunc: tell, DeleteFunc: tell, UpdateFunc: func(before, after any) {
+	return toolscache.ResourceEventHandlerFuncs{AddFunc: notify, DeleteFunc: notify, UpdateFunc: func(before, after any) {
 		if differ(before.(*metav1.PartialObjectMetadata), after.(*metav1.PartialObjectMetadata)) {
-			tell(before)
-			tell(after)
+			notify(before)
+			notify(after)
 		}
 	}}
 }
@@ -64,7 +64,7 @@ func differ(a, b *metav1.PartialObjectMetadata) bool {
 		!maps.Equal(a.Labels, b.Labels) || !maps.Equal(a.Annotations, b.Annotations)
 }
 
-// trim keeps what decides whether an object is held, and makes it say its kind.
+// trim keeps what decides whether an object gets or loses a finalizer, and makes it say its kind.
 func trim(kind schema.GroupVersionKind) toolscache.TransformFunc {
 	return func(item any) (any, error) {
 		object, ok := item.(*metav1.PartialObjectMetadata)

@@ -18,20 +18,20 @@ import (
 	"postlude.dev/postlude/internal/kube/finalizer"
 )
 
-// heldKindsRole is a ClusterRole that the chart leaves without rules. The rights on
+// retainedRole is a ClusterRole that the chart leaves without rules. The rights on
 // a kind go with its entry in extraKinds, so we copy them there while we have them,
 // and drop them once the kind is no longer granted and carries none of our finalizers.
-const heldKindsRole = "postlude-held-kinds"
+const retainedRole = "postlude-held-kinds"
 
 // retainRights keeps that role up to date until ctx ends.
 func (w *Watcher) retainRights(ctx context.Context) {
 	for {
 		var again <-chan time.Time
-		settled, err := w.updateRole(ctx)
+		final, err := w.updateRole(ctx)
 		if err != nil && ctx.Err() == nil {
-			log.FromContext(ctx).Error(err, "Could not update the rights on held kinds", "clusterRole", heldKindsRole)
+			log.FromContext(ctx).Error(err, "Could not update the rights on kinds that have finalizers", "clusterRole", retainedRole)
 		}
-		if err != nil || !settled {
+		if err != nil || !final {
 			again = time.After(UnavailableRecheck)
 		}
 		select {
@@ -44,18 +44,18 @@ func (w *Watcher) retainRights(ctx context.Context) {
 }
 
 // updateRole reports whether every rule that is left is for a granted kind.
-func (w *Watcher) updateRole(ctx context.Context) (settled bool, err error) {
+func (w *Watcher) updateRole(ctx context.Context) (final bool, err error) {
 	var role rbacv1.ClusterRole
-	if err := w.live.Get(ctx, client.ObjectKey{Name: heldKindsRole}, &role); err != nil {
+	if err := w.live.Get(ctx, client.ObjectKey{Name: retainedRole}, &role); err != nil {
 		return false, fmt.Errorf("reading the role: %w", err)
 	}
 	var rules []rbacv1.PolicyRule
 	var errs []error
-	settled = true
+	final = true
 	for _, resource := range w.withWatchedExtras(resourcesOf(role.Rules)) {
-		granted, held, err := w.assess(ctx, resource)
-		errs, settled = append(errs, err), settled && (granted || !held)
-		if granted || held {
+		granted, needed, err := w.assess(ctx, resource)
+		errs, final = append(errs, err), final && (granted || !needed)
+		if granted || needed {
 			rules = append(rules, rbacv1.PolicyRule{
 				APIGroups: []string{resource.Group}, Resources: []string{resource.Resource}, Verbs: []string{"get", "list", "watch", "patch", "delete"},
 			})
@@ -65,7 +65,7 @@ func (w *Watcher) updateRole(ctx context.Context) (settled bool, err error) {
 		role.Rules = rules
 		errs = append(errs, w.writer.Update(ctx, &role))
 	}
-	return settled, errors.Join(errs...)
+	return final, errors.Join(errs...)
 }
 
 func resourcesOf(rules []rbacv1.PolicyRule) []schema.GroupResource {
@@ -91,9 +91,9 @@ func (w *Watcher) withWatchedExtras(resources []schema.GroupResource) []schema.G
 }
 
 // assess says whether a resource is granted and, if not, whether it may still carry
-// our finalizers. Such a one is watched: no policy selects it any more, so the
-// controllers finish the teardowns under way and free the rest.
-func (w *Watcher) assess(ctx context.Context, resource schema.GroupResource) (granted, held bool, err error) {
+// our finalizers. If so, it is watched: no policy selects it any more, so the
+// controllers finish the teardowns under way and remove the other finalizers.
+func (w *Watcher) assess(ctx context.Context, resource schema.GroupResource) (granted, needed bool, err error) {
 	served, err := w.mapper.KindFor(resource.WithVersion(""))
 	if meta.IsNoMatchError(err) {
 		return false, true, nil // Its objects may be back once it is served again.
@@ -111,12 +111,12 @@ func (w *Watcher) assess(ctx context.Context, resource schema.GroupResource) (gr
 	} else if err != nil {
 		return false, true, err
 	}
-	held = slices.ContainsFunc(informer.GetStore().List(), func(item any) bool { return len(finalizer.Ours(item.(metav1.Object))) > 0 })
-	if !held {
+	needed = slices.ContainsFunc(informer.GetStore().List(), func(item any) bool { return len(finalizer.Ours(item.(metav1.Object))) > 0 })
+	if !needed {
 		w.setRetired(kind, false)
 		w.drop(informer)
 	}
-	return false, held, nil
+	return false, needed, nil
 }
 
 func (w *Watcher) setRetired(kind schema.GroupKind, retired bool) {

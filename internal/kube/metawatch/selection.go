@@ -1,6 +1,7 @@
 package metawatch
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
@@ -48,10 +49,7 @@ type Selection struct {
 
 // Targeted is what a target selects for a policy in this namespace.
 func Targeted(namespace string, target v1alpha1.Target) Selection {
-	if target.Namespace != "" {
-		namespace = target.Namespace
-	}
-	return Selection{kube.GroupKind(target.APIVersion, target.Kind), namespace, target.Name, target.Selector}
+	return Selection{kube.GroupKind(target.APIVersion, target.Kind), cmp.Or(target.Namespace, namespace), target.Name, target.Selector}
 }
 
 // Kept is what an entry of keep selects for a policy in this namespace.
@@ -59,7 +57,7 @@ func Kept(namespace string, keep v1alpha1.Keep) Selection {
 	return Selection{kube.GroupKind(keep.APIVersion, keep.Kind), namespace, keep.Name, keep.Selector}
 }
 
-// Empty reports whether the selector has no requirement. The policy webhook refuses such a one, but it may be stored.
+// Empty reports whether the selector has no requirement. The policy webhook refuses such a selector, but it may be stored.
 func (s Selection) Empty() bool {
 	return s.Selector != nil && len(s.Selector.MatchLabels)+len(s.Selector.MatchExpressions) == 0
 }

@@ -10,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -18,8 +17,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/metadata"
-	"k8s.io/client-go/metadata/metadatainformer"
-	"k8s.io/client-go/restmapper"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -44,7 +41,7 @@ func unavailable(format string, args ...any) error {
 	return &UnavailableError{fmt.Sprintf(format, args...)}
 }
 
-// Watcher holds one informer for each kind in use. It runs on the leader only.
+// Watcher runs one informer for each kind in use. It runs on the leader only.
 type Watcher struct {
 	grants    kube.Grants
 	metadata  metadata.Interface
@@ -62,13 +59,6 @@ type Watcher struct {
 	listeners []Listener
 	// retired holds the kinds that have left extraKinds, and may still carry our finalizers.
 	retired sets.Set[schema.GroupKind]
-}
-
-// kindInformer watches one version of a kind.
-type kindInformer struct {
-	toolscache.SharedIndexInformer
-	mapping *meta.RESTMapping
-	stop    context.CancelFunc
 }
 
 // NewWatcher returns a Watcher that the manager runs.
@@ -89,19 +79,19 @@ func NewWatcher(mgr manager.Manager, grants kube.Grants) (*Watcher, error) {
 	}
 	return w, mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
 		defer stop()
-		go w.watchHeldKinds(ctx)
+		go w.watchKindsWithFinalizers(ctx)
 		w.retainRights(ctx)
 		return nil
 	}))
 }
 
-// watchHeldKinds watches every kind that carries a finalizer of ours. Its policy
-// may have changed or gone while we were down, and nothing else would find it.
-func (w *Watcher) watchHeldKinds(ctx context.Context) {
+// watchKindsWithFinalizers watches every kind that carries a finalizer of ours. Its policy
+// may have changed or gone while no controller ran, and nothing else would find it.
+func (w *Watcher) watchKindsWithFinalizers(ctx context.Context) {
 	unsearched := w.grants.All()
-	_ = wait.PollUntilContextCancel(ctx, time.Minute, true, func(ctx context.Context) (bool, error) { // It fails only when we stop.
+	_ = wait.PollUntilContextCancel(ctx, time.Minute, true, func(ctx context.Context) (bool, error) { // It fails only during shutdown.
 		unsearched = slices.DeleteFunc(unsearched, func(kind schema.GroupKind) bool {
-			err := w.watchIfHeld(ctx, kind)
+			err := w.watchIfAnyHasFinalizer(ctx, kind)
 			if err != nil && !IsUnavailable(err) && ctx.Err() == nil {
 				log.FromContext(ctx).Error(err, "Could not search for finalizers that no policy asks for", "kind", kind)
 			}
@@ -111,12 +101,12 @@ func (w *Watcher) watchHeldKinds(ctx context.Context) {
 	})
 }
 
-func (w *Watcher) watchIfHeld(ctx context.Context, kind schema.GroupKind) error {
+func (w *Watcher) watchIfAnyHasFinalizer(ctx context.Context, kind schema.GroupKind) error {
 	if _, err := w.probe(ctx, kind); err != nil {
 		return err
 	}
-	held, err := kubeclient.ListWithFinalizers(ctx, w.live, w.mapper, "", []schema.GroupKind{kind})
-	if len(held) > 0 {
+	found, err := kubeclient.ListWithFinalizers(ctx, w.live, w.mapper, "", []schema.GroupKind{kind})
+	if len(found) > 0 {
 		_, err = w.informer(ctx, kind)
 	}
 	return err
@@ -181,140 +171,4 @@ func (w *Watcher) Select(ctx context.Context, s Selection) ([]*metav1.PartialObj
 		}
 	}
 	return selected, nil
-}
-
-// informer returns the kind's informer once it is filled, and starts it if need be.
-func (w *Watcher) informer(ctx context.Context, kind schema.GroupKind) (*kindInformer, error) {
-	w.mu.Lock()
-	informer := w.informers[kind]
-	w.mu.Unlock()
-	if informer == nil {
-		mapping, err := w.probe(ctx, kind)
-		if err != nil {
-			return nil, err
-		}
-		if informer, err = w.start(mapping); err != nil {
-			return nil, fmt.Errorf("watching %s: %w", kind, err)
-		}
-	}
-	if err := AwaitSync(ctx, informer); err != nil {
-		return nil, fmt.Errorf("watching %s: %w", kind, err)
-	}
-	return informer, nil
-}
-
-// probe finds out what an informer would only log.
-func (w *Watcher) probe(ctx context.Context, kind schema.GroupKind) (*meta.RESTMapping, error) {
-	w.mu.Lock()
-	readable := slices.Concat(w.grants.All(), w.retired.UnsortedList())
-	w.mu.Unlock()
-	if err := among(readable, kind); err != nil {
-		return nil, err
-	}
-	mapping, err := w.tryListing(ctx, w.mapper, kind)
-	if apierrors.IsNotFound(err) {
-		// The manager's mapper never forgets a version, and the cluster may now serve another.
-		var groups []*restmapper.APIGroupResources
-		if groups, err = restmapper.GetAPIGroupResources(w.discovery); err == nil {
-			mapping, err = w.tryListing(ctx, restmapper.NewDiscoveryRESTMapper(groups), kind)
-		}
-	}
-	switch {
-	case meta.IsNoMatchError(err) || apierrors.IsNotFound(err):
-		return nil, unavailable("The cluster does not serve %s; check the spelling, or install its CustomResourceDefinition", kind)
-	case apierrors.IsForbidden(err):
-		return nil, unavailable("Postlude may not list %s; check its resource name in the chart's extraKinds", kind)
-	case err != nil:
-		return nil, fmt.Errorf("looking for %s: %w", kind, err)
-	case mapping.Scope.Name() != meta.RESTScopeNameNamespace:
-		return nil, unavailable("%s has no namespace, and a policy reaches only objects that have one", kind)
-	}
-	return mapping, nil
-}
-
-func (w *Watcher) tryListing(ctx context.Context, mapper meta.RESTMapper, kind schema.GroupKind) (*meta.RESTMapping, error) {
-	mapping, err := mapper.RESTMapping(kind)
-	if err == nil {
-		_, err = w.metadata.Resource(mapping.Resource).List(ctx, metav1.ListOptions{Limit: 1})
-	}
-	return mapping, err
-}
-
-func (w *Watcher) start(mapping *meta.RESTMapping) (*kindInformer, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	kind := mapping.GroupVersionKind
-	if started := w.informers[kind.GroupKind()]; started != nil {
-		return started, nil
-	}
-	indexers := toolscache.Indexers{toolscache.NamespaceIndex: toolscache.MetaNamespaceIndexFunc}
-	informer := &kindInformer{mapping: mapping}
-	informer.SharedIndexInformer = metadatainformer.NewFilteredMetadataInformer(w.metadata, mapping.Resource, "", 0, indexers, nil).Informer()
-	errs := []error{informer.SetTransform(trim(kind)), informer.SetWatchErrorHandlerWithContext(func(ctx context.Context, r *toolscache.Reflector, err error) {
-		if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
-			go w.replace(informer)
-		}
-		toolscache.DefaultWatchErrorHandler(ctx, r, err)
-	})}
-	for _, listener := range w.listeners {
-		_, err := informer.AddEventHandler(listener.handler())
-		errs = append(errs, err)
-	}
-	if err := errors.Join(errs...); err != nil {
-		return nil, err
-	}
-	ctx, stop := context.WithCancel(w.lifetime)
-	informer.stop, w.informers[kind.GroupKind()] = stop, informer
-	go informer.RunWithContext(ctx)
-	select {
-	case w.started <- struct{}{}:
-	default:
-	}
-	return informer, nil
-}
-
-// drop stops an informer, and reports whether it was still in use.
-func (w *Watcher) drop(informer *kindInformer) bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	kind := informer.mapping.GroupVersionKind.GroupKind()
-	if w.informers[kind] != informer {
-		return false
-	}
-	informer.stop()
-	delete(w.informers, kind)
-	return true
-}
-
-// replace gives up an informer whose version can no longer be listed, and whose
-// store would stay as it is for ever. The kind is unavailable until some version can.
-func (w *Watcher) replace(informer *kindInformer) {
-	if !w.drop(informer) {
-		return
-	}
-	w.mu.Lock()
-	listeners := slices.Clone(w.listeners)
-	w.mu.Unlock()
-	for _, item := range informer.GetStore().List() {
-		for _, listener := range listeners {
-			listener(item.(*metav1.PartialObjectMetadata))
-		}
-	}
-	_ = wait.PollUntilContextCancel(w.lifetime, UnavailableRecheck, true, func(ctx context.Context) (bool, error) { // It fails only when we stop.
-		_, err := w.informer(ctx, informer.mapping.GroupVersionKind.GroupKind())
-		return err == nil, nil
-	})
-}
-
-// AwaitSync waits a bounded time for an informer's first listing.
-func AwaitSync(ctx context.Context, informer interface{ HasSynced() bool }) error {
-	if informer.HasSynced() {
-		return nil
-	}
-	const interval, timeout = 10 * time.Millisecond, 10 * time.Second
-	err := wait.PollUntilContextTimeout(ctx, interval, timeout, false, func(context.Context) (bool, error) { return informer.HasSynced(), nil })
-	if err != nil {
-		return fmt.Errorf("awaiting the first listing: %w", err)
-	}
-	return nil
 }

@@ -14,6 +14,7 @@ import (
 	"postlude.dev/postlude/internal/policy/lookup"
 	"postlude.dev/postlude/internal/reason"
 	"postlude.dev/postlude/internal/record"
+	"postlude.dev/postlude/internal/wire/timing"
 )
 
 const (
@@ -32,10 +33,10 @@ func (p *pass) reconcileRunning(ctx context.Context) error {
 	}
 	if _, stamped := p.pod.Annotations[v1alpha1.AnnotationStamp]; stamped {
 		stamp := reason.StampOn(p.pod)
-		if stamp == nil || p.now.Sub(stamp.At).Abs() >= reason.StampExpiry {
+		if stamp == nil || p.now.Sub(stamp.At).Abs() >= timing.AdmissionTimeout {
 			return p.removeStamp(ctx) // The pod's update triggers the next pass.
 		}
-		p.recheckAt(stamp.At.Add(reason.StampExpiry))
+		p.recheckAt(stamp.At.Add(timing.AdmissionTimeout))
 	}
 	wanted, err := p.wantsFinalizer(ctx, p.Client)
 	if err == nil && !wanted && p.hasFinalizer() {

@@ -52,49 +52,49 @@ func (n *Note) Describes(deleted *metav1.Time) bool {
 	return n != nil && deleted != nil && deleted.Sub(n.At).Abs() <= timing.AdmissionTimeout
 }
 
-// Store keeps notes as ConfigMaps in Postlude's own namespace.
+// Store keeps notes as ConfigMaps in the system namespace.
 type Store struct {
 	Writer client.Writer
-	// Live reads past the cache, since the other replica may just have written.
+	// Live reads from the API server, since the other replica may just have written.
 	Live            client.Reader
 	SystemNamespace string
 }
 
 func name(uid types.UID) string { return "farewell-" + string(uid) }
 
-// Leave stores the note for the object with this UID.
-func (s Store) Leave(ctx context.Context, uid types.UID, note Note) error {
+// Save stores the note for the object with this UID.
+func (s Store) Save(ctx context.Context, uid types.UID, note Note) error {
 	note.Version = version
 	data, err := json.Marshal(note)
 	if err != nil {
 		return fmt.Errorf("encoding the note: %w", err)
 	}
-	holder := &corev1.ConfigMap{
+	configMap := &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{Namespace: s.SystemNamespace, Name: name(uid), Labels: map[string]string{v1alpha1.LabelState: State}},
 		Data:       map[string]string{dataKey: string(data)},
 	}
-	if err = s.Writer.Create(ctx, holder); apierrors.IsAlreadyExists(err) {
-		err = s.Writer.Update(ctx, holder)
+	if err = s.Writer.Create(ctx, configMap); apierrors.IsAlreadyExists(err) {
+		err = s.Writer.Update(ctx, configMap)
 	}
 	if err != nil {
-		return fmt.Errorf("saving %s: %w", holder.Name, err)
+		return fmt.Errorf("saving %s: %w", configMap.Name, err)
 	}
 	return nil
 }
 
 // Find returns the note for the object with this UID, or nil.
 func (s Store) Find(ctx context.Context, uid types.UID) (*Note, error) {
-	holder, err := kubeclient.Find[corev1.ConfigMap](ctx, s.Live, s.SystemNamespace, name(uid))
+	configMap, err := kubeclient.Find[corev1.ConfigMap](ctx, s.Live, s.SystemNamespace, name(uid))
 	if err != nil {
 		return nil, fmt.Errorf("reading %s: %w", name(uid), err)
 	}
-	return Decode(holder), nil
+	return Decode(configMap), nil
 }
 
 // Decode returns the note that a ConfigMap holds, or nil if it holds none that this release reads.
-func Decode(holder *corev1.ConfigMap) *Note {
+func Decode(configMap *corev1.ConfigMap) *Note {
 	var note Note
-	if holder == nil || json.Unmarshal([]byte(holder.Data[dataKey]), &note) != nil || note.Version != version {
+	if configMap == nil || json.Unmarshal([]byte(configMap.Data[dataKey]), &note) != nil || note.Version != version {
 		return nil
 	}
 	return &note

@@ -1,4 +1,4 @@
-// Package evidence reads from the cluster what package cause decides on.
+// Package evidence reads from the cluster what package reason decides on.
 package evidence
 
 import (
@@ -21,7 +21,7 @@ import (
 	"postlude.dev/postlude/internal/reason/deletenote"
 )
 
-// Notes finds what the delete of an owner left behind.
+// Notes finds the delete note of an owner.
 type Notes interface {
 	Find(ctx context.Context, uid types.UID) (*deletenote.Note, error)
 }
@@ -33,11 +33,11 @@ type Gatherer struct {
 	Live client.Reader
 	// Cached reads what changes long before a pod ends. It may be Live.
 	Cached client.Reader
-	// Notes is nil for a reader who has no access to Postlude's namespace.
+	// Notes is nil for a reader who has no access to the system namespace.
 	Notes Notes
 	// Siblings describes the pods of a controller. It may be nil.
 	Siblings func(controller types.UID) reason.Siblings
-	// LiveNodeTimeout, if set, is how long the node is read live before the cached one will do. It does
+	// LiveNodeTimeout, if set, is how long the node is read from the API server before the cached one will do. It does
 	// not apply to the pod of a DaemonSet, for which a stale node could turn a restart into NoRestart.
 	LiveNodeTimeout time.Duration
 }
@@ -89,7 +89,7 @@ func (g Gatherer) namespaceDeleted(ctx context.Context, name string) (bool, erro
 	if err := g.Cached.Get(ctx, client.ObjectKey{Name: name}, namespace); err == nil {
 		return namespace.DeletionTimestamp != nil, nil
 	}
-	// It is too new for the cache, or gone.
+	// On a cache miss, read from the API server: the namespace is new, or gone.
 	namespace = kube.NamespaceMetadata()
 	if err := g.Live.Get(ctx, client.ObjectKey{Name: name}, namespace); err != nil {
 		return client.IgnoreNotFound(err) == nil, client.IgnoreNotFound(err)

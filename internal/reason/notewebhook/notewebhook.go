@@ -1,4 +1,4 @@
-// Package notewebhook leaves a note of each delete of a workload, and refuses none.
+// Package notewebhook writes a delete note for each delete of a workload, and refuses none.
 package notewebhook
 
 import (
@@ -22,7 +22,7 @@ import (
 	"postlude.dev/postlude/notice"
 )
 
-// Noter leaves a note of the delete of a workload whose pods name a policy, or
+// Noter writes a note of the delete of a workload whose pods name a policy, or
 // of a teardown's target. It admits every delete.
 type Noter struct {
 	Clock clock.PassiveClock
@@ -67,7 +67,7 @@ func (n Noter) note(ctx context.Context, request admission.Request) error {
 	if stored.UID == "" || stored.UID != object.UID || stored.DeletionTimestamp != nil {
 		return nil
 	}
-	return n.Notes.Leave(ctx, stored.UID, deletenote.Note{
+	return n.Notes.Save(ctx, stored.UID, deletenote.Note{
 		At:      n.Clock.Now(),
 		Actor:   notice.CleanMessage(request.UserInfo.Username),
 		Message: notice.CleanMessage(stored.Annotations[v1alpha1.AnnotationMessage]),

@@ -16,22 +16,22 @@ import (
 	"postlude.dev/postlude/internal/kube/review"
 )
 
-// steeringAnnotations are meant to be set on an object that is deleted and held.
+// steeringAnnotations are meant to be set on an object that is deleted and has our finalizer.
 var steeringAnnotations = []string{
 	v1alpha1.AnnotationRetry, v1alpha1.AnnotationIgnoreNeeds, v1alpha1.AnnotationReleased, v1alpha1.AnnotationSkip, v1alpha1.AnnotationMessage,
 }
 
-// heldUntil says what each finalizer waits for.
-var heldUntil = map[string]string{
+// waitsUntil says what each finalizer waits for.
+var waitsUntil = map[string]string{
 	v1alpha1.FinalizerCleanup:  "its cleanup has run",
 	v1alpha1.FinalizerTeardown: "its teardown has finished",
 	v1alpha1.FinalizerKeep:     "the pods and hooks that use it have finished",
 	v1alpha1.FinalizerPolicy:   "the terminations under it have finished",
 }
 
-// WarnHeld answers an update of an object that is deleted and that we hold. An install over it
+// Check answers an update of an object that is deleted and has our finalizer. An install over it
 // would report success and then vanish with it, so an install is refused. Other writers are warned.
-func WarnHeld(_ context.Context, request admission.Request) admission.Response {
+func Check(_ context.Context, request admission.Request) admission.Response {
 	object, err := review.Decode[metav1.PartialObjectMetadata](request.Object)
 	if err != nil || object.DeletionTimestamp == nil || len(finalizer.Ours(object)) == 0 {
 		return admission.Allowed("")
@@ -67,5 +67,5 @@ func adviceToWait(request admission.Request, object metav1.Object) string {
 	resource := schema.GroupResource{Group: request.Resource.Group, Resource: request.Resource.Resource}
 	return fmt.Sprintf("%s %s is being deleted, and what is applied to it now will vanish with it. Postlude holds it until %s. "+
 		"Wait until it has gone, then apply it again: kubectl wait --for=delete %s/%[2]s --namespace %[5]s --timeout=10m",
-		request.Kind.Kind, object.GetName(), heldUntil[finalizer.Ours(object)[0]], resource, request.Namespace)
+		request.Kind.Kind, object.GetName(), waitsUntil[finalizer.Ours(object)[0]], resource, request.Namespace)
 }

@@ -59,7 +59,7 @@ func TestOnlyAnInstallOverAHeldObjectIsRefused(t *testing.T) {
 		if w.change != nil {
 			w.change(&after.ObjectMeta)
 		}
-		response := WarnHeld(t.Context(), admission.Request{AdmissionRequest: admissionv1.AdmissionRequest{
+		response := Check(t.Context(), admission.Request{AdmissionRequest: admissionv1.AdmissionRequest{
 			Namespace: "shop", Resource: metav1.GroupVersionResource{Group: "apps", Resource: "deployments"},
 			Object: raw(json.Marshal(after)), OldObject: raw(json.Marshal(before)), Options: raw(json.Marshal(metav1.UpdateOptions{FieldManager: w.manager})),
 		}})
