@@ -19,22 +19,22 @@ func RestsOnAbsence(reason notice.Reason) bool {
 }
 
 // Revocable reports whether a notice says that the pod's place is not wanted, in a way that can be taken back.
-func Revocable(given notice.Notice, owners []v1alpha1.Owner) bool {
+func Revocable(sent notice.Notice, owners []v1alpha1.Owner) bool {
 	// Other owners' pods have no place that a successor could take: the next one is one more beside those that stayed.
 	isMember := len(owners) > 0 && owners[0].Kind == "StatefulSet"
-	return plan.MayBecomeUpdate(given) && (given.Reason != notice.ReasonScaleDown || isMember)
+	return plan.MayBecomeUpdate(sent) && (sent.Reason != notice.ReasonScaleDown || isMember)
 }
 
 // WantedAgain checks a [Revocable] notice against the owners as they are now. If
 // it no longer holds, it returns the Update that takes its place, and otherwise nil.
-func WantedAgain(e Evidence, given notice.Notice) *Verdict {
-	owner, found := presentOwner(e, given.Reason)
+func WantedAgain(e Evidence, sent notice.Notice) *Verdict {
+	owner, found := presentOwner(e, sent.Reason)
 	if !found || e.NamespaceDeleted {
 		return nil
 	}
 	next := underReplacement(e, owner.Object, notice.ReasonUpdate)
 	wanted, why := next != notice.IntentionNoRestart, "wants the pod's place again"
-	switch set, isSet := owner.Object.(*appsv1.StatefulSet); given.Reason {
+	switch set, isSet := owner.Object.(*appsv1.StatefulSet); sent.Reason {
 	case notice.ReasonOwnerDeletion:
 		wanted, why = true, "was deleted and replaced by one of the same name"
 	case notice.ReasonNodeMismatch:
@@ -45,8 +45,8 @@ func WantedAgain(e Evidence, given notice.Notice) *Verdict {
 	if !wanted {
 		return nil
 	}
-	return &Verdict{Reason: notice.ReasonUpdate, Intention: next, Message: given.Message, PodEnds: true,
-		Evidence: fmt.Sprintf("%s %s; at first the reason was %s", owner, why, given.Reason)}
+	return &Verdict{Reason: notice.ReasonUpdate, Intention: next, Message: sent.Message, PodEnds: true,
+		Evidence: fmt.Sprintf("%s %s; at first the reason was %s", owner, why, sent.Reason)}
 }
 
 // presentOwner returns the owner that decides whether the pod has a successor. It

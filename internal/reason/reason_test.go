@@ -44,7 +44,7 @@ func scenes() map[string]scene {
 
 		"background cascade":                   given("OwnerDeletion/NoRestart", deployment(3, 3, 3), owner(0, Gone, gc), owner(1, Gone, admin), deletedBy(gc)),
 		"foreground cascade":                   given("OwnerDeletion/NoRestart", deployment(3, 3, 3), owner(1, Deleting, admin, foreground), deletedBy(gc)),
-		"a held Deployment still replaces":     given("OwnerDeletion/RestartElsewhere", deployment(3, 3, 3), owner(1, Deleting, admin), deletedBy(admin)),
+		"a deleted Deployment still replaces":  given("OwnerDeletion/RestartElsewhere", deployment(3, 3, 3), owner(1, Deleting, admin), deletedBy(admin)),
 		"an owner replaced by its namesake":    given("Update/RestartInPlace", statefulSet(0, 3), owner(0, Replaced, admin), deletedBy(gc)),
 		"a smaller namesake":                   given("Update/NoRestart", statefulSet(0, 1), owner(0, Replaced, admin), deletedBy(gc)),
 		"only the ReplicaSet is deleted":       given("Deletion/RestartElsewhere", deployment(3, 3, 3), owner(0, Gone, admin), deletedBy(gc)),
@@ -145,7 +145,7 @@ func scenes() map[string]scene {
 
 		"it succeeded long before a missed delete":  given("Completion/NoRestart", job(), owner(0, Gone, admin), exited(0), exitedAgo(time.Hour), phase(corev1.PodSucceeded, ""), terminating),
 		"it exited just before the last delete":     given("OwnerDeletion/NoRestart", job(), owner(0, Gone, admin), exited(0), exitedAgo(time.Second), phase(corev1.PodSucceeded, ""), terminating),
-		"a held CronJob's Job still retries":        given("OwnerDeletion/RestartElsewhere", job(), cronJob(""), owner(1, Deleting, admin), evicted),
+		"a deleted CronJob's Job still retries":     given("OwnerDeletion/RestartElsewhere", job(), cronJob(""), owner(1, Deleting, admin), evicted),
 		"an operator's Job fails for the last time": given("Failure/Unknown", job(failures(1, 1)), foreign(Unreadable), tracked, exited(1)),
 
 		"a probe restart":                       given("ContainerRestart/RestartInPlace", bare, kubeletSaid("Killing", restarts, 0)),
@@ -222,11 +222,11 @@ func TestDecideGivesActorMessageAndEvidence(t *testing.T) {
 
 func TestWantedAgain(t *testing.T) {
 	for name, c := range map[string]struct {
-		told string
+		sent string
 		now  scene
 	}{
 		"an owner that stays gone":             {"OwnerDeletion/NoRestart", given("", statefulSet(0, 3), owner(0, Gone, admin))},
-		"one that is held by a finalizer":      {"OwnerDeletion/RestartElsewhere", given("", deployment(3, 3, 3), owner(1, Deleting, admin))},
+		"one that waits for a finalizer":       {"OwnerDeletion/RestartElsewhere", given("", deployment(3, 3, 3), owner(1, Deleting, admin))},
 		"a StatefulSet is replaced":            {"OwnerDeletion/NoRestart", given("Update/RestartInPlace", statefulSet(0, 3), owner(0, Replaced, admin))},
 		"by a smaller one":                     {"OwnerDeletion/NoRestart", given("Update/NoRestart", statefulSet(0, 1), owner(0, Replaced, admin))},
 		"which then grows":                     {"Update/NoRestart", given("Update/RestartInPlace", statefulSet(0, 3), owner(0, Replaced, admin))},
@@ -245,12 +245,12 @@ func TestWantedAgain(t *testing.T) {
 		"a Deployment's is undone":             {"ScaleToZero/NoRestart", given("Update/RestartElsewhere", deployment(1, 0, 0))},
 		"or is not":                            {"ScaleToZero/NoRestart", given("", deployment(0, 0, 0))},
 	} {
-		reason, intention, _ := strings.Cut(c.told, "/")
-		told, e, got := notice.Notice{Reason: notice.Reason(reason), Intention: notice.Intention(intention)}, world(c.now.facts...), ""
-		if again := WantedAgain(e, told); again != nil {
+		reason, intention, _ := strings.Cut(c.sent, "/")
+		sent, e, got := notice.Notice{Reason: notice.Reason(reason), Intention: notice.Intention(intention)}, world(c.now.facts...), ""
+		if again := WantedAgain(e, sent); again != nil {
 			got = summary(*again)
 		}
-		if got != c.now.want || !Revocable(told, []v1alpha1.Owner{e.Owners[0].Owner}) {
+		if got != c.now.want || !Revocable(sent, []v1alpha1.Owner{e.Owners[0].Owner}) {
 			t.Errorf("%s: got %q, want %q", name, got, c.now.want)
 		}
 	}

@@ -44,7 +44,7 @@ func TestWhichPoliciesOweATeardown(t *testing.T) {
 		meta metav1.ObjectMeta
 		want bool
 	}{
-		"a living one":                 {metav1.ObjectMeta{}, true},
+		"one that is not deleted":      {metav1.ObjectMeta{}, true},
 		"one deleted just before":      {metav1.ObjectMeta{DeletionTimestamp: after(-14 * time.Second)}, true},
 		"one deleted since":            {metav1.ObjectMeta{DeletionTimestamp: after(time.Hour)}, true},
 		"one deleted well before":      {metav1.ObjectMeta{DeletionTimestamp: after(-15 * time.Second)}, false},

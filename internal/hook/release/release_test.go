@@ -148,8 +148,8 @@ func TestReleaseWaitsForHooksToStop(t *testing.T) {
 		return metav1.ObjectMeta{Namespace: "shop", Name: "db", UID: "uid", Finalizers: []string{finalizer, lingers}, DeletionTimestamp: deleted}
 	}
 	podKind := metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}
-	living := &corev1.Pod{TypeMeta: podKind, ObjectMeta: metaOf(v1alpha1.FinalizerCleanup, nil)}
-	finished := &corev1.Pod{TypeMeta: podKind, ObjectMeta: living.ObjectMeta, Status: corev1.PodStatus{Phase: corev1.PodSucceeded}}
+	running := &corev1.Pod{TypeMeta: podKind, ObjectMeta: metaOf(v1alpha1.FinalizerCleanup, nil)}
+	finished := &corev1.Pod{TypeMeta: podKind, ObjectMeta: running.ObjectMeta, Status: corev1.PodStatus{Phase: corev1.PodSucceeded}}
 	pod := &corev1.Pod{TypeMeta: podKind, ObjectMeta: metaOf(v1alpha1.FinalizerCleanup, new(metav1.Now()))}
 	target := &appsv1.DaemonSet{TypeMeta: metav1.TypeMeta{APIVersion: "apps/v1", Kind: "DaemonSet"}, ObjectMeta: metaOf(v1alpha1.FinalizerTeardown, new(metav1.Now()))}
 	hookStarts := hookStartsIn("shop")
@@ -162,7 +162,7 @@ func TestReleaseWaitsForHooksToStop(t *testing.T) {
 		// failure is what the error must say.
 		failure string
 	}{
-		"a living pod is freed at once":        {subject: living},
+		"a running pod is released at once":    {subject: running},
 		"no hook runs":                         {subject: pod, took: controllerLag},
 		"no hook runs, and no controller":      {subject: pod, releaser: Releaser{ControllerGone: true}},
 		"a hook runs":                          {subject: pod, events: events{0: hookStarts, 5 * s: hookExits}, took: 5 * s},
@@ -191,22 +191,22 @@ func TestReleaseWaitsForHooksToStop(t *testing.T) {
 
 			r, waits := tc.releaser, 0
 			r.Client, r.Clock, r.Timeout, r.Waiting = w.asCaller(), w, time.Minute, func(*metav1.PartialObjectMetadata, string) { waits++ }
-			held := meta.AsPartialObjectMetadata(tc.subject)
-			held.SetGroupVersionKind(tc.subject.GetObjectKind().GroupVersionKind())
-			freed, err := r.Release(t.Context(), []*metav1.PartialObjectMetadata{held})
+			found := meta.AsPartialObjectMetadata(tc.subject)
+			found.SetGroupVersionKind(tc.subject.GetObjectKind().GroupVersionKind())
+			released, err := r.Release(t.Context(), []*metav1.PartialObjectMetadata{found})
 
-			wantFreed := tc.failure == ""
-			if wantFreed != (err == nil) || err != nil && (!errors.Is(err, ErrHookMayRun) || !strings.Contains(err.Error(), tc.failure)) {
+			wantReleased := tc.failure == ""
+			if wantReleased != (err == nil) || err != nil && (!errors.Is(err, ErrHookMayRun) || !strings.Contains(err.Error(), tc.failure)) {
 				t.Errorf("got the error %v, want %q", err, tc.failure)
 			}
 			if took := w.Since(w.start); took != tc.took || (waits > 0) != (took > 0) || waits > 3 {
 				t.Errorf("it took %s and said %d times what for, want %s", took, waits, tc.took)
 			}
 			after := w.reread()
-			if (len(finalizer.Ours(after)) == 0) != wantFreed || (len(freed) == 1) != wantFreed {
-				t.Errorf("%d were freed, and the finalizers are %v", len(freed), after.GetFinalizers())
+			if (len(finalizer.Ours(after)) == 0) != wantReleased || (len(released) == 1) != wantReleased {
+				t.Errorf("%d were released, and the finalizers are %v", len(released), after.GetFinalizers())
 			}
-			if finalizer.Released(after) == (tc.subject == living) {
+			if finalizer.Released(after) == (tc.subject == running) {
 				t.Errorf("the annotations are %v; only what is ending may be marked as released", after.GetAnnotations())
 			}
 		})

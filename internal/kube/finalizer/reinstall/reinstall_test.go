@@ -25,21 +25,21 @@ func TestOnlyAnInstallOverAHeldObjectIsRefused(t *testing.T) {
 	}
 	target := v1alpha1.FinalizerTeardown
 	writes := map[string]write{
-		"Helm, with no change":          {target, "helm", nil, refused},
-		"Helm, over a kept object":      {v1alpha1.FinalizerKeep, "helm", nil, refused},
-		"Helm, over a policy":           {v1alpha1.FinalizerPolicy, "helm", nil, refused},
-		"Helm, over a pod":              {v1alpha1.FinalizerCleanup, "helm", nil, refused},
-		"Helm, under another's hold":    {"example.com/other", "helm", nil, silent},
-		"a Helm release of Flux":        {target, "helm-controller", nil, refused},
-		"kubectl apply":                 {target, "kubectl-client-side-apply", annotate("a"), refused},
-		"kubectl apply, server-side":    {target, "kubectl", nil, refused},
-		"a correction to a policy":      {v1alpha1.FinalizerPolicy, "kubectl-client-side-apply", annotate("a"), warned},
-		"a correction to a kept script": {v1alpha1.FinalizerKeep, "kubectl", annotate("a"), warned},
-		"kubectl edit":                  {target, "kubectl-edit", annotate("a"), warned},
-		"the Deployment controller":     {target, "", annotate("deployment.kubernetes.io/revision"), warned},
-		"Argo CD, which syncs again":    {target, "argocd-controller", nil, warned},
-		"removing another's finalizer":  {target, "helm", func(m *metav1.ObjectMeta) { m.Finalizers = m.Finalizers[:1] }, silent},
-		"removing our finalizer":        {target, "kubectl", func(m *metav1.ObjectMeta) { m.Finalizers = m.Finalizers[1:] }, silent},
+		"Helm, with no change":            {target, "helm", nil, refused},
+		"Helm, over a kept object":        {v1alpha1.FinalizerKeep, "helm", nil, refused},
+		"Helm, over a policy":             {v1alpha1.FinalizerPolicy, "helm", nil, refused},
+		"Helm, over a pod":                {v1alpha1.FinalizerCleanup, "helm", nil, refused},
+		"Helm, under another's finalizer": {"example.com/other", "helm", nil, silent},
+		"a Helm release of Flux":          {target, "helm-controller", nil, refused},
+		"kubectl apply":                   {target, "kubectl-client-side-apply", annotate("a"), refused},
+		"kubectl apply, server-side":      {target, "kubectl", nil, refused},
+		"a correction to a policy":        {v1alpha1.FinalizerPolicy, "kubectl-client-side-apply", annotate("a"), warned},
+		"a correction to a kept script":   {v1alpha1.FinalizerKeep, "kubectl", annotate("a"), warned},
+		"kubectl edit":                    {target, "kubectl-edit", annotate("a"), warned},
+		"the Deployment controller":       {target, "", annotate("deployment.kubernetes.io/revision"), warned},
+		"Argo CD, which syncs again":      {target, "argocd-controller", nil, warned},
+		"removing another's finalizer":    {target, "helm", func(m *metav1.ObjectMeta) { m.Finalizers = m.Finalizers[:1] }, silent},
+		"removing our finalizer":          {target, "kubectl", func(m *metav1.ObjectMeta) { m.Finalizers = m.Finalizers[1:] }, silent},
 	}
 	for _, key := range []string{"retry", "ignore-needs", "released", "skip", "message"} {
 		writes["annotating "+key] = write{target, "kubectl-annotate", annotate("postlude.dev/" + key), silent}
