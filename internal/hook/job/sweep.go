@@ -16,6 +16,8 @@ import (
 	"postlude.dev/postlude/internal/hook/driver"
 )
 
+var allJobs = client.HasLabels{v1alpha1.LabelSubjectUID}
+
 // Sweep frees the slots and deletes the Jobs that the stored record no longer shows as running.
 func (d *Driver) Sweep(ctx context.Context, rec *v1alpha1.Termination) error {
 	open := map[driver.ActionKey]bool{}
@@ -24,21 +26,16 @@ func (d *Driver) Sweep(ctx context.Context, rec *v1alpha1.Termination) error {
 	}
 	d.slots.retain(driver.RunKeyOf(rec), open)
 
-	var jobs batchv1.JobList
-	if err := d.cluster.Cached.List(ctx, &jobs, client.MatchingLabels{v1alpha1.LabelSubjectUID: string(rec.Spec.Subject.UID)}); err != nil {
-		return fmt.Errorf("listing hooks' Jobs: %w", err)
-	}
-	var errs []error
-	for i := range jobs.Items {
-		job := &jobs.Items[i]
-		if from, ok := originOf(job); ok && from.PolicyUID == rec.Spec.PolicyRef.UID && !shows(rec, job) {
-			errs = append(errs, d.deleteUnlessRunning(ctx, job, from))
+	ofSubject := client.MatchingLabels{v1alpha1.LabelSubjectUID: string(rec.Spec.Subject.UID)}
+	return d.eachJob(ctx, ofSubject, func(job *batchv1.Job, from origin) error {
+		if from.PolicyUID != rec.Spec.PolicyRef.UID || showsRunning(rec, job) {
+			return nil
 		}
-	}
-	return errors.Join(errs...)
+		return d.deleteUnlessRunning(ctx, job, from)
+	})
 }
 
-func shows(rec *v1alpha1.Termination, job *batchv1.Job) bool {
+func showsRunning(rec *v1alpha1.Termination, job *batchv1.Job) bool {
 	return slices.ContainsFunc(rec.Status.Actions, func(a v1alpha1.Action) bool { return a.Job == job.Name && driver.InFlight(&a) })
 }
 
@@ -52,7 +49,7 @@ func (d *Driver) deleteUnlessRunning(ctx context.Context, job *batchv1.Job, from
 	if err := d.cluster.Live.Get(ctx, from.record(), &rec); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("reading the record of Job %s: %w", job.Name, err)
 	}
-	if shows(&rec, job) {
+	if showsRunning(&rec, job) {
 		return nil
 	}
 	err := d.cluster.Cached.Delete(ctx, job, client.Preconditions{UID: &job.UID}, client.PropagationPolicy(metav1.DeletePropagationBackground))
@@ -73,7 +70,7 @@ func (d *Driver) seedSlots(ctx context.Context) error {
 	if d.seeded {
 		return nil
 	}
-	err := d.eachJob(ctx, func(job *batchv1.Job, from origin) error {
+	err := d.eachJob(ctx, allJobs, func(job *batchv1.Job, from origin) error {
 		if StateOf(job) < driver.Succeeded {
 			run, action := driver.RunKey{Subject: from.Subject.UID, Policy: from.PolicyUID}, driver.ActionKey{Stage: from.Stage, Name: from.Hook, Node: from.Node}
 			d.slots.occupy(job.Namespace, run, action, d.clock.Now())
@@ -87,18 +84,18 @@ func (d *Driver) seedSlots(ctx context.Context) error {
 // RemoveOrphans frees the slots that nobody has asked about since then, and deletes the Jobs that no record shows as running.
 func (d *Driver) RemoveOrphans(ctx context.Context, since time.Time) error {
 	d.slots.expire(since)
-	return d.eachJob(ctx, func(job *batchv1.Job, from origin) error {
+	return d.eachJob(ctx, allJobs, func(job *batchv1.Job, from origin) error {
 		var rec v1alpha1.Termination
-		if d.cluster.Cached.Get(ctx, from.record(), &rec) == nil && shows(&rec, job) {
+		if d.cluster.Cached.Get(ctx, from.record(), &rec) == nil && showsRunning(&rec, job) {
 			return nil
 		}
 		return d.deleteUnlessRunning(ctx, job, from)
 	})
 }
 
-func (d *Driver) eachJob(ctx context.Context, visit func(*batchv1.Job, origin) error) error {
+func (d *Driver) eachJob(ctx context.Context, selector client.ListOption, visit func(*batchv1.Job, origin) error) error {
 	var jobs batchv1.JobList
-	if err := d.cluster.Cached.List(ctx, &jobs, client.HasLabels{v1alpha1.LabelSubjectUID}); err != nil {
+	if err := d.cluster.Cached.List(ctx, &jobs, selector); err != nil {
 		return fmt.Errorf("listing hooks' Jobs: %w", err)
 	}
 	var errs []error
