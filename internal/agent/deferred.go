@@ -14,7 +14,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"postlude.dev/postlude/internal/agent/child"
 	"postlude.dev/postlude/internal/agent/podfs"
 	"postlude.dev/postlude/internal/agent/session"
 	"postlude.dev/postlude/internal/wire/plan"
@@ -140,7 +139,7 @@ func encodeWithin(result plan.Result, limit int) ([]byte, error) {
 		case err != nil || len(data) <= limit:
 			return data, err
 		case result.Output != "":
-			result.Output = child.LastBytes(result.Output, len(result.Output)*9/10)
+			result.Output = plan.LastBytes(result.Output, len(result.Output)*9/10)
 		case result.Message != "":
 			result.Message = strings.ToValidUTF8(result.Message[:len(result.Message)/2], "")
 		default:

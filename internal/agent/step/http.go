@@ -16,7 +16,6 @@ import (
 	"strconv"
 	"syscall"
 
-	"postlude.dev/postlude/internal/agent/child"
 	"postlude.dev/postlude/internal/wire/plan"
 	"postlude.dev/postlude/internal/wire/version"
 	"postlude.dev/postlude/notice"
@@ -41,7 +40,7 @@ func (r Runner) request(ctx context.Context, action plan.HTTP, n notice.Notice, 
 		return err
 	}
 	defer response.Body.Close()
-	var tail child.Tail
+	var tail plan.Tail
 	_, err = io.Copy(&tail, io.LimitReader(response.Body, maxBodyBytes))
 	result.Output, result.Message = tail.String(), "answered "+response.Status
 	switch {

@@ -121,7 +121,7 @@ func (r Runner) exec(ctx context.Context, action plan.Exec, n notice.Notice, res
 	if action.ReasonEnv != "" {
 		env = append(env, action.ReasonEnv+"="+string(n.Reason))
 	}
-	var tail child.Tail
+	var tail plan.Tail
 	job := child.Job{Command: action.Command, Env: child.Environ(env...), Output: &tail, OnPipeLeftOpen: r.OnPipeLeftOpen}
 	if r.Mirror != nil {
 		job.Output = io.MultiWriter(&tail, r.Mirror)

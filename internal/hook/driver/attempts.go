@@ -51,7 +51,7 @@ func (s *Attempts) Put(run RunKey, key AttemptKey, o Outcome, cancel context.Can
 	}
 }
 
-// Get returns the attempt's outcome, whose state is lost if it is unknown.
+// Get returns the attempt's outcome, whose state is Lost if it is unknown.
 func (s *Attempts) Get(run RunKey, key AttemptKey, now time.Time) Outcome {
 	s.mu.Lock()
 	defer s.mu.Unlock()

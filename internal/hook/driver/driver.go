@@ -4,9 +4,11 @@ package driver
 import (
 	"context"
 	"fmt"
+	"io"
 	"time"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/wire/plan"
 )
 
 // Driver runs the attempts of one type of hook. It never waits for one. Retries,
@@ -81,4 +83,11 @@ func InFlight(a *v1alpha1.Action) bool {
 // Overdue reports whether the action has passed its deadline.
 func Overdue(a *v1alpha1.Action, now time.Time) bool {
 	return a.Deadline != nil && !now.Before(a.Deadline.Time)
+}
+
+// ReadOutput reads until the end or an error, and returns the last 2 KiB as valid UTF-8.
+func ReadOutput(r io.Reader) string {
+	var tail plan.Tail
+	_, _ = io.Copy(&tail, r) // What came before the error is still worth keeping.
+	return tail.String()
 }

@@ -1,19 +1,15 @@
-//go:build linux
-
-package child
+package plan
 
 import (
 	"strings"
 	"unicode/utf8"
-
-	"postlude.dev/postlude/internal/wire/plan"
 )
 
-// Tail keeps the end of what is written to it, in constant memory.
+// Tail keeps the end of an action's output, in constant memory.
 type Tail struct{ kept []byte }
 
 // tailBytes has room for a character that the cut falls in.
-const tailBytes = plan.MaxOutputBytes + utf8.UTFMax
+const tailBytes = MaxOutputBytes + utf8.UTFMax
 
 func (t *Tail) Write(p []byte) (int, error) {
 	t.kept = append(t.kept, p[max(len(p)-tailBytes, 0):]...)
@@ -23,9 +19,9 @@ func (t *Tail) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// String returns at most [plan.MaxOutputBytes] of valid UTF-8.
+// String returns at most [MaxOutputBytes] of valid UTF-8.
 func (t *Tail) String() string {
-	return LastBytes(strings.ToValidUTF8(string(t.kept), "\uFFFD"), plan.MaxOutputBytes)
+	return LastBytes(strings.ToValidUTF8(string(t.kept), "\uFFFD"), MaxOutputBytes)
 }
 
 // LastBytes returns at most the last n bytes of text, cut between characters.

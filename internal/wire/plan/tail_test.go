@@ -1,13 +1,9 @@
-//go:build linux
-
-package child
+package plan
 
 import (
 	"strings"
 	"testing"
 	"unicode/utf8"
-
-	"postlude.dev/postlude/internal/wire/plan"
 )
 
 func FuzzTailIsTheEndAsText(f *testing.F) {
@@ -22,10 +18,10 @@ func FuzzTailIsTheEndAsText(f *testing.F) {
 			}
 		}
 		got, all := tail.String(), first+second
-		if len(got) > plan.MaxOutputBytes || !utf8.ValidString(got) {
+		if len(got) > MaxOutputBytes || !utf8.ValidString(got) {
 			t.Fatalf("kept %d bytes: %q", len(got), got)
 		}
-		if utf8.ValidString(all) && got != LastBytes(all, plan.MaxOutputBytes) {
+		if utf8.ValidString(all) && got != LastBytes(all, MaxOutputBytes) {
 			t.Errorf("kept %q of %q", got, all)
 		}
 	})
