@@ -30,7 +30,7 @@ func (p *parts) addControllers(ctx context.Context) error {
 		return err
 	}
 	targets, err := teardown.Setup(ctx, mgr, teardown.Deps{
-		Clock: p.clock, SystemNamespace: p.namespace, Kinds: watcher, Keep: keeps, Hooks: hooks, Records: p.records, Revisions: revisions, Notes: p.notes,
+		Clock: p.clock, SystemNamespace: p.namespace, Kinds: watcher, Hooks: hooks, Records: p.records, Revisions: revisions, Notes: p.notes,
 	})
 	if err != nil {
 		return err

@@ -42,7 +42,6 @@ type Deps struct {
 	// SystemNamespace is Postlude's own namespace.
 	SystemNamespace string
 	Kinds           *metawatch.Watcher
-	Keep            *keep.Reconciler
 	Hooks           *hook.Runner
 	Records         *store.Store
 	Revisions       revision.Store
