@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/lint/manifest"
 	"postlude.dev/postlude/internal/lint/shell"
 )
@@ -144,7 +145,7 @@ func survivesUninstall(o *manifest.Object) bool {
 
 func (c *checker) kept(o *manifest.Object) bool {
 	covers := func(keep v1alpha1.Keep) bool {
-		return keep.Kind == o.Kind && selected(o, keep.Name, keep.Selector)
+		return keep.Kind == o.Kind && kube.Selects(keep.Name, keep.Selector, o)
 	}
 	return slices.ContainsFunc(c.policies, func(p *policy) bool {
 		return sameNamespace(p.Namespace, o.Namespace) && slices.ContainsFunc(slices.Concat(p.pods.Keep, p.teardown.Keep), covers)

@@ -227,6 +227,7 @@ func TestTeardownOfATargetThatIsReplacedByForce(t *testing.T) {
 		"Flux's label":             {"labels: " + flux + "enabled}", byName, forced},
 		"turned off":               {"annotations: " + flux + "disabled}", byName, ""},
 		"a selected target":        {"labels: {app: cni}, " + argo + "Force=true}", "selector: {matchLabels: {app: cni}}", forced},
+		"an empty selector":        {argo + "Force=true}", "selector: {}", "error policy-invalid"},
 		"another object":           {argo + "Force=true}", "name: other", ""},
 		"another namespace":        {"namespace: a, " + argo + "Force=true}", byName + ", namespace: b", ""},
 		"a target that is skipped": {argo + "Force=true, postlude.dev/skip: 'true'}", byName, ""},

@@ -6,9 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
-
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/lint/manifest"
@@ -40,13 +37,7 @@ func (c *checker) checkTargets(p *policy, objects []*manifest.Object) {
 func (p *policy) targets(object *manifest.Object) bool {
 	target := p.teardown.Target
 	return kube.GroupKind(target.APIVersion, target.Kind) == kube.GroupKind(object.APIVersion, object.Kind) &&
-		sameNamespace(cmp.Or(target.Namespace, p.Namespace), object.Namespace) && selected(object, target.Name, target.Selector)
-}
-
-// selected reports whether the object has the name or matches the selector.
-func selected(object *manifest.Object, name string, selector *metav1.LabelSelector) bool {
-	matcher, err := metav1.LabelSelectorAsSelector(selector)
-	return name == object.Name || err == nil && matcher.Matches(labels.Set(object.Labels))
+		sameNamespace(cmp.Or(target.Namespace, p.Namespace), object.Namespace) && kube.Selects(target.Name, target.Selector, object)
 }
 
 // forceMark names the mark that asks for a forced replace and gives its line, or returns "".

@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
@@ -77,11 +76,7 @@ func (c *Cluster) KeepEntriesOf(ctx context.Context, object client.Object) ([]Ke
 }
 
 func selected(object client.Object, apiVersion, kind, name string, selector *metav1.LabelSelector) bool {
-	if kube.GroupKind(apiVersion, kind) != object.GetObjectKind().GroupVersionKind().GroupKind() {
-		return false
-	}
-	matcher, err := metav1.LabelSelectorAsSelector(selector)
-	return name == object.GetName() || err == nil && matcher.Matches(labels.Set(object.GetLabels()))
+	return kube.GroupKind(apiVersion, kind) == RefOf(object).Kind.GroupKind() && kube.Selects(name, selector, object)
 }
 
 // Evidence gathers what the controller would decide a pod's reason on. A user

@@ -7,7 +7,6 @@ import (
 	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"postlude.dev/postlude/api/v1alpha1"
@@ -58,22 +57,10 @@ func Kept(namespace string, keep v1alpha1.Keep) Selection {
 }
 
 // Empty reports whether the selector has no requirement. The policy webhook refuses such a selector, but it may be stored.
-func (s Selection) Empty() bool {
-	return s.Selector != nil && len(s.Selector.MatchLabels)+len(s.Selector.MatchExpressions) == 0
-}
+func (s Selection) Empty() bool { return kube.EmptySelector(s.Selector) }
 
 // Matches reports whether the object is selected. A selector that is empty or not valid selects nothing.
 func (s Selection) Matches(object *metav1.PartialObjectMetadata) bool {
-	if ref := RefOf(object); ref.Kind != s.Kind || ref.Namespace != s.Namespace || s.Empty() {
-		return false
-	}
-	if s.Name != "" {
-		return object.Name == s.Name
-	}
-	// Removing a hook's Job must not start another, and our own state is not for keeping.
-	if metav1.HasLabel(object.ObjectMeta, v1alpha1.LabelSubjectUID) || metav1.HasLabel(object.ObjectMeta, v1alpha1.LabelState) {
-		return false
-	}
-	selector, err := metav1.LabelSelectorAsSelector(s.Selector)
-	return err == nil && selector.Matches(labels.Set(object.Labels))
+	ref := RefOf(object)
+	return ref.Kind == s.Kind && ref.Namespace == s.Namespace && kube.Selects(s.Name, s.Selector, object)
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
@@ -24,15 +25,11 @@ const (
 
 // Object is one Kubernetes object.
 type Object struct {
-	File       string
-	APIVersion string
-	Kind       string
-	// Namespace is empty where the manifest leaves it to whoever applies it.
-	Namespace   string
-	Name        string
-	Labels      map[string]string
-	Annotations map[string]string
-	Root        *Node
+	// ObjectMeta has the name, namespace, labels and annotations. The namespace
+	// is empty where the manifest leaves it to whoever applies it.
+	metav1.ObjectMeta
+	File, APIVersion, Kind string
+	Root                   *Node
 }
 
 // Group is the object's API group.
@@ -145,12 +142,12 @@ func (s *Set) add(file string, node *Node, apiVersion, kind string) bool {
 		if name == "" {
 			name = node.Get("metadata", "generateName").Text()
 		}
-		s.Objects = append(s.Objects, &Object{
-			File: file, APIVersion: apiVersion, Kind: kind, Name: name, Root: node,
+		s.Objects = append(s.Objects, &Object{File: file, APIVersion: apiVersion, Kind: kind, Root: node, ObjectMeta: metav1.ObjectMeta{
+			Name:        name,
 			Namespace:   node.Get("metadata", "namespace").Text(),
 			Labels:      node.Get("metadata", "labels").TextMap(),
 			Annotations: node.Get("metadata", "annotations").TextMap(),
-		})
+		}})
 	}
 	return true
 }
