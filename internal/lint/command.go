@@ -18,13 +18,14 @@ func (c *checker) checkCommands(w *workload, ct container) {
 	c.checkExec(w.in(ct, "lifecycle", "preStop", "exec", "command"), ct.preStopCommand())
 }
 
-// checkExec checks a command that is started with no entrypoint before it, and reports whether it is sound.
-func (c *checker) checkExec(at place, command []string) bool {
+// checkExec checks a command that is started with no entrypoint before it.
+func (c *checker) checkExec(at place, command []string) {
 	if in, isShell := shell.Invoked(command); isShell {
-		return c.checkScript(at, in)
+		c.checkScript(at, in)
+		return
 	}
 	if len(command) == 0 {
-		return true
+		return
 	}
 	remedy := fmt.Sprintf("Give it to a shell as one argument: [sh, -c, %s].", quote(strings.Join(command, " ")))
 	operator := slices.IndexFunc(command, func(word string) bool { return slices.Contains([]string{"&&", "||", "|", ">", ">>"}, word) })
@@ -35,10 +36,7 @@ func (c *checker) checkExec(at place, command []string) bool {
 		c.add(at, RuleSplitScript, Error, "-c and the script are in one argument, which the shell refuses.", "Make -c an argument of its own.")
 	case operator > 0 && !slices.ContainsFunc(command[:operator], interprets):
 		c.add(at, RuleSplitScript, Error, fmt.Sprintf("%s is passed to %s as an argument, since no shell reads the command.", quote(command[operator]), command[0]), remedy)
-	default:
-		return true
 	}
-	return false
 }
 
 var (
@@ -53,15 +51,13 @@ func interprets(word string) bool {
 	return strings.HasSuffix(name, "sh") || slices.Contains([]string{"cmd", "powershell", "su"}, name)
 }
 
-func (c *checker) checkScript(at place, in shell.Invocation) bool {
+func (c *checker) checkScript(at place, in shell.Invocation) {
 	lost := in.Lost()
-	if len(lost) == 1 && strings.Contains(in.Script, " ") && scriptName.MatchString(lost[0]) {
-		return true // One word after a whole script is its $0, the name that it goes by.
-	}
-	if len(lost) > 0 {
+	// One word after a whole script is its $0, the name that it goes by.
+	onlyName := len(lost) == 1 && strings.Contains(in.Script, " ") && scriptName.MatchString(lost[0])
+	if len(lost) > 0 && !onlyName {
 		c.add(at, RuleSplitScript, Error,
 			fmt.Sprintf("%s -c runs only %s. The rest, %s, is never used.", in.Shell, quote(in.Script), quote(strings.Join(lost, " "))),
 			fmt.Sprintf("Write the whole script as one argument: %s.", quote(in.Script+" "+strings.Join(lost, " "))))
 	}
-	return len(lost) == 0
 }

@@ -1,6 +1,7 @@
 package lint
 
 import (
+	"cmp"
 	"fmt"
 	"net/url"
 	"path"
@@ -19,10 +20,8 @@ import (
 func (c *checker) checkCalls(at place, w *workload, hook shell.PreStop) {
 	const remedy = "Move it to a release that is removed later, or annotate it with helm.sh/resource-policy: keep. With Postlude, list it under keep."
 	for _, command := range hook.Commands {
-		if callsAPI(command) {
-			if account := c.deletedWith(w.Object, "ServiceAccount", w.spec.ServiceAccountName); account != nil {
-				c.add(at, RuleDependency, Warning, fmt.Sprintf("the hook calls the Kubernetes API as %s, which an uninstall deletes without waiting for the pod.", account), remedy)
-			}
+		if account := c.deletedWith(w.Object, "ServiceAccount", w.spec.ServiceAccountName); account != nil && callsAPI(command) {
+			c.add(at, RuleDependency, Warning, fmt.Sprintf("the hook calls the Kubernetes API as %s, which an uninstall deletes without waiting for the pod.", account), remedy)
 		}
 		for _, word := range command {
 			if service := c.deletedWith(w.Object, "Service", serviceIn(word, w.Namespace)); service != nil {
@@ -65,13 +64,6 @@ func (c *checker) checkJobDependencies(p *policy, h policyHook, spec *corev1.Pod
 		}
 		c.add(p.field(h.path+".job"), RuleDependency, Warning,
 			fmt.Sprintf("hook %q needs %s, which an uninstall deletes before the hook starts.", h.Name, object), remedy)
-	}
-}
-
-func (c *checker) checkReceiverStays(at place, p *policy, h policyHook, s *service) {
-	if runsOnUninstall(h) && c.deletedWith(p.Object, "Service", s.Name) != nil {
-		c.add(at, RuleDependency, Warning, fmt.Sprintf("hook %q calls %s, which an uninstall deletes before the hook starts.", h.Name, s),
-			fmt.Sprintf("Move the receiver to a release that is removed later. If its pods stay, add `{kind: Service, name: %s}` to keep.", s.Name))
 	}
 }
 
@@ -126,13 +118,10 @@ func (c *checker) deletedWith(user *manifest.Object, kind, name string) *manifes
 // sameRelease takes files that are linted together for one release, unless their objects say otherwise.
 func (c *checker) sameRelease(a, b *manifest.Object) bool {
 	release := func(o *manifest.Object) string {
-		if name := o.Annotations["meta.helm.sh/release-name"]; name != "" {
-			return name
-		}
-		return o.Labels["app.kubernetes.io/instance"]
+		return cmp.Or(o.Annotations["meta.helm.sh/release-name"], o.Labels["app.kubernetes.io/instance"])
 	}
 	if release(a) == "" || release(b) == "" {
-		return !c.live
+		return !c.Live
 	}
 	return release(a) == release(b)
 }

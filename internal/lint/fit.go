@@ -115,10 +115,10 @@ func (f fitChecker) checkStepTarget(path string, step v1alpha1.Step, ct containe
 // stepTimes returns the time that the steps surely take, and the time that they
 // are allowed, each for the notice that asks most of them.
 func stepTimes(steps []v1alpha1.Step, kind string) (certain, possible time.Duration) {
-	for _, o := range possibleNotices(v1alpha1.StageStep, kind) {
+	for _, n := range possibleNotices(v1alpha1.StageStep, kind) {
 		var least, most time.Duration
 		for _, step := range steps {
-			if record.When(step.When).Excludes(o.reason, o.intention) == "" {
+			if record.When(step.When).Excludes(n.Reason, n.Intention) == "" {
 				wait := fixedWait(step)
 				least, most = least+min(wait, step.Timeout.Or(wait)), most+step.Timeout.Or(wait)
 			}
@@ -138,10 +138,4 @@ func fixedWait(step v1alpha1.Step) time.Duration {
 		return min(shell.AsPreStop(step.Exec.Command).Sleeps, year)
 	}
 	return step.Sleep.Or(0)
-}
-
-func (c *checker) checkStepTimeout(at place, step v1alpha1.Step) {
-	if wait := fixedWait(step); step.Timeout.Or(wait) < wait {
-		c.add(at, RuleTimeouts, Error, fmt.Sprintf("step %q waits for %s and times out after %s.", step.Name, wait, step.Timeout), "Raise timeout, or leave it out.")
-	}
 }

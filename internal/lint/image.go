@@ -12,12 +12,6 @@ import (
 	"postlude.dev/postlude/internal/lint/shell"
 )
 
-// Images knows the contents of some images.
-type Images interface {
-	// Has reports whether the image has the program, and whether the image is known at all.
-	Has(image, program string) (has, known bool)
-}
-
 var (
 	// bareImage matches images that are published without a shell or coreutils.
 	bareImage  = regexp.MustCompile(`^scratch$|distroless|(^|/)(coredns/coredns|chainguard/static)([:@]|$)|(k8s\.io|k8s\.gcr\.io)/(pause|coredns)([:@]|$)`)
@@ -25,8 +19,6 @@ var (
 	// baseImage matches distributions' own images, which have both, and no entrypoint.
 	baseImage = regexp.MustCompile(`^(.*/library/|docker\.io/|library/)?(busybox|alpine|debian|ubuntu|fedora|centos|rockylinux|almalinux|amazonlinux)([:@]|$)`)
 )
-
-func isBaseImage(image string) bool { return baseImage.MatchString(image) }
 
 // checkPrograms finds a command that its image cannot start. sleepRemedy says how to wait without one.
 func (c *checker) checkPrograms(at place, ct container, command []string, sleepRemedy string) {
@@ -60,15 +52,13 @@ func (c *checker) imageHas(ct container, program string) (has, known bool) {
 	if mounted || ownPath || strings.Contains(program, "/") && !path.IsAbs(program) {
 		return false, false
 	}
-	if c.images != nil {
-		if has, known := c.images.Has(ct.Image, program); known {
-			return has, true
-		}
+	if has, known := c.Images.Has(ct.Image, program); known {
+		return has, true
 	}
 	switch name := path.Base(program); {
 	case bareImage.MatchString(ct.Image) && !debugImage.MatchString(ct.Image):
 		return false, slices.Contains([]string{"sh", "bash", "sleep", "kill", "curl", "wget"}, name)
-	case isBaseImage(ct.Image):
+	case baseImage.MatchString(ct.Image):
 		return true, name == "sh" || name == "sleep"
 	}
 	return false, false

@@ -14,8 +14,10 @@ import (
 	"postlude.dev/postlude/internal/lint/manifest"
 )
 
-// inventory is the input, read into the types that the rules work on.
-type inventory struct {
+// checker holds the input, read into the types that the rules work on, and what they have found.
+type checker struct {
+	Input
+	report    Report
 	workloads []*workload
 	services  []*service
 	policies  []*policy
@@ -116,7 +118,7 @@ func (c *checker) loadWorkload(object *manifest.Object, template *manifest.Node)
 	c.workloads = append(c.workloads, w)
 	// A template in quotes is valid YAML. A custom kind may fill in one of its own.
 	for _, ct := range w.containers {
-		if strings.Contains(ct.Image, "{{") && !isCustom(object) && !c.live {
+		if strings.Contains(ct.Image, "{{") && !isCustom(object) && !c.Live {
 			return manifest.TemplateError(ct.node.Line("image"))
 		}
 	}
@@ -163,10 +165,7 @@ func (w *workload) in(c container, path ...string) place {
 func (c container) isSidecar() bool { return kube.IsSidecar(c.Container) }
 
 func (c container) preStop() *corev1.LifecycleHandler {
-	if c.Lifecycle == nil {
-		return nil
-	}
-	return c.Lifecycle.PreStop
+	return ptr.Deref(c.Lifecycle, corev1.Lifecycle{}).PreStop
 }
 
 // preStopCommand is the command of an exec hook, or nil.
@@ -202,8 +201,8 @@ func (w *workload) argvAt(c container, i int) place {
 func sameNamespace(a, b string) bool { return a == b || a == "" || b == "" }
 
 // find returns an object of the input, or nil.
-func (i *inventory) find(kind, namespace, name string) *manifest.Object {
-	for _, object := range i.byName[kind+"/"+name] {
+func (c *checker) find(kind, namespace, name string) *manifest.Object {
+	for _, object := range c.byName[kind+"/"+name] {
 		if sameNamespace(object.Namespace, namespace) {
 			return object
 		}

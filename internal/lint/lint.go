@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"postlude.dev/postlude/internal/lint/images"
 	"postlude.dev/postlude/internal/lint/manifest"
 )
 
@@ -55,13 +56,12 @@ type Input struct {
 	// Live is set for objects from a cluster. A policy that is not among them
 	// does not exist, and being among them does not make two objects one release.
 	Live   bool
-	Images Images
+	Images images.Catalog
 }
 
 // Check applies every rule.
 func Check(in Input) Report {
-	c := &checker{live: in.Live, images: in.Images, report: Report{Findings: []Finding{}}}
-	c.byName = map[string][]*manifest.Object{}
+	c := &checker{Input: in, byName: map[string][]*manifest.Object{}, report: Report{Findings: []Finding{}}}
 	for _, err := range in.Errors {
 		c.unreadable(err.File, err)
 	}
@@ -114,13 +114,6 @@ func (r Report) Unreadable() bool {
 	return slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Rule == RuleUnreadable })
 }
 
-type checker struct {
-	live   bool
-	images Images
-	inventory
-	report Report
-}
-
 // source is an object that findings can be about.
 type source struct {
 	*manifest.Object
@@ -153,7 +146,7 @@ func (c *checker) add(at place, rule Rule, severity Severity, message, remedy st
 		subject += ", " + at.part
 	}
 	finding := Finding{Rule: rule, Severity: severity, File: at.File, Line: at.line, Message: subject + ": " + message, Remedy: remedy}
-	if c.live {
+	if c.Live {
 		finding.Line = 0
 	}
 	switch ignored := slices.Contains(at.ignored, rule); {

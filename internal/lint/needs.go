@@ -20,15 +20,14 @@ func (c *checker) checkNeeds(p *policy, path string, stage v1alpha1.Stage, conta
 		if index < 0 {
 			continue
 		}
-		for _, o := range possibleNotices(stage, "") {
-			n := notice.Notice{Reason: o.reason, Intention: o.intention}
+		for _, n := range possibleNotices(stage, "") {
 			// A known reason nearly always comes with a known intention.
-			rare := o.intention == notice.IntentionUnknown && o.reason != notice.ReasonUnknown
-			appliesTo := len(users) == 0 || slices.ContainsFunc(users, func(w *workload) bool { return o.appliesTo(w.Kind) })
-			if !rare && appliesTo && action.Matches(n) && !needed.Matches(n) {
+			rare := n.Intention == notice.IntentionUnknown && n.Reason != notice.ReasonUnknown
+			applies := len(users) == 0 || slices.ContainsFunc(users, func(w *workload) bool { return appliesTo(n, w.Kind) })
+			if !rare && applies && action.Matches(n) && !needed.Matches(n) {
 				c.add(p.field(fmt.Sprintf("%s.needs[%d]", path, index)), RuleNeedNotCovered, Warning,
 					fmt.Sprintf("%q needs %q, which does not run for all of the same notices. For those, such as %s with %s, %[1]q is always Missed.",
-						name, needed.Name, o.reason, o.intention),
+						name, needed.Name, n.Reason, n.Intention),
 					fmt.Sprintf("Narrow the when of %q, or widen that of %q.", name, needed.Name))
 				break
 			}

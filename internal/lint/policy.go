@@ -78,8 +78,8 @@ func (w *workload) policyLabel() place {
 }
 
 // policyOf returns the policy that the workload's label names, or nil.
-func (i *inventory) policyOf(w *workload) *policy {
-	for _, p := range i.policies {
+func (c *checker) policyOf(w *workload) *policy {
+	for _, p := range c.policies {
 		if p.Kind == v1alpha1.KindTerminationPolicy && p.Name == w.policyName() && sameNamespace(p.Namespace, w.Namespace) {
 			return p
 		}
@@ -88,18 +88,18 @@ func (i *inventory) policyOf(w *workload) *policy {
 }
 
 // usersOf lists the workloads that name the policy.
-func (i *inventory) usersOf(p *policy) []*workload {
-	return slices.DeleteFunc(slices.Clone(i.workloads), func(w *workload) bool { return w.policy != p })
+func (c *checker) usersOf(p *policy) []*workload {
+	return slices.DeleteFunc(slices.Clone(c.workloads), func(w *workload) bool { return w.policy != p })
 }
 
-// entryOf returns what the workload's policy says of the container, or nil.
-func (w *workload) entryOf(ct container) *v1alpha1.ContainerPolicy {
+// entryOf returns what the workload's policy says of the container, which may be nothing.
+func (w *workload) entryOf(ct container) v1alpha1.ContainerPolicy {
 	if p := w.policy; p != nil {
 		if index := p.entryIndex(ct); index >= 0 {
-			return &p.pods.Containers[index]
+			return p.pods.Containers[index]
 		}
 	}
-	return nil
+	return v1alpha1.ContainerPolicy{}
 }
 
 func (p *policy) entryIndex(ct container) int {
@@ -115,13 +115,6 @@ func (p *policy) entryIndex(ct container) int {
 	return named(v1alpha1.AllContainers)
 }
 
-func (w *workload) stopOf(ct container) *v1alpha1.Stop {
-	if entry := w.entryOf(ct); entry != nil {
-		return entry.Stop
-	}
-	return nil
-}
-
 // checkPolicyOf checks a workload against the policy that it names.
 func (c *checker) checkPolicyOf(w *workload) {
 	name, p := w.policyName(), w.policy
@@ -134,7 +127,7 @@ func (c *checker) checkPolicyOf(w *workload) {
 	}
 	severity, where, effect := Warning, "the input has none of that name for their namespace", "Without it they run with no steps and no cleanup."
 	remedy := "Correct the label, or add the policy. If it is kept in another file, lint both together."
-	if c.live {
+	if c.Live {
 		severity, where = Error, "their namespace has none of that name"
 		remedy = "Correct the label, or create the policy and restart the pods."
 	}
@@ -149,7 +142,14 @@ func (c *checker) checkPolicyOf(w *workload) {
 func (c *checker) checkPolicy(p *policy) {
 	c.report.Checked++
 	c.checkIgnores(p.source)
-	c.checkValid(p)
+	// These are the checks of the policy webhook. Those of the schema need an API server.
+	errs := validate.TerminationPolicy(p.pods)
+	if p.Kind == v1alpha1.KindTeardownPolicy {
+		errs = validate.TeardownPolicy(p.teardown)
+	}
+	for _, err := range errs {
+		c.add(p.field(err.Field), RulePolicyInvalid, Error, err.ErrorBody()+".", remedyInvalid)
+	}
 	users := c.usersOf(p)
 	for i, entry := range p.pods.Containers {
 		c.checkEntry(p, fmt.Sprintf("spec.containers[%d]", i), entry, users)
@@ -166,17 +166,6 @@ func (c *checker) checkPolicy(p *policy) {
 		c.checkWhen(p.field(h.path+".when"), h.When, h.stage, users)
 		c.checkNeeds(p, h.path, h.stage, "", h.Name)
 		c.checkPolicyHook(p, h, users)
-	}
-}
-
-// checkValid applies the checks of the policy webhook. Those of the schema need an API server.
-func (c *checker) checkValid(p *policy) {
-	errs := validate.TerminationPolicy(p.pods)
-	if p.Kind == v1alpha1.KindTeardownPolicy {
-		errs = validate.TeardownPolicy(p.teardown)
-	}
-	for _, err := range errs {
-		c.add(p.field(err.Field), RulePolicyInvalid, Error, err.ErrorBody()+".", remedyInvalid)
 	}
 }
 
@@ -198,7 +187,10 @@ func (c *checker) checkEntry(p *policy, path string, entry v1alpha1.ContainerPol
 		path := fmt.Sprintf("%s.steps[%d]", path, i)
 		c.checkWhen(p.field(path+".when"), step.When, v1alpha1.StageStep, users)
 		c.checkNeeds(p, path, v1alpha1.StageStep, entry.Name, step.Name)
-		c.checkStepTimeout(p.field(path+".timeout"), step)
+		if wait := fixedWait(step); step.Timeout.Or(wait) < wait {
+			c.add(p.field(path+".timeout"), RuleTimeouts, Error,
+				fmt.Sprintf("step %q waits for %s and times out after %s.", step.Name, wait, step.Timeout), "Raise timeout, or leave it out.")
+		}
 		if step.Exec != nil {
 			c.checkExec(p.field(path+".exec.command"), step.Exec.Command)
 		}

@@ -82,8 +82,9 @@ func (c *checker) checkReceiver(p *policy, h policyHook) {
 			"Use a job hook to reach anything outside the cluster.")
 	case !slices.ContainsFunc(s.spec.Ports, isWanted):
 		c.add(at, RuleNeverRuns, Error, fmt.Sprintf("Service %s has no port %s.", s.Name, wanted.Port.String()), "Give the number or the name of one of its ports.")
-	default:
-		c.checkReceiverStays(at, p, h, s)
+	case runsOnUninstall(h) && c.deletedWith(p.Object, "Service", s.Name) != nil:
+		c.add(at, RuleDependency, Warning, fmt.Sprintf("hook %q calls %s, which an uninstall deletes before the hook starts.", h.Name, s),
+			fmt.Sprintf("Move the receiver to a release that is removed later. If its pods stay, add `{kind: Service, name: %s}` to keep.", s.Name))
 	}
 }
 

@@ -16,10 +16,22 @@ import (
 
 // checkPreStop checks a container's preStop hook.
 func (c *checker) checkPreStop(w *workload, ct container) {
-	handler, at := ct.preStop(), w.in(ct, "lifecycle", "preStop")
-	if handler == nil || !c.checkHandler(at, ct, handler) {
-		return
+	switch handler, at := ct.preStop(), w.in(ct, "lifecycle", "preStop"); {
+	case handler == nil:
+	case handler.TCPSocket != nil:
+		c.add(at, RuleNeverRuns, Error, "the kubelet does not run tcpSocket hooks.", "Use exec, httpGet or sleep.")
+	case handler.HTTPGet != nil && !hasPort(ct.Container, handler.HTTPGet.Port):
+		c.add(at, RuleNeverRuns, Error, fmt.Sprintf("the hook calls the port %q, and the container has no port of that name.", handler.HTTPGet.Port.StrVal),
+			"Name a port under ports, or give the number.")
+	case handler.HTTPGet == nil && handler.Sleep == nil && len(ct.preStopCommand()) == 0:
+		c.add(at, RuleNeverRuns, Error, "the preStop hook has no action.", "Give it exec.command, httpGet or sleep, and check the indentation.")
+	default:
+		c.checkRunnable(at, w, ct)
 	}
+}
+
+// checkRunnable checks what a preStop hook does, given that the kubelet can run it.
+func (c *checker) checkRunnable(at place, w *workload, ct container) {
 	hook := ct.preStopHook()
 	c.checkPreStopTime(w, at, hook)
 	c.checkPrograms(at, ct, ct.preStopCommand(), "Use `preStop: {sleep: {seconds: N}}`, which needs nothing from the image (Kubernetes 1.30 and later).")
@@ -28,7 +40,7 @@ func (c *checker) checkPreStop(w *workload, ct container) {
 	// Under a policy's stop, nothing follows the hook but the signal that the policy names.
 	switch {
 	case hook.Signal == "":
-	case hook.Then == shell.Returns && w.stopOf(ct) == nil:
+	case hook.Then == shell.Returns && w.entryOf(ct).Stop == nil:
 		c.add(at, RuleSignalAndReturn, Warning,
 			fmt.Sprintf("the hook ends with %s, which does not wait. The kubelet sends its own stop signal at once, and that can cut the graceful stop short.", quote(hook.Signal)),
 			"Make the right signal the image's STOPSIGNAL and drop the command, or wait in the hook until the process has gone. With Postlude, set stop.signal.")
@@ -50,22 +62,6 @@ func (c container) preStopHook() shell.PreStop {
 		return shell.AsPreStop(handler.Exec.Command)
 	}
 	return shell.PreStop{WorksFirst: c.preStop().HTTPGet != nil}
-}
-
-// checkHandler reports whether the kubelet can run the handler.
-func (c *checker) checkHandler(at place, ct container, handler *corev1.LifecycleHandler) bool {
-	switch {
-	case handler.TCPSocket != nil:
-		c.add(at, RuleNeverRuns, Error, "the kubelet does not run tcpSocket hooks.", "Use exec, httpGet or sleep.")
-	case handler.HTTPGet != nil && !hasPort(ct.Container, handler.HTTPGet.Port):
-		c.add(at, RuleNeverRuns, Error, fmt.Sprintf("the hook calls the port %q, and the container has no port of that name.", handler.HTTPGet.Port.StrVal),
-			"Name a port under ports, or give the number.")
-	case handler.HTTPGet == nil && handler.Sleep == nil && len(ct.preStopCommand()) == 0:
-		c.add(at, RuleNeverRuns, Error, "the preStop hook has no action.", "Give it exec.command, httpGet or sleep, and check the indentation.")
-	default:
-		return true
-	}
-	return false
 }
 
 func hasPort(container *corev1.Container, port intstr.IntOrString) bool {

@@ -13,7 +13,7 @@ import (
 // checkFirstProcess finds a shell that stands between the stop signal and the application.
 func (c *checker) checkFirstProcess(w *workload, ct container) {
 	in, isShell := shell.Invoked(ct.argv())
-	stop := w.stopOf(ct)
+	stop := w.entryOf(ct).Stop
 	if !isShell || len(in.Lost()) > 0 || w.grace() == 0 || passesShell(stop) {
 		return
 	}
@@ -35,7 +35,7 @@ func (c *checker) checkFirstProcess(w *workload, ct container) {
 	case p.Shape >= shell.Waiting:
 		severity := Error
 		// The image's entrypoint may be an init, and a hook may stop the application by itself.
-		if len(ct.Command) == 0 && !isBaseImage(ct.Image) || p.Shape != shell.Endless && shell.AsPreStop(ct.preStopCommand()).Signal != "" {
+		if len(ct.Command) == 0 && !baseImage.MatchString(ct.Image) || p.Shape != shell.Endless && shell.AsPreStop(ct.preStopCommand()).Signal != "" {
 			severity = Warning
 		}
 		doing := map[shell.Shape]string{shell.Waiting: "waiting in", shell.Pipeline: "running the pipeline", shell.Loop: "in the loop", shell.Endless: "in the loop"}

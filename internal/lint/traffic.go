@@ -57,10 +57,7 @@ func (s *service) targets(port corev1.ContainerPort) bool {
 
 // waits reports whether something that may take time comes before the container's signal.
 func (w *workload) waits(ct container) bool {
-	if ct.preStopHook().WorksFirst {
-		return true
-	}
-	if entry := w.entryOf(ct); entry != nil && slices.ContainsFunc(entry.Steps, func(s v1alpha1.Step) bool { return s.Signal == "" }) {
+	if ct.preStopHook().WorksFirst || slices.ContainsFunc(w.entryOf(ct).Steps, func(s v1alpha1.Step) bool { return s.Signal == "" }) {
 		return true
 	}
 	// A native sidecar is signalled only once the regular containers have exited.

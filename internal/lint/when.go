@@ -9,46 +9,40 @@ import (
 	"postlude.dev/postlude/notice"
 )
 
-// noticeKind is a reason with an intention.
-type noticeKind struct {
-	reason    notice.Reason
-	intention notice.Intention
-}
-
 // possibleNotices lists the notices that an action of the stage can get, for a workload of
 // the kind or, for "", of any kind. It errs towards listing too much.
-func possibleNotices(stage v1alpha1.Stage, kind string) []noticeKind {
-	var all []noticeKind
+func possibleNotices(stage v1alpha1.Stage, kind string) []notice.Notice {
+	var all []notice.Notice
 	for _, reason := range notice.Reasons() {
 		for _, intention := range notice.Intentions() {
-			if o := (noticeKind{reason, intention}); o.reaches(stage) && o.appliesTo(kind) {
-				all = append(all, o)
+			if n := (notice.Notice{Reason: reason, Intention: intention}); reaches(n, stage) && appliesTo(n, kind) {
+				all = append(all, n)
 			}
 		}
 	}
 	return all
 }
 
-func (o noticeKind) reaches(stage v1alpha1.Stage) bool {
+func reaches(n notice.Notice, stage v1alpha1.Stage) bool {
 	switch {
-	case stage == v1alpha1.StageBefore && o.reason == notice.ReasonNamespaceDeletion:
+	case stage == v1alpha1.StageBefore && n.Reason == notice.ReasonNamespaceDeletion:
 		return false // The pods have gone first.
 	case stage == v1alpha1.StageBefore || stage == v1alpha1.StageAfter:
 		deletions := []notice.Reason{notice.ReasonDeletion, notice.ReasonOwnerDeletion, notice.ReasonNamespaceDeletion, notice.ReasonUnknown}
-		return slices.Contains(deletions, o.reason) && o.intention == notice.IntentionNoRestart
-	case o.reason == notice.ReasonContainerRestart:
-		return stage == v1alpha1.StageStep && o.intention == notice.IntentionRestartInPlace
-	case slices.Contains([]notice.Reason{notice.ReasonNamespaceDeletion, notice.ReasonScaleToZero, notice.ReasonScaleDown, notice.ReasonNodeMismatch}, o.reason):
-		return o.intention == notice.IntentionNoRestart || o.intention == notice.IntentionUnknown
+		return slices.Contains(deletions, n.Reason) && n.Intention == notice.IntentionNoRestart
+	case n.Reason == notice.ReasonContainerRestart:
+		return stage == v1alpha1.StageStep && n.Intention == notice.IntentionRestartInPlace
+	case slices.Contains([]notice.Reason{notice.ReasonNamespaceDeletion, notice.ReasonScaleToZero, notice.ReasonScaleDown, notice.ReasonNodeMismatch}, n.Reason):
+		return n.Intention == notice.IntentionNoRestart || n.Intention == notice.IntentionUnknown
 	}
 	return true
 }
 
-func (o noticeKind) appliesTo(kind string) bool {
+func appliesTo(n notice.Notice, kind string) bool {
 	if !slices.Contains([]string{"Pod", "Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Job", "CronJob"}, kind) {
 		return true
 	}
-	switch o.reason {
+	switch n.Reason {
 	case notice.ReasonNodeMismatch:
 		return kind == "DaemonSet"
 	case notice.ReasonSuspension:
@@ -73,7 +67,7 @@ func (c *checker) checkWhen(at place, when *v1alpha1.When, stage v1alpha1.Stage,
 	}
 	filter := record.When(when)
 	passes := func(kind string) bool {
-		return slices.ContainsFunc(possibleNotices(stage, kind), func(o noticeKind) bool { return filter.Excludes(o.reason, o.intention) == "" })
+		return slices.ContainsFunc(possibleNotices(stage, kind), func(n notice.Notice) bool { return filter.Excludes(n.Reason, n.Intention) == "" })
 	}
 	const remedy = "Widen when, or remove the action. kubectl postlude plan --reason shows what runs for a reason."
 	switch {

@@ -13,7 +13,6 @@ import (
 	"strings"
 
 	"github.com/google/go-containerregistry/pkg/name"
-	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 )
@@ -48,27 +47,22 @@ func (c Catalog) Add(archive string) error {
 		return fmt.Errorf("image archive %s has no tagged image; save the image by its name, not by its id", archive)
 	}
 	for _, text := range tags {
-		if err := c.addTag(open, text); err != nil {
+		tag, err := name.NewTag(text)
+		if err == nil {
+			c[tag.Name()], err = read(open, tag)
+		}
+		if err != nil {
 			return fmt.Errorf("reading %s from image archive %s: %w", text, archive, err)
 		}
 	}
 	return nil
 }
 
-func (c Catalog) addTag(open tarball.Opener, text string) error {
-	tag, err := name.NewTag(text)
-	if err != nil {
-		return err
-	}
+func read(open tarball.Opener, tag name.Tag) (contents, error) {
 	image, err := tarball.Image(open, &tag)
 	if err != nil {
-		return err
+		return contents{}, err
 	}
-	c[tag.Name()], err = read(image)
-	return err
-}
-
-func read(image v1.Image) (contents, error) {
 	config, err := image.ConfigFile()
 	if err != nil {
 		return contents{}, err

@@ -20,9 +20,7 @@ func (s *Set) ReadPath(path string, recursive bool) {
 	case err != nil:
 		s.fail(path, fileError(err))
 	case !info.IsDir():
-		if notManifest := s.readFile(path); notManifest != nil {
-			s.fail(path, notManifest)
-		}
+		s.readFile(path, true)
 	case s.readDir(path, recursive) == 0:
 		s.fail(path, &Error{Cause: "the directory has no .yaml, .yml or .json file", Remedy: "Check the path."})
 	}
@@ -48,7 +46,7 @@ func (s *Set) readDir(dir string, recursive bool) int {
 		case slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path))):
 			// A named pipe would block for ever.
 			if info, err := os.Stat(path); err != nil || info.Mode().IsRegular() {
-				s.readFile(path)
+				s.readFile(path, false)
 				tried++
 			}
 		}
@@ -56,14 +54,14 @@ func (s *Set) readDir(dir string, recursive bool) int {
 	return tried
 }
 
-func (s *Set) readFile(path string) (notManifest *Error) {
+func (s *Set) readFile(path string, named bool) {
 	file, err := os.Open(path)
 	if err != nil {
 		s.fail(path, fileError(err))
-		return nil
+		return
 	}
 	defer file.Close()
-	return s.read(path, file)
+	s.read(path, file, named)
 }
 
 func fileError(err error) *Error {

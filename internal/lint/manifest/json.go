@@ -18,37 +18,35 @@ type jsonReader struct {
 	line, counted int
 }
 
-var errTooDeep = errors.New("nested too deeply")
-
 // parseJSON returns the values up to the first error.
 func parseJSON(text string) ([]*Node, *Error) {
 	r := jsonReader{decoder: json.NewDecoder(strings.NewReader(text)), text: text, line: 1}
 	var documents []*Node
 	for strings.TrimSpace(text[r.counted:]) != "" {
 		node, err := r.value(0)
-		switch {
-		case errors.Is(err, errTooDeep):
-			return documents, depthError(r.line)
-		case errors.Is(err, io.EOF):
-			err = io.ErrUnexpectedEOF
-		}
 		if err != nil {
-			return documents, &Error{Line: r.line, Cause: "it is not valid JSON: " + err.Error(), Remedy: remedySyntax}
+			return documents, err
 		}
 		documents = append(documents, node)
 	}
 	return documents, nil
 }
 
-func (r *jsonReader) token() (json.Token, error) {
+func (r *jsonReader) token() (json.Token, *Error) {
 	token, err := r.decoder.Token()
 	offset := int(r.decoder.InputOffset())
 	r.line += strings.Count(r.text[r.counted:offset], "\n")
 	r.counted = offset
-	return token, err
+	if errors.Is(err, io.EOF) {
+		err = io.ErrUnexpectedEOF
+	}
+	if err != nil {
+		return nil, &Error{Line: r.line, Cause: "it is not valid JSON: " + err.Error(), Remedy: remedySyntax}
+	}
+	return token, nil
 }
 
-func (r *jsonReader) value(depth int) (*Node, error) {
+func (r *jsonReader) value(depth int) (*Node, *Error) {
 	token, err := r.token()
 	if err != nil {
 		return nil, err
@@ -62,7 +60,7 @@ func (r *jsonReader) value(depth int) (*Node, error) {
 		return &Node{kind: kindLiteral, line: r.line, text: numberText(token)}, nil
 	case json.Delim:
 		if depth >= MaxDepth {
-			return nil, errTooDeep
+			return nil, depthError(r.line)
 		}
 		return r.collection(token, depth+1)
 	}
@@ -72,7 +70,7 @@ func (r *jsonReader) value(depth int) (*Node, error) {
 // numberText writes 30.0 as 30, which is how it reaches the API server through kubectl.
 func numberText(number float64) string { return strconv.FormatFloat(number, 'f', -1, 64) }
 
-func (r *jsonReader) collection(open json.Delim, depth int) (*Node, error) {
+func (r *jsonReader) collection(open json.Delim, depth int) (*Node, *Error) {
 	node := &Node{kind: kindList, line: r.line}
 	if open == '{' {
 		node.kind, node.fields = kindMap, map[string]field{}

@@ -60,34 +60,30 @@ type Set struct {
 
 // Read adds the objects of one file. A document that cannot be read is added to
 // the errors and does not hide the others.
-func (s *Set) Read(file string, r io.Reader) {
-	if notManifest := s.read(file, r); notManifest != nil {
-		s.fail(file, notManifest)
-	}
-}
+func (s *Set) Read(file string, r io.Reader) { s.read(file, r, true) }
 
-// read returns an error if the file holds something, but nothing meant for Kubernetes.
-func (s *Set) read(file string, r io.Reader) (notManifest *Error) {
+// read fails a file that holds something, but nothing meant for Kubernetes, only if the user named it.
+func (s *Set) read(file string, r io.Reader, named bool) {
 	text, err := readText(r)
 	if err != nil {
 		s.fail(file, err)
-		return nil
+		return
 	}
 	before := len(s.Objects) + len(s.Errors)
 	documents, errs := parse(file, text)
 	for _, err := range errs {
 		s.fail(file, err)
 	}
+	var foreign []*Node
 	for _, document := range documents {
-		if !s.add(file, document, "", "") && notManifest == nil {
-			notManifest = &Error{Line: document.line, Cause: "this is not a Kubernetes manifest: it has no kind",
-				Remedy: "Name a file of objects with apiVersion and kind, or pipe in the output of helm template or kubectl kustomize."}
+		if !s.add(file, document, "", "") {
+			foreign = append(foreign, document)
 		}
 	}
-	if len(s.Objects)+len(s.Errors) > before {
-		return nil
+	if named && len(foreign) > 0 && len(s.Objects)+len(s.Errors) == before {
+		s.fail(file, &Error{Line: foreign[0].line, Cause: "this is not a Kubernetes manifest: it has no kind",
+			Remedy: "Name a file of objects with apiVersion and kind, or pipe in the output of helm template or kubectl kustomize."})
 	}
-	return notManifest
 }
 
 func parse(file, text string) ([]*Node, []*Error) {

@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -37,13 +38,13 @@ type field struct {
 	value *Node
 }
 
+// orEmpty lets an absent value be read as one that has nothing in it.
+func (n *Node) orEmpty() *Node { return cmp.Or(n, &Node{}) }
+
 // Get follows a path of keys.
 func (n *Node) Get(path ...string) *Node {
 	for _, key := range path {
-		if n == nil {
-			return nil
-		}
-		n = n.fields[key].value
+		n = n.orEmpty().fields[key].value
 	}
 	if n != nil && n.kind == kindLiteral && n.text == "null" {
 		return nil
@@ -52,12 +53,7 @@ func (n *Node) Get(path ...string) *Node {
 }
 
 // Items returns the entries of a list.
-func (n *Node) Items() []*Node {
-	if n == nil {
-		return nil
-	}
-	return n.items
-}
+func (n *Node) Items() []*Node { return n.orEmpty().items }
 
 // Item returns one entry of a list.
 func (n *Node) Item(i int) *Node {
@@ -68,20 +64,12 @@ func (n *Node) Item(i int) *Node {
 }
 
 // Text returns a scalar's text.
-func (n *Node) Text() string {
-	if n == nil {
-		return ""
-	}
-	return n.text
-}
+func (n *Node) Text() string { return n.orEmpty().text }
 
 // TextMap returns the entries of a map such as labels, with each scalar as text.
 func (n *Node) TextMap() map[string]string {
-	if n == nil {
-		return nil
-	}
-	texts := make(map[string]string, len(n.fields))
-	for key := range n.fields {
+	texts := map[string]string{}
+	for key := range n.orEmpty().fields {
 		texts[key] = n.Get(key).Text()
 	}
 	return texts
@@ -89,9 +77,7 @@ func (n *Node) TextMap() map[string]string {
 
 // Line is the line of the last key of the path that exists, or else the node's own.
 func (n *Node) Line(path ...string) int {
-	if n == nil {
-		return 0
-	}
+	n = n.orEmpty()
 	line := n.line
 	for _, key := range path {
 		next, ok := n.fields[key]
@@ -104,12 +90,7 @@ func (n *Node) Line(path ...string) int {
 }
 
 // Keys returns the keys of a map, sorted.
-func (n *Node) Keys() []string {
-	if n == nil {
-		return nil
-	}
-	return slices.Sorted(maps.Keys(n.fields))
-}
+func (n *Node) Keys() []string { return slices.Sorted(maps.Keys(n.orEmpty().fields)) }
 
 // Decode reads the named keys of a map into a struct, as the API server would.
 // Other keys may hold anything, so that old and new API versions can be read.
@@ -136,24 +117,16 @@ func typeError(line int, key string, value *Node, err error) *Error {
 	if strings.Contains(value.Text(), "{{") {
 		return TemplateError(line)
 	}
-	var mismatch *json.UnmarshalTypeError
-	if !errors.As(err, &mismatch) {
+	mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err)
+	if !ok {
 		return &Error{Line: line, Cause: fmt.Sprintf("%s cannot be read: %v", key, err), Remedy: remedyType}
 	}
 	found, _, _ := strings.Cut(mismatch.Value, " ")
 	names := map[string]string{"string": "text", "number": "a number", "bool": "a boolean", "array": "a list", "object": "a map"}
-	wanted := "a whole number"
-	switch mismatch.Type.Kind() {
-	case reflect.String:
-		wanted = "text (put it in quotes)"
-	case reflect.Bool:
-		wanted = "true or false"
-	case reflect.Slice:
-		wanted = "a list"
-	case reflect.Map, reflect.Struct:
-		wanted = "a map"
+	wanted := map[reflect.Kind]string{
+		reflect.String: "text (put it in quotes)", reflect.Bool: "true or false", reflect.Slice: "a list", reflect.Map: "a map", reflect.Struct: "a map",
 	}
-	cause := fmt.Sprintf("%s holds %s where Kubernetes takes %s", key, names[found], wanted)
+	cause := fmt.Sprintf("%s holds %s where Kubernetes takes %s", key, names[found], cmp.Or(wanted[mismatch.Type.Kind()], "a whole number"))
 	return &Error{Line: line, Cause: cause, Remedy: remedyType}
 }
 

@@ -62,15 +62,13 @@ func pasteFault(line string) string {
 // templateLine finds a template's action outside of block text, where an alert
 // rule or a configuration file may rightly have one.
 func (p part) templateLine() int {
-	block, number := -1, p.line-1
-	for line := range strings.Lines(p.text) {
-		number++
-		line = strings.TrimSuffix(line, "\n")
+	block := -1
+	for i, line := range strings.Split(p.text, "\n") {
 		indent := len(line) - len(strings.TrimLeft(line, " "))
 		switch {
 		case indent == len(line), block >= 0 && indent > block:
 		case templateAction.MatchString(line):
-			return number
+			return p.line + i
 		case blockStart.MatchString(line):
 			block = indent
 		default:

@@ -53,12 +53,11 @@ func AsPreStop(command []string) PreStop {
 	}
 	h := PreStop{noBackground: !contains(script, inBackground)}
 	h.list(in, script.Stmts)
-	syntax.Walk(script, func(node syntax.Node) bool {
+	for node := range syntax.Preorder(script) {
 		if command := unwrap(words(node)); len(command) > 0 {
 			h.Commands = append(h.Commands, command)
 		}
-		return true
-	})
+	}
 	return h
 }
 

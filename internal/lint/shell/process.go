@@ -55,12 +55,11 @@ func (in Invocation) AsProcess(signal plan.Signal) Process {
 		return Process{}
 	}
 	r := reader{in: in, functions: map[string]*syntax.Stmt{}}
-	syntax.Walk(script, func(node syntax.Node) bool {
+	for node := range syntax.Preorder(script) {
 		if declared, ok := node.(*syntax.FuncDecl); ok && declared.Name != nil {
 			r.functions[declared.Name.Value] = declared.Body
 		}
-		return true
-	})
+	}
 	p := r.list(script.Stmts)
 	if p.Shape == Last && len(script.Stmts) == 1 && words(script.Stmts[0].Cmd) != nil && len(script.Stmts[0].Redirs) == 0 {
 		p.Shape = Single
@@ -104,7 +103,7 @@ func (r reader) list(statements []*syntax.Stmt) Process {
 			}
 		default:
 			// A loop in a branch before exec is an exception, such as a switch for debugging.
-			if last = r.statement(statement); last.Shape == Endless && (!branches(statement) || !slices.ContainsFunc(statements[i:], replaces)) {
+			if last = r.statement(statement); last.Shape == Endless && (branches(statement) == nil || !slices.ContainsFunc(statements[i:], replaces)) {
 				return last
 			}
 			last.AfterWait = last.AfterWait || waited
@@ -123,12 +122,19 @@ func replaces(statement *syntax.Stmt) bool {
 
 func isExec(command []string) bool { return program(command) == "exec" && len(command) > 1 }
 
-func branches(statement *syntax.Stmt) bool {
-	switch statement.Cmd.(type) {
-	case *syntax.IfClause, *syntax.CaseClause:
-		return true
+// branches lists the alternatives of an if or a case, and nothing for any other statement.
+func branches(statement *syntax.Stmt) (bodies [][]*syntax.Stmt) {
+	switch cmd := statement.Cmd.(type) {
+	case *syntax.IfClause:
+		for branch := cmd; branch != nil; branch = branch.Else {
+			bodies = append(bodies, branch.Then)
+		}
+	case *syntax.CaseClause:
+		for _, item := range cmd.Items {
+			bodies = append(bodies, item.Stmts)
+		}
 	}
-	return false
+	return bodies
 }
 
 func (r reader) statement(statement *syntax.Stmt) Process {
@@ -144,25 +150,19 @@ func (r reader) statement(statement *syntax.Stmt) Process {
 		return r.list(cmd.Stmts)
 	case *syntax.Subshell:
 		return r.list(cmd.Stmts)
-	case *syntax.IfClause:
-		var worst Process
-		for branch := cmd; branch != nil; branch = branch.Else {
-			worst = worse(worst, r.list(branch.Then))
-		}
-		return worst
-	case *syntax.CaseClause:
-		var worst Process
-		for _, item := range cmd.Items {
-			worst = worse(worst, r.list(item.Stmts))
-		}
-		return worst
 	case *syntax.WhileClause:
 		return r.loop(cmd, len(cmd.Cond) == 1 && isConstant(words(cmd.Cond[0].Cmd), !cmd.Until))
 	case *syntax.ForClause:
 		counted, ok := cmd.Loop.(*syntax.CStyleLoop)
 		return r.loop(cmd, ok && counted.Cond == nil)
 	}
-	return Process{}
+	var worst Process
+	for _, body := range branches(statement) {
+		if p := r.list(body); p.Shape > worst.Shape {
+			worst = p
+		}
+	}
+	return worst
 }
 
 func (r reader) call(call *syntax.CallExpr) Process {
@@ -206,13 +206,6 @@ func (r reader) loop(loop syntax.Command, constant bool) Process {
 		p.Shape = Endless
 	}
 	return p
-}
-
-func worse(a, b Process) Process {
-	if b.Shape > a.Shape {
-		return b
-	}
-	return a
 }
 
 // isConstant reports whether a loop's condition always comes out as wanted.
