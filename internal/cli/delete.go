@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -44,12 +43,8 @@ delete fails, no annotation is left behind.`,
   kubectl postlude delete pod/db-2 --reason "disk failing" --intention NoRestart`,
 		Args:              oneObject,
 		ValidArgsFunction: a.completeObjects,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := o.check(); err != nil {
-				return usageError(cmd, "%v", err)
-			}
-			return a.delete(cmd.Context(), o, args)
-		},
+		PreRunE:           o.check,
+		RunE:              connected(a, &o, a.delete),
 	}
 	cmd.Flags().StringVar(&o.message, "reason", "", "Why, in your own words (required, up to 1 KiB)")
 	cmd.Flags().Int64Var(&o.grace, "grace-period", -1, "Seconds for a pod to stop in, or -1 for its own")
@@ -60,22 +55,22 @@ delete fails, no annotation is left behind.`,
 	return cmd
 }
 
-func (o deleteOptions) check() error {
+func (o *deleteOptions) check(cmd *cobra.Command, _ []string) error {
 	switch {
 	case strings.TrimSpace(o.message) == "":
-		return errors.New("say why with --reason TEXT")
+		return usageError(cmd, "say why with --reason TEXT")
 	case len(o.message) > notice.MaxMessageBytes:
-		return fmt.Errorf("--reason has %d bytes, and a notice carries at most %d; shorten it", len(o.message), notice.MaxMessageBytes)
+		return usageError(cmd, "--reason has %d bytes, and a notice carries at most %d; shorten it", len(o.message), notice.MaxMessageBytes)
 	case notice.CleanMessage(o.message) != o.message:
-		return errors.New("--reason is not UTF-8 text")
+		return usageError(cmd, "--reason is not UTF-8 text")
 	case o.grace == 0:
-		return errors.New("--grace-period=0 removes a pod that may still run; use 1, or kubectl delete --force")
+		return usageError(cmd, "--grace-period=0 removes a pod that may still run; use 1, or kubectl delete --force")
 	}
 	return nil
 }
 
-func (a *app) delete(ctx context.Context, o deleteOptions, args []string) error {
-	c, object, pods, err := a.requireWithPods(ctx, args)
+func (a *app) delete(ctx context.Context, c *cluster.Cluster, o deleteOptions, args []string) error {
+	object, pods, err := c.RequireWithPods(ctx, args...)
 	if err != nil {
 		return err
 	}
@@ -110,7 +105,7 @@ func getsNotice(object client.Object, pods []*corev1.Pod) bool {
 }
 
 // checkEffect refuses a flag that would do nothing, since a person may be counting on it.
-func (o deleteOptions) checkEffect(ctx context.Context, c *cluster.Cluster, object *unstructured.Unstructured, pods []*corev1.Pod) error {
+func (o *deleteOptions) checkEffect(ctx context.Context, c *cluster.Cluster, object *unstructured.Unstructured, pods []*corev1.Pod) error {
 	ref := cluster.RefOf(object)
 	refuse := func(why string) error {
 		return fmt.Errorf("--intention would have no effect: %s. Nothing was deleted; leave it out", why)
@@ -137,7 +132,7 @@ func (o deleteOptions) checkEffect(ctx context.Context, c *cluster.Cluster, obje
 	return nil
 }
 
-func (o deleteOptions) annotations() map[string]string {
+func (o *deleteOptions) annotations() map[string]string {
 	annotations := map[string]string{v1alpha1.AnnotationMessage: o.message}
 	if o.intention != "" {
 		annotations[v1alpha1.AnnotationIntention] = string(o.intention)
@@ -145,7 +140,7 @@ func (o deleteOptions) annotations() map[string]string {
 	return annotations
 }
 
-func (o deleteOptions) options() []client.DeleteOption {
+func (o *deleteOptions) options() []client.DeleteOption {
 	// Left to the server, a Job or ReplicationController would orphan its pods.
 	options := []client.DeleteOption{client.PropagationPolicy(metav1.DeletePropagationBackground)}
 	if o.cascade == "foreground" {

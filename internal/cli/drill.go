@@ -44,12 +44,13 @@ if the request was cut short or answered with a server error.`,
   kubectl postlude drill deployment/web --port http --path /export.csv --yes`,
 		Args:              oneObject,
 		ValidArgsFunction: a.completeObjects,
-		RunE: func(cmd *cobra.Command, args []string) error {
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
 			if o.port == "" && (cmd.Flags().Changed("path") || cmd.Flags().Changed("scheme")) {
 				return usageError(cmd, "--path and --scheme need --port")
 			}
-			return a.drill(cmd.Context(), o, args)
+			return nil
 		},
+		RunE: connected(a, &o, a.drill),
 	}
 	cmd.Flags().BoolVarP(&o.yes, "yes", "y", false, "Do not ask first")
 	cmd.Flags().StringVar(&o.port, "port", "", "Hold a request open to this port, a number or a name")
@@ -61,8 +62,8 @@ if the request was cut short or answered with a server error.`,
 	return cmd
 }
 
-func (a *app) drill(ctx context.Context, o drillOptions, args []string) error {
-	c, object, pods, err := a.requireWithPods(ctx, args)
+func (a *app) drill(ctx context.Context, c *cluster.Cluster, o drillOptions, args []string) error {
+	object, pods, err := c.RequireWithPods(ctx, args...)
 	if err != nil {
 		return err
 	}
@@ -77,7 +78,12 @@ func (a *app) drill(ctx context.Context, o drillOptions, args []string) error {
 		}
 	}
 	if !o.yes {
-		if err := a.confirmDrill(ctx, c, pod); err != nil {
+		ownership := "It has no owner, so nothing will replace it."
+		if owner := metav1.GetControllerOf(pod); owner != nil {
+			ownership = fmt.Sprintf("It belongs to %s %s.", owner.Kind, owner.Name)
+		}
+		a.err.Say("This deletes the real pod %s/%s on %s, and runs its hooks. %s", pod.Namespace, pod.Name, c.Config.Host, ownership)
+		if err := a.confirm(ctx, "Go on?"); err != nil {
 			return err
 		}
 	}
@@ -96,31 +102,19 @@ func (a *app) drill(ctx context.Context, o drillOptions, args []string) error {
 	return err
 }
 
-func (a *app) confirmDrill(ctx context.Context, c *cluster.Cluster, pod *corev1.Pod) error {
-	ownership := "It has no owner, so nothing will replace it."
-	if owner := metav1.GetControllerOf(pod); owner != nil {
-		ownership = fmt.Sprintf("It belongs to %s %s.", owner.Kind, owner.Name)
-	}
-	a.err.Say("This deletes the real pod %s/%s on %s, and runs its hooks. %s", pod.Namespace, pod.Name, c.Config.Host, ownership)
-	return a.confirm(ctx, "Go on?")
-}
-
 func (a *app) runDrill(ctx context.Context, c *cluster.Cluster, o drillOptions, pod *corev1.Pod, port int32) (drill.Result, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	exit, err := c.WatchExit(ctx, pod)
-	if err != nil {
-		return drill.Result{}, fmt.Errorf("nothing was deleted: %w", err)
-	}
 	var request *drill.Request
-	if port != 0 {
-		address, err := c.Forward(ctx, pod, port)
-		if err == nil {
+	if err == nil && port != 0 {
+		var address string
+		if address, err = c.Forward(ctx, pod, port); err == nil {
 			request, err = drill.Send(ctx, a.clock, o.scheme+"://"+address+"/"+strings.TrimPrefix(o.path, "/"), o.lead)
 		}
-		if err != nil {
-			return drill.Result{}, fmt.Errorf("nothing was deleted: %w", err)
-		}
+	}
+	if err != nil {
+		return drill.Result{}, fmt.Errorf("nothing was deleted: %w", err)
 	}
 	progress := a.out
 	if o.output.structured() {

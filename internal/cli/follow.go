@@ -48,16 +48,23 @@ func (w *waiting) addFlags(cmd *cobra.Command) {
 	cmd.Flags().DurationVar(&w.timeout, "timeout", 0, "Stop waiting after this long, such as 5m")
 }
 
-// follow shows the progress to its end, unless --wait is false.
+// follow shows the progress to its end and where to look if a termination failed, unless --wait is false.
 func (w waiting) follow(ctx context.Context, f *follower) error {
 	if !w.wait {
 		return nil
 	}
-	err := f.run(ctx, w.timeout)
-	if err == nil && !f.notDeleted {
-		f.conclude()
+	if err := f.run(ctx, w.timeout); err != nil || f.notDeleted {
+		return err
 	}
-	return err
+	f.out.Say("%s is gone after %s.", cluster.RefOf(f.object), view.Span(f.clock.Since(f.progress.Start)))
+	failed := slices.DeleteFunc(slices.Clone(f.records), func(rec *v1alpha1.Termination) bool {
+		cancelled := slices.ContainsFunc(rec.Status.Actions, func(a v1alpha1.Action) bool { return a.Result == v1alpha1.ResultCancelled })
+		return rec.Status.Phase != v1alpha1.PhaseFailed && !cancelled
+	})
+	if len(failed) > 0 {
+		f.warn(fmt.Sprintf("%s did not go well. See:\n  %s", view.Count(len(failed), "termination"), view.Command("why", failed[0].Spec.Subject)))
+	}
+	return nil
 }
 
 // follower shows a termination's progress until the object and its pods are gone.
@@ -79,7 +86,8 @@ type follower struct {
 }
 
 func (a *app) follower(c *cluster.Cluster, object client.Object, pods []*corev1.Pod, out *screen.Screen) *follower {
-	return &follower{app: a, cluster: c, object: object, pods: pods, progress: view.Progress{Screen: out, Start: a.clock.Now()}}
+	progress := view.Progress{Screen: out, Start: a.clock.Now(), Shown: map[types.UID]*v1alpha1.Termination{}}
+	return &follower{app: a, cluster: c, object: object, pods: pods, progress: progress}
 }
 
 // errHeld ends a wait that only a person can end.
@@ -216,16 +224,4 @@ func withFinalizers(name string, object metav1.Object) string {
 		return name
 	}
 	return fmt.Sprintf("%s (finalizers: %s)", name, view.Some(object.GetFinalizers()))
-}
-
-// conclude prints that the object is gone, and where to look if a termination failed.
-func (f *follower) conclude() {
-	f.out.Say("%s is gone after %s.", cluster.RefOf(f.object), view.Span(f.clock.Since(f.progress.Start)))
-	failed := slices.DeleteFunc(slices.Clone(f.records), func(rec *v1alpha1.Termination) bool {
-		cancelled := slices.ContainsFunc(rec.Status.Actions, func(a v1alpha1.Action) bool { return a.Result == v1alpha1.ResultCancelled })
-		return rec.Status.Phase != v1alpha1.PhaseFailed && !cancelled
-	})
-	if len(failed) > 0 {
-		f.warn(fmt.Sprintf("%s did not go well. See:\n  %s", view.Count(len(failed), "termination"), view.Command("why", failed[0].Spec.Subject)))
-	}
 }

@@ -3,14 +3,16 @@ package cli
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"path"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"postlude.dev/postlude/internal/cli/cluster"
 	"postlude.dev/postlude/internal/cli/view"
 	"postlude.dev/postlude/internal/lint"
 	"postlude.dev/postlude/internal/lint/images"
@@ -79,19 +81,24 @@ func ruleTable() string {
 }
 
 func (a *app) lint(ctx context.Context, o lintOptions, args []string) error {
-	catalog := images.Catalog{}
+	in := lint.Input{Images: images.Catalog{}, Live: len(o.files) == 0}
 	for _, archive := range o.archives {
-		if err := catalog.Add(archive); err != nil {
+		if err := in.Images.Add(archive); err != nil {
 			return err
 		}
 	}
-	in := lint.Input{Images: catalog, Live: len(o.files) == 0}
 	if in.Live {
 		if err := a.readLive(ctx, &in, o.scope, args); err != nil {
 			return err
 		}
 	} else {
-		a.readFiles(&in.Set, append(o.files, args...), o.recursive) // As a shell expands -f *.yaml.
+		for _, file := range append(o.files, args...) { // As a shell expands -f *.yaml.
+			if file == "-" {
+				in.Read("<stdin>", a.streams.In)
+			} else {
+				in.ReadPath(file, o.recursive)
+			}
+		}
 	}
 	report := lint.Check(in)
 
@@ -115,16 +122,6 @@ func (a *app) lint(ctx context.Context, o lintOptions, args []string) error {
 	return nil
 }
 
-func (a *app) readFiles(set *manifest.Set, paths []string, recursive bool) {
-	for _, path := range paths {
-		if path == "-" {
-			set.Read("<stdin>", a.streams.In)
-		} else {
-			set.ReadPath(path, recursive)
-		}
-	}
-}
-
 func (a *app) readLive(ctx context.Context, in *lint.Input, s scope, args []string) error {
 	c, err := a.connect()
 	if err != nil {
@@ -134,7 +131,7 @@ func (a *app) readLive(ctx context.Context, in *lint.Input, s scope, args []stri
 	if err != nil {
 		return err
 	}
-	var workloads []*unstructured.Unstructured
+	var workloads []client.Object
 	if len(args) == 0 {
 		workloads, err = c.Workloads(ctx, namespace, selector)
 	} else {
@@ -156,14 +153,15 @@ func (a *app) readLive(ctx context.Context, in *lint.Input, s scope, args []stri
 	return err
 }
 
-func readObjects(set *manifest.Set, objects []*unstructured.Unstructured) error {
+func readObjects(set *manifest.Set, objects []client.Object) error {
 	for _, object := range objects {
+		ref := cluster.RefOf(object)
 		object.SetManagedFields(nil)
-		data, err := object.MarshalJSON()
+		data, err := json.Marshal(object)
 		if err != nil {
-			return fmt.Errorf("encoding %s %s: %w", object.GetKind(), object.GetName(), err)
+			return fmt.Errorf("encoding %s %s: %w", ref.Kind.Kind, ref.Name, err)
 		}
-		set.Read(path.Join(object.GetNamespace(), view.Name(object.GetKind(), object.GetName())), bytes.NewReader(data))
+		set.Read(path.Join(ref.Namespace, ref.String()), bytes.NewReader(data))
 	}
 	return nil
 }

@@ -41,7 +41,7 @@ func (a *app) listCommand() *cobra.Command {
 		Example: `  kubectl postlude list -A --killed
   kubectl postlude list statefulset/db --reason ScaleDown,Eviction --watch`,
 		ValidArgsFunction: a.completeSubjects,
-		RunE: func(cmd *cobra.Command, args []string) error {
+		PreRunE: func(cmd *cobra.Command, args []string) error {
 			if err := oneObject(cmd, args); len(args) > 0 && err != nil {
 				return err
 			}
@@ -52,8 +52,9 @@ func (a *app) listCommand() *cobra.Command {
 				}
 				o.reasons[i] = string(reason)
 			}
-			return a.list(cmd.Context(), o, args)
+			return nil
 		},
+		RunE: connected(a, &o, a.list),
 	}
 	o.addFlags(cmd, "pods and workloads")
 	cmd.Flags().StringSliceVar(&o.reasons, "reason", nil, "Only these reasons, such as ScaleDown,Eviction")
@@ -79,11 +80,7 @@ func (o listOptions) wants(rec *v1alpha1.Termination, now time.Time) bool {
 		(o.since == 0 || now.Sub(record.Began(rec)) <= o.since)
 }
 
-func (a *app) list(ctx context.Context, o listOptions, args []string) error {
-	c, err := a.connect()
-	if err != nil {
-		return err
-	}
+func (a *app) list(ctx context.Context, c *cluster.Cluster, o listOptions, args []string) (err error) {
 	if len(args) > 0 {
 		if o.ref, err = c.Parse(args...); err != nil {
 			return err
@@ -100,10 +97,21 @@ func (a *app) list(ctx context.Context, o listOptions, args []string) error {
 	}
 	records := slices.DeleteFunc(slices.Clone(all), func(rec *v1alpha1.Termination) bool { return !o.wants(rec, a.clock.Now()) })
 	if o.output.structured() && !o.watch {
-		return a.print(o.output, listOf(records))
+		list := v1alpha1.TerminationList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "List"}, Items: make([]v1alpha1.Termination, len(records))}
+		for i, rec := range records {
+			list.Items[i] = *rec
+		}
+		return a.print(o.output, list)
 	}
 	if len(records) == 0 && !o.watch {
-		a.err.Say("%s", o.nothingFound(namespace, len(all)))
+		where := "namespace " + namespace
+		if namespace == "" {
+			where = "any namespace"
+		}
+		if len(all) > 0 {
+			where += fmt.Sprintf(" match, of %d", len(all))
+		}
+		a.err.Say("No terminations in %s.", where)
 		return nil
 	}
 	l := &lister{app: a, listOptions: o, table: screen.Table{Screen: a.out}, shown: map[types.UID]string{}}
@@ -121,25 +129,6 @@ func (a *app) list(ctx context.Context, o listOptions, args []string) error {
 		}
 	}
 	return err
-}
-
-func (o listOptions) nothingFound(namespace string, unfiltered int) string {
-	where := "in namespace " + namespace
-	if namespace == "" {
-		where = "in any namespace"
-	}
-	if unfiltered > 0 {
-		return fmt.Sprintf("No terminations %s match, of %d.", where, unfiltered)
-	}
-	return fmt.Sprintf("No terminations %s.", where)
-}
-
-func listOf(records []*v1alpha1.Termination) v1alpha1.TerminationList {
-	list := v1alpha1.TerminationList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "List"}, Items: make([]v1alpha1.Termination, len(records))}
-	for i, rec := range records {
-		list.Items[i] = *rec
-	}
-	return list
 }
 
 // lister prints records as they come, and each again only when what is shown of it has changed.

@@ -42,7 +42,7 @@ answers for a pod, or one pod of a workload, that ends for that reason.`,
   kubectl postlude plan statefulset/db --reason ScaleDown`,
 		Args:              oneObject,
 		ValidArgsFunction: a.completeObjects,
-		RunE:              func(cmd *cobra.Command, args []string) error { return a.plan(cmd.Context(), o, args) },
+		RunE:              connected(a, &o, a.plan),
 	}
 	addChoice(cmd, &o.reason, "reason", "", "Suppose this reason, such as Update, ScaleDown or Eviction", notice.Reasons())
 	addChoice(cmd, &o.intention, "intention", "", "Suppose this intention in place of the one that follows", notice.Intentions())
@@ -51,8 +51,8 @@ answers for a pod, or one pod of a workload, that ends for that reason.`,
 	return cmd
 }
 
-func (a *app) plan(ctx context.Context, o planOptions, args []string) error {
-	c, object, pods, err := a.requireWithPods(ctx, args)
+func (a *app) plan(ctx context.Context, c *cluster.Cluster, o planOptions, args []string) error {
+	object, pods, err := c.RequireWithPods(ctx, args...)
 	if err != nil {
 		return err
 	}

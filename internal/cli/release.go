@@ -45,7 +45,7 @@ asks before it changes anything.`,
 		Example: `  kubectl postlude release pod/db-2
   kubectl postlude release --all --dry-run`,
 		ValidArgsFunction: a.completeObjects,
-		RunE: func(cmd *cobra.Command, args []string) error {
+		PreRunE: func(cmd *cobra.Command, args []string) error {
 			if o.all == (len(args) > 0) || !o.all && (o.selector != "" || o.allNamespaces) {
 				return usageError(cmd, "name one object, or else pass --all, which -n and -l can narrow")
 			}
@@ -56,8 +56,9 @@ asks before it changes anything.`,
 				return usageError(cmd, "--timeout must be above 0; to free an object without waiting, pass --force")
 			}
 			o.allNamespaces = o.allNamespaces || !cmd.Flags().Changed("namespace")
-			return a.release(cmd.Context(), o, args)
+			return nil
 		},
+		RunE: connected(a, &o, a.release),
 	}
 	cmd.Flags().BoolVar(&o.all, "all", false, "Release everything that has Postlude's finalizers")
 	cmd.Flags().BoolVarP(&o.yes, "yes", "y", false, "Do not ask first")
@@ -68,11 +69,7 @@ asks before it changes anything.`,
 	return cmd
 }
 
-func (a *app) release(ctx context.Context, o releaseOptions, args []string) error {
-	c, err := a.connect()
-	if err != nil {
-		return err
-	}
+func (a *app) release(ctx context.Context, c *cluster.Cluster, o releaseOptions, args []string) error {
 	if !o.all {
 		if done, err := a.releaseWithoutFinalizer(ctx, c, o, args); done || err != nil {
 			return err

@@ -33,7 +33,7 @@ pass --ignore-needs.`,
   kubectl postlude retry pod/db-2 --ignore-needs`,
 		Args:              oneObject,
 		ValidArgsFunction: a.completeObjects,
-		RunE:              func(cmd *cobra.Command, args []string) error { return a.retry(cmd.Context(), o, args) },
+		RunE:              connected(a, &o, a.retry),
 	}
 	cmd.Flags().BoolVar(&o.ignoreNeeds, "ignore-needs", false, "Run the hook although what it needs has not succeeded")
 	o.addFlags(cmd)
@@ -50,8 +50,8 @@ func (o retryOptions) annotations(now time.Time) map[string]*string {
 	return annotations
 }
 
-func (a *app) retry(ctx context.Context, o retryOptions, args []string) error {
-	c, object, err := a.require(ctx, args)
+func (a *app) retry(ctx context.Context, c *cluster.Cluster, o retryOptions, args []string) error {
+	object, err := c.Require(ctx, args...)
 	if err != nil {
 		return err
 	}
@@ -61,7 +61,8 @@ func (a *app) retry(ctx context.Context, o retryOptions, args []string) error {
 	}
 	f, ref := a.follower(c, object, nil, a.out), cluster.RefOf(object)
 	for _, rec := range records {
-		if f.progress.MarkShown(rec); rec.Status.Phase == v1alpha1.PhaseHeld {
+		f.progress.Shown[rec.UID] = rec
+		if rec.Status.Phase == v1alpha1.PhaseHeld {
 			f.alreadyHeld = append(f.alreadyHeld, rec.ResourceVersion)
 		}
 	}

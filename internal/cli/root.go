@@ -9,8 +9,6 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 	"k8s.io/utils/clock"
@@ -68,7 +66,12 @@ func (a *app) command() *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
-	root.AddCommand(a.versionCommand())
+	root.AddCommand(&cobra.Command{
+		Use:   "version",
+		Short: "Print the plugin's version",
+		Args:  cobra.NoArgs,
+		Run:   func(*cobra.Command, []string) { a.out.Say("kubectl-postlude %s", version.Version) },
+	})
 	a.addGlobalFlags(root)
 	root.InitDefaultHelpFlag()                               // Or else --help would take the next word as its value.
 	root.Flags().Bool("version", false, "Print the version") // Without cobra's -v, which means verbosity to kubectl.
@@ -101,36 +104,18 @@ func (a *app) run(ctx context.Context, args []string) int {
 	return 1
 }
 
-// require connects, and reads the object that the arguments name.
-func (a *app) require(ctx context.Context, args []string) (*cluster.Cluster, *unstructured.Unstructured, error) {
-	c, err := a.connect()
-	if err != nil {
-		return nil, nil, err
+// connected returns a command's RunE, which connects and then calls run with the options as the flags have set them.
+func connected[O any](a *app, options *O, run func(context.Context, *cluster.Cluster, O, []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		c, err := a.connect()
+		if err != nil {
+			return err
+		}
+		return run(cmd.Context(), c, *options, args)
 	}
-	object, err := c.Require(ctx, args...)
-	return c, object, err
-}
-
-// requireWithPods is like require, and also lists the object's pods.
-func (a *app) requireWithPods(ctx context.Context, args []string) (*cluster.Cluster, *unstructured.Unstructured, []*corev1.Pod, error) {
-	c, object, err := a.require(ctx, args)
-	if err != nil {
-		return nil, nil, nil, err
-	}
-	pods, err := c.PodsOf(ctx, object)
-	return c, object, pods, err
 }
 
 func subjectOf(object client.Object) v1alpha1.Subject {
 	apiVersion, kind := object.GetObjectKind().GroupVersionKind().ToAPIVersionAndKind()
 	return v1alpha1.Subject{APIVersion: apiVersion, Kind: kind, Namespace: object.GetNamespace(), Name: object.GetName(), UID: object.GetUID()}
-}
-
-func (a *app) versionCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "version",
-		Short: "Print the plugin's version",
-		Args:  cobra.NoArgs,
-		Run:   func(*cobra.Command, []string) { a.out.Say("kubectl-postlude %s", version.Version) },
-	}
 }

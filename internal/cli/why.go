@@ -36,17 +36,13 @@ no record of its own stands for its pods.`,
   kubectl postlude why deployment/web -o json`,
 		Args:              oneObject,
 		ValidArgsFunction: a.completeSubjects,
-		RunE:              func(cmd *cobra.Command, args []string) error { return a.why(cmd.Context(), output, args) },
+		RunE:              connected(a, &output, a.why),
 	}
 	addOutput(cmd, &output, formatJSON, formatYAML, formatWide)
 	return cmd
 }
 
-func (a *app) why(ctx context.Context, output format, args []string) error {
-	c, err := a.connect()
-	if err != nil {
-		return err
-	}
+func (a *app) why(ctx context.Context, c *cluster.Cluster, output format, args []string) error {
 	ref, err := c.Parse(args...)
 	if err != nil {
 		return err

@@ -56,7 +56,7 @@ func Connect(flags *genericclioptions.ConfigFlags, systemNamespace string, clock
 	c.Config = rest.CopyConfig(c.Config)
 	c.Config.QPS = -1 // Requests go one at a time, and the server has its own fairness.
 	c.Config.UserAgent = "kubectl-postlude/" + version.Version
-	c.Config.WarningHandlerWithContext = &warnings{warn: warn, seen: map[string]bool{}}
+	c.Config.WarningHandlerWithContext = &warnings{warn: warn}
 	if c.Namespace, _, err = flags.ToRawKubeConfigLoader().Namespace(); err != nil {
 		return nil, err
 	}
@@ -87,9 +87,6 @@ func RefOf(object client.Object) Ref {
 
 // String is the reference as kubectl takes it.
 func (r Ref) String() string { return strings.TrimPrefix(strings.ToLower(r.Kind.Kind)+"/"+r.Name, "/") }
-
-// Key is the reference without its kind.
-func (r Ref) Key() client.ObjectKey { return client.ObjectKey{Namespace: r.Namespace, Name: r.Name} }
 
 // Parse reads NAME, KIND/NAME or KIND NAME.
 func (c *Cluster) Parse(args ...string) (Ref, error) {
@@ -131,7 +128,7 @@ func (c *Cluster) Find(ctx context.Context, ref Ref) (*unstructured.Unstructured
 	}
 	object := &unstructured.Unstructured{}
 	object.SetGroupVersionKind(ref.Kind)
-	if err := c.Get(ctx, ref.Key(), object); apierrors.IsNotFound(err) {
+	if err := c.Get(ctx, client.ObjectKey{Namespace: ref.Namespace, Name: ref.Name}, object); apierrors.IsNotFound(err) {
 		return nil, nil
 	} else if err != nil {
 		return nil, fmt.Errorf("reading %s: %w", ref, err)

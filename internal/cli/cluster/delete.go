@@ -21,15 +21,12 @@ const undoTimeout = 20 * time.Second
 
 // Annotate sets annotations on this very object, and removes those that are nil.
 func (c *Cluster) Annotate(ctx context.Context, object client.Object, annotations map[string]*string) error {
-	var patch struct {
-		Metadata struct {
-			// A UID cannot change, so the patch fails on another object of the same name.
-			UID         types.UID          `json:"uid"`
-			Annotations map[string]*string `json:"annotations"`
-		} `json:"metadata"`
+	type metadata struct {
+		// A UID cannot change, so the patch fails on another object of the same name.
+		UID         types.UID          `json:"uid"`
+		Annotations map[string]*string `json:"annotations"`
 	}
-	patch.Metadata.UID, patch.Metadata.Annotations = object.GetUID(), annotations
-	data, err := json.Marshal(patch)
+	data, err := json.Marshal(map[string]metadata{"metadata": {object.GetUID(), annotations}})
 	if err != nil {
 		return err
 	}

@@ -82,24 +82,21 @@ func selected(object client.Object, apiVersion, kind, name string, selector *met
 // Evidence gathers what the controller would decide a pod's reason on. A user
 // who may not read nodes or namespaces gets a warning of what is assumed.
 func (c *Cluster) Evidence(ctx context.Context, pod *corev1.Pod) (reason.Evidence, error) {
-	reader := lenientReader{Reader: c, warn: c.Warn}
+	reader := lenientReader{c}
 	return evidence.Gatherer{Clock: c.Clock, Live: reader, Cached: reader}.Gather(ctx, pod)
 }
 
 // lenientReader returns an empty object for a cluster-scoped one that the user may not read.
-type lenientReader struct {
-	client.Reader
-	warn func(string)
-}
+type lenientReader struct{ *Cluster }
 
 func (r lenientReader) Get(ctx context.Context, key client.ObjectKey, object client.Object, options ...client.GetOption) error {
-	err := r.Reader.Get(ctx, key, object, options...)
+	err := r.Cluster.Get(ctx, key, object, options...)
 	if !apierrors.IsForbidden(err) || key.Namespace != "" {
 		return err
 	}
 	object.SetName(key.Name)
 	if _, isNode := object.(*corev1.Node); isNode {
-		r.warn(fmt.Sprintf("you may not read node %s, so it is taken to have no labels, taints or cordon", key.Name))
+		r.Warn(fmt.Sprintf("you may not read node %s, so it is taken to have no labels, taints or cordon", key.Name))
 	}
 	return nil
 }

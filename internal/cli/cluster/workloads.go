@@ -26,8 +26,17 @@ import (
 
 var replicaSetKind = appsv1.SchemeGroupVersion.WithKind("ReplicaSet")
 
-// PodsOf lists the pods that an object owns, directly or not. For a pod, that is the pod.
-func (c *Cluster) PodsOf(ctx context.Context, object *unstructured.Unstructured) ([]*corev1.Pod, error) {
+// RequireWithPods is like [Cluster.Require], and also lists the pods that the object owns, directly or not. For a pod, that is the pod.
+func (c *Cluster) RequireWithPods(ctx context.Context, args ...string) (*unstructured.Unstructured, []*corev1.Pod, error) {
+	object, err := c.Require(ctx, args...)
+	if err != nil {
+		return nil, nil, err
+	}
+	pods, err := c.podsOf(ctx, object)
+	return object, pods, err
+}
+
+func (c *Cluster) podsOf(ctx context.Context, object *unstructured.Unstructured) ([]*corev1.Pod, error) {
 	if object.GroupVersionKind() == PodKind {
 		pod := &corev1.Pod{}
 		return []*corev1.Pod{pod}, runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, pod)
@@ -80,9 +89,9 @@ func ownedBy(object metav1.Object, owners map[types.UID]bool) bool {
 }
 
 // Workloads lists the pods and built-in workloads that no other one of those controls.
-func (c *Cluster) Workloads(ctx context.Context, namespace string, selector labels.Selector) ([]*unstructured.Unstructured, error) {
+func (c *Cluster) Workloads(ctx context.Context, namespace string, selector labels.Selector) ([]client.Object, error) {
 	kinds := append(kube.WorkloadKinds(), schema.GroupKind{Kind: "ReplicationController"}, PodKind.GroupKind())
-	var top []*unstructured.Unstructured
+	var top []client.Object
 	for _, kind := range kinds {
 		objects, err := c.listAll(ctx, kind.WithVersion("v1"), namespace, selector)
 		if err != nil {
@@ -90,7 +99,7 @@ func (c *Cluster) Workloads(ctx context.Context, namespace string, selector labe
 		}
 		for _, object := range objects {
 			owner := metav1.GetControllerOf(object)
-			replicas, counted, _ := unstructured.NestedInt64(object.Object, "spec", "replicas")
+			replicas, counted, _ := unstructured.NestedInt64(object.(runtime.Unstructured).UnstructuredContent(), "spec", "replicas")
 			if owner == nil || !slices.Contains(kinds, kube.GroupKind(owner.APIVersion, owner.Kind)) && (!counted || replicas > 0) {
 				top = append(top, object)
 			}
@@ -100,12 +109,12 @@ func (c *Cluster) Workloads(ctx context.Context, namespace string, selector labe
 }
 
 // GetAll reads the objects that the arguments name: KIND/NAME..., or KIND NAME....
-func (c *Cluster) GetAll(ctx context.Context, args []string) ([]*unstructured.Unstructured, error) {
+func (c *Cluster) GetAll(ctx context.Context, args []string) ([]client.Object, error) {
 	var kind []string
 	if len(args) > 1 && !strings.Contains(args[0], "/") {
 		kind, args = args[:1:1], args[1:]
 	}
-	var objects []*unstructured.Unstructured
+	var objects []client.Object
 	for _, arg := range args {
 		object, err := c.Require(ctx, append(kind, arg)...)
 		if err != nil {
@@ -117,7 +126,7 @@ func (c *Cluster) GetAll(ctx context.Context, args []string) ([]*unstructured.Un
 }
 
 // RelatedObjects lists the policies, and the other objects that bear on how a namespace's pods stop.
-func (c *Cluster) RelatedObjects(ctx context.Context, namespace string) (policies, others []*unstructured.Unstructured, err error) {
+func (c *Cluster) RelatedObjects(ctx context.Context, namespace string) (policies, others []client.Object, err error) {
 	for _, kind := range []string{v1alpha1.KindTerminationPolicy, v1alpha1.KindTeardownPolicy} {
 		found, err := c.listAll(ctx, v1alpha1.GroupVersion.WithKind(kind), namespace, labels.Everything())
 		if err != nil && !notServed(err) {
@@ -136,23 +145,19 @@ func (c *Cluster) RelatedObjects(ctx context.Context, namespace string) (policie
 			return nil, nil, err
 		}
 		for i := range found {
-			content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&found[i])
-			if err != nil {
-				return nil, nil, err
-			}
-			others = append(others, &unstructured.Unstructured{Object: content})
+			others = append(others, &found[i])
 		}
 	}
 	return policies, others, nil
 }
 
-func (c *Cluster) listAll(ctx context.Context, kind schema.GroupVersionKind, namespace string, selector labels.Selector) ([]*unstructured.Unstructured, error) {
+func (c *Cluster) listAll(ctx context.Context, kind schema.GroupVersionKind, namespace string, selector labels.Selector) ([]client.Object, error) {
 	var list unstructured.UnstructuredList
 	list.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
 	if err := c.List(ctx, &list, client.InNamespace(namespace), client.MatchingLabelsSelector{Selector: selector}); err != nil {
 		return nil, fmt.Errorf("listing each %s: %w", kind.Kind, err)
 	}
-	objects := make([]*unstructured.Unstructured, len(list.Items))
+	objects := make([]client.Object, len(list.Items))
 	for i := range list.Items {
 		objects[i] = &list.Items[i]
 	}

@@ -21,12 +21,15 @@ type Tip struct {
 	Commands []string
 }
 
-// Advice writes tips. Commands are not wrapped, so that they can be pasted.
+// Advice writes tips, each once. Commands are not wrapped, so that they can be pasted.
 func Advice(s *screen.Screen, tips []Tip) {
 	if len(tips) > 0 {
 		heading(s, "Advice")
 	}
-	for _, tip := range tips {
+	for i, tip := range tips {
+		if slices.ContainsFunc(tips[:i], func(earlier Tip) bool { return earlier.Text == tip.Text }) {
+			continue
+		}
 		s.Hang(screen.Plain.Of("  - "), screen.Plain.Of(tip.Text))
 		for _, command := range tip.Commands {
 			s.Line(screen.Plain.Of("      " + command))
@@ -36,18 +39,10 @@ func Advice(s *screen.Screen, tips []Tip) {
 
 // advise says what a person might do about a record, the most pressing first.
 func advise(rec *v1alpha1.Termination, now time.Time) []Tip {
-	var tips []Tip
-	add := func(text string, commands ...string) {
-		if !slices.ContainsFunc(tips, func(t Tip) bool { return t.Text == text }) {
-			tips = append(tips, Tip{text, commands})
-		}
-	}
-	status, subject := rec.Status, rec.Spec.Subject
-	for _, tip := range slices.Concat(missedAdvice(rec), HeldAdvice(rec)) {
-		add(tip.Text, tip.Commands...)
-	}
+	status, tips := rec.Status, slices.Concat(missedAdvice(rec), HeldAdvice(rec))
+	add := func(text string, commands ...string) { tips = append(tips, Tip{text, commands}) }
 	if until := status.WaitingUntil; until != nil && !status.Phase.Finished() && now.Sub(until.Time) > overdueAfter {
-		add("This wait is overdue. Check that Postlude's controller is running, or let the object go without it:", Command("release", subject))
+		add("This wait is overdue. Check that Postlude's controller is running, or let the object go without it:", Command("release", rec.Spec.Subject))
 	}
 	for _, c := range status.Containers {
 		if c.Killed {

@@ -3,7 +3,6 @@ package view
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 
 	"postlude.dev/postlude/api/v1alpha1"
@@ -52,14 +51,12 @@ func podSections(s *screen.Screen, pod *forecast.Pod) {
 		}
 		return fmt.Sprintf("In container %s, within the grace period of %s", a.Container, pod.GracePeriod)
 	}
-	for left := pod.Actions; len(left) > 0; {
-		title := titleOf(left[0])
-		end := slices.IndexFunc(left, func(a forecast.Action) bool { return titleOf(a) != title })
-		if end < 0 {
-			end = len(left)
+	first := 0
+	for i, a := range pod.Actions {
+		if next := i + 1; next == len(pod.Actions) || titleOf(pod.Actions[next]) != titleOf(a) {
+			section(s, titleOf(a), pod.Actions[first:next])
+			first = next
 		}
-		section(s, title, left[:end])
-		left = left[end:]
 	}
 }
 

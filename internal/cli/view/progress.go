@@ -15,21 +15,14 @@ import (
 type Progress struct {
 	Screen *screen.Screen
 	Start  time.Time
-	seen   map[types.UID]*v1alpha1.Termination
-}
-
-// MarkShown keeps [Progress.Update] from printing what the record already has.
-func (p *Progress) MarkShown(rec *v1alpha1.Termination) {
-	if p.seen == nil {
-		p.seen = map[types.UID]*v1alpha1.Termination{}
-	}
-	p.seen[rec.UID] = rec
+	// Shown has the state of each record that needs no more printing.
+	Shown map[types.UID]*v1alpha1.Termination
 }
 
 // Update writes what is new in a record.
 func (p *Progress) Update(rec *v1alpha1.Termination, now time.Time) {
-	before := p.seen[rec.UID]
-	p.MarkShown(rec)
+	before := p.Shown[rec.UID]
+	p.Shown[rec.UID] = rec
 	say := func(style screen.Style, text string) { p.Say(now, style.Of(SubjectName(rec)+": "+text)) }
 	news := record.Compare(before, rec)
 	if news.Notice {

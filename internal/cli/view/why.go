@@ -41,8 +41,14 @@ func Why(s *screen.Screen, rec *v1alpha1.Termination, now time.Time, wide bool) 
 		field(s, "Record", rec.Namespace+"/"+rec.Name)
 	}
 	if !status.Phase.Finished() {
+		until := "that is over; no clock ends this wait"
+		if status.WaitingUntil != nil {
+			until = moment(status.WaitingUntil.Time, now)
+		} else if status.Phase == v1alpha1.PhaseHeld {
+			until = "a person retries the hook or releases the object"
+		}
 		field(s, "Waiting", strings.TrimPrefix(Awaited(rec), "waiting "))
-		field(s, "Until", until(rec, now))
+		field(s, "Until", until)
 	}
 	timeline(s, rec, now)
 	details(s, rec)
@@ -59,16 +65,6 @@ func policyName(rec *v1alpha1.Termination) string {
 		name += ", which did not exist"
 	}
 	return ref.Kind + " " + name
-}
-
-func until(rec *v1alpha1.Termination, now time.Time) string {
-	switch {
-	case rec.Status.WaitingUntil != nil:
-		return moment(rec.Status.WaitingUntil.Time, now)
-	case rec.Status.Phase == v1alpha1.PhaseHeld:
-		return "a person retries the hook or releases the object"
-	}
-	return "that is over; no clock ends this wait"
 }
 
 // details writes each action's message and output.
