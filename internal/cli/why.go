@@ -5,12 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/cli/cluster"
@@ -139,4 +142,99 @@ func noRecord(ref cluster.Ref, live *unstructured.Unstructured) error {
 		return errors.New(cluster.RefOf(live).String() + " has no record, and will get none: it lacks the label " + v1alpha1.LabelPolicy)
 	}
 	return fmt.Errorf("%s is not ending and has no record\nSee what would happen:\n  %s", cluster.RefOf(live), view.Command("plan", subjectOf(live)))
+}
+
+// whyTerminating explains a deleted object that no record explains.
+func (a *app) whyTerminating(ctx context.Context, c *cluster.Cluster, output format, object *unstructured.Unstructured) error {
+	t := view.Terminating{Subject: subjectOf(object), DeletedAt: object.GetDeletionTimestamp().Time, Finalizers: object.GetFinalizers(), HasOurFinalizer: len(finalizer.Ours(object)) > 0}
+	if grace := object.GetDeletionGracePeriodSeconds(); grace != nil && *grace > 0 {
+		// A pod's deletion timestamp is its deadline.
+		t.Until, t.DeletedAt = t.DeletedAt, t.DeletedAt.Add(-time.Duration(*grace)*time.Second)
+		t.Waiting = append(t.Waiting, "for its containers to stop")
+	}
+	for _, name := range t.Finalizers {
+		var err error
+		switch name {
+		case v1alpha1.FinalizerKeep:
+			err = explainKeep(ctx, c, object, &t)
+		case v1alpha1.FinalizerPolicy:
+			err = explainLinger(ctx, c, object, &t)
+		case v1alpha1.FinalizerCleanup, v1alpha1.FinalizerTeardown:
+			t.Until = time.Time{}
+			t.Waiting = append(t.Waiting, fmt.Sprintf("for Postlude's controller, which has written no record that you can see; if this lasts, check its pods in %s", c.SystemNamespace))
+		default:
+			t.Waiting = append(t.Waiting, fmt.Sprintf("for the finalizer %s, which is not Postlude's", name))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if output.structured() {
+		return a.print(output, t)
+	}
+	view.WhyTerminating(a.out, t, a.clock.Now())
+	return nil
+}
+
+func explainKeep(ctx context.Context, c *cluster.Cluster, object *unstructured.Unstructured, t *view.Terminating) error {
+	entries, err := c.KeepEntriesOf(ctx, object)
+	if err != nil {
+		return err
+	}
+	if len(entries) == 0 {
+		t.Waiting = append(t.Waiting, "for Postlude's controller to notice that no policy keeps it any more")
+	}
+	for _, entry := range entries {
+		if limit := t.DeletedAt.Add(entry.Keep.Timeout.Or(v1alpha1.DefaultKeepTimeout)); limit.After(t.Until) {
+			t.Until = limit
+		}
+		if entry.Policy.Kind == v1alpha1.KindTeardownPolicy {
+			t.Waiting = append(t.Waiting, "for the teardown of TeardownPolicy "+entry.Policy.Name)
+			continue
+		}
+		users, err := usersOf(ctx, c, object, entry.Policy.Name)
+		if err != nil {
+			return err
+		}
+		t.Waiting = append(t.Waiting, fmt.Sprintf("for the pods of TerminationPolicy %s that use it (%s), or for %s if none of them is ending",
+			entry.Policy.Name, view.Some(users), v1alpha1.Linger))
+	}
+	return nil
+}
+
+// usersOf names the pods of a policy that were there when a kept object was deleted.
+func usersOf(ctx context.Context, c *cluster.Cluster, object *unstructured.Unstructured, policy string) ([]string, error) {
+	selector := binding.PodsOf(policy)
+	if object.GroupVersionKind() == corev1.SchemeGroupVersion.WithKind("Service") {
+		selects, _, _ := unstructured.NestedStringMap(object.Object, "spec", "selector")
+		selector = labels.Merge(selects, selector)
+	}
+	pods, err := c.ListMetadata(ctx, cluster.PodKind, object.GetNamespace(), client.MatchingLabels(selector))
+	var names []string
+	for _, pod := range pods {
+		if !pod.CreationTimestamp.After(object.GetDeletionTimestamp().Time) {
+			names = append(names, pod.Name)
+		}
+	}
+	if len(names) == 0 {
+		names = []string{"none is left"}
+	}
+	return names, err
+}
+
+func explainLinger(ctx context.Context, c *cluster.Cluster, policy *unstructured.Unstructured, t *view.Terminating) error {
+	records, err := c.Records(ctx, policy.GetNamespace(), labels.Everything())
+	var open []string
+	for _, rec := range records {
+		if rec.Spec.PolicyRef.UID == policy.GetUID() && !rec.Status.Phase.Finished() {
+			open = append(open, view.SubjectName(rec))
+		}
+	}
+	if len(open) > 0 {
+		t.Waiting = append(t.Waiting, "for its terminations under way to finish: "+view.Some(slices.Compact(open)))
+	} else {
+		t.Until = binding.LingerEnd(policy)
+		t.Waiting = append(t.Waiting, fmt.Sprintf("for %s, in case its workloads are being deleted with it", v1alpha1.Linger))
+	}
+	return err
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -164,3 +165,16 @@ func (c *Cluster) ListMetadata(ctx context.Context, kind schema.GroupVersionKind
 
 // notServed reports whether an error says that the kind is not served.
 func notServed(err error) bool { return meta.IsNoMatchError(err) || apierrors.IsNotFound(err) }
+
+// warnings passes each of the API server's warnings on once.
+type warnings struct {
+	warn func(string)
+	seen sync.Map
+}
+
+func (w *warnings) HandleWarningHeaderWithContext(_ context.Context, _ int, _, text string) {
+	// A search through every kind meets deprecated ones, which the user did not ask for.
+	if _, seen := w.seen.LoadOrStore(text, true); !seen && !strings.Contains(text, " is deprecated") {
+		w.warn(text)
+	}
+}

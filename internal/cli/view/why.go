@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/cli/drill"
 	"postlude.dev/postlude/internal/cli/screen"
 	"postlude.dev/postlude/internal/record"
 	"postlude.dev/postlude/notice"
@@ -93,4 +94,77 @@ func outcome(a v1alpha1.Action) string {
 		text += fmt.Sprintf(", %d attempts", a.Attempts)
 	}
 	return text
+}
+
+// Terminating describes a deleted object that waits without a record of its own.
+type Terminating struct {
+	Subject    v1alpha1.Subject `json:"subject"`
+	DeletedAt  time.Time        `json:"deletedAt"`
+	Finalizers []string         `json:"finalizers,omitempty"`
+	// Waiting says what for, in a sentence for each cause.
+	Waiting []string `json:"waiting"`
+	// Until is when the wait is given up, if a clock ends it.
+	Until time.Time `json:"until,omitzero"`
+
+	HasOurFinalizer bool `json:"heldByPostlude"`
+}
+
+// WhyTerminating says what an object waits for.
+func WhyTerminating(s *screen.Screen, t Terminating, now time.Time) {
+	state := screen.Yellow.Of("Terminating")
+	if t.HasOurFinalizer {
+		state.Text = "Held"
+	}
+	s.Line(screen.Bold.Of(fmt.Sprintf("%s %s/%s: ", t.Subject.Kind, t.Subject.Namespace, t.Subject.Name)), state)
+	field(s, "Deleted", moment(t.DeletedAt, now))
+	field(s, "Finalizers", strings.Join(t.Finalizers, ", "))
+	field(s, "Waiting", strings.Join(t.Waiting, "\n"))
+	if !t.Until.IsZero() {
+		field(s, "Until", moment(t.Until, now)+" at most")
+	}
+	if t.HasOurFinalizer {
+		Advice(s, []Tip{{"It goes by itself while Postlude's controller runs. To let it go now:", []string{Command("release", t.Subject)}}})
+	}
+}
+
+// Drill writes a drill's record, if it has one, and then its verdict.
+func Drill(s *screen.Screen, r drill.Result, now time.Time) {
+	if r.Record != nil {
+		s.Line()
+		Why(s, r.Record, now, false)
+	}
+	verdict := screen.Red.Of("Failed")
+	if r.Passed {
+		verdict = screen.Green.Of("Passed")
+	}
+	s.Line()
+	s.Line(screen.Bold.Of("Drill: "), verdict)
+	var tips []Tip
+	for _, c := range r.Containers {
+		how := "was not seen to exit"
+		if c.ExitCode != nil {
+			how = fmt.Sprintf("exited with %d", *c.ExitCode)
+		}
+		if c.Killed {
+			how = "was killed"
+		}
+		if c.FinishedAt != nil {
+			// The kubelet gives whole seconds.
+			how += fmt.Sprintf(" after %s of %s", Span(c.FinishedAt.Sub(r.DeletedAt.Truncate(time.Second))), Span(r.GracePeriod.Or(0)))
+		}
+		field(s, "Container", c.Name+" "+how)
+		if c.Killed && r.Record == nil {
+			tips = append(tips, Tip{Text: killAdvice(c.Name, c.Diagnosis)})
+		}
+	}
+	if answer := r.Request; answer != nil {
+		field(s, "Request", fmt.Sprintf("%s after the delete, it %s", Span(answer.EndedAt.Sub(r.DeletedAt)), answer))
+		if answer.Lost() {
+			tips = append(tips, Tip{Text: "The application did not finish a request in flight. Check that its stop signal is the graceful one, " +
+				"that it is set to wait for its workers, and that a proxy in the pod outlives what it serves."})
+		} else if answer.Unframed {
+			tips = append(tips, Tip{Text: "The answer gave no length, so a cut would look like its end. Compare the bytes with a whole one."})
+		}
+	}
+	Advice(s, tips)
 }
