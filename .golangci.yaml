@@ -13,6 +13,7 @@ linters:
   - durationcheck
   - errchkjson
   - errorlint
+  - forbidigo
   - gocheckcompilerdirectives
   - gocritic
   - loggercheck
@@ -27,15 +28,87 @@ linters:
     depguard:
       rules:
         inside-pods:
+          list-mode: lax
           files:
           - "**/cmd/postlude-agent/**"
           - "**/internal/agent/**"
-          - "**/internal/wire/plan/**"
+          - "**/internal/wire/**"
           - "**/notice/**"
           deny:
-          - {pkg: k8s.io, desc: code that runs inside pods stays small and free of Kubernetes libraries}
-          - {pkg: sigs.k8s.io, desc: code that runs inside pods stays small and free of Kubernetes libraries}
-          - {pkg: postlude.dev/postlude/api, desc: the API types bring in Kubernetes libraries}
+          - {pkg: k8s.io, desc: &small code that runs inside pods stays small and free of Kubernetes libraries}
+          - {pkg: sigs.k8s.io, desc: *small}
+          - {pkg: postlude.dev/postlude/api, desc: *small}
+          - {pkg: postlude.dev/postlude/internal/, desc: *small}
+          allow: [postlude.dev/postlude/internal/agent, postlude.dev/postlude/internal/wire]
+        deciding:
+          list-mode: lax
+          files:
+          - "!$test"
+          - "**/internal/{kube,reason,record}/*.go"
+          - "**/internal/kube/{endpoint,finalizer,text}/*.go"
+          - "**/internal/policy/{binding,needs,validate}/*.go"
+          - "**/internal/pod/{inject,podrecord}/*.go"
+          - "**/internal/cli/{drill,forecast,screen,view}/*.go"
+          - "**/internal/lint/**"
+          deny:
+          - {pkg: k8s.io/client-go, desc: &no-client a package that decides holds no client}
+          - {pkg: sigs.k8s.io/controller-runtime, desc: *no-client}
+          - {pkg: postlude.dev/postlude/internal/, desc: *no-client}
+          allow:
+          - postlude.dev/postlude/internal/kube$
+          - postlude.dev/postlude/internal/kube/endpoint
+          - postlude.dev/postlude/internal/kube/finalizer$
+          - postlude.dev/postlude/internal/kube/text
+          - postlude.dev/postlude/internal/reason$
+          - postlude.dev/postlude/internal/record$
+          - postlude.dev/postlude/internal/policy/binding
+          - postlude.dev/postlude/internal/policy/needs
+          - postlude.dev/postlude/internal/policy/validate
+          - postlude.dev/postlude/internal/pod/inject
+          - postlude.dev/postlude/internal/pod/podrecord
+          - postlude.dev/postlude/internal/cli/drill
+          - postlude.dev/postlude/internal/cli/forecast
+          - postlude.dev/postlude/internal/cli/screen
+          - postlude.dev/postlude/internal/lint
+          - postlude.dev/postlude/internal/wire
+        # Imports point down the table in docs/architecture.md. Each rule keeps a row from the rows below it.
+        not-wiring:
+          files: ["!$test", "**/internal/**", "!**/internal/{app,cli}/**"]
+          deny:
+          - {pkg: postlude.dev/postlude/internal/app, desc: &down imports point down the table in docs/architecture.md}
+          - {pkg: postlude.dev/postlude/internal/cli, desc: *down}
+        below-policy-controllers:
+          files: ["!$test", "**/internal/{teardown,pod,keep,hook,reason,record,kube,wire}/**", "**/internal/policy/{binding,lookup,needs,revision,validate}/**"]
+          deny:
+          - {pkg: postlude.dev/postlude/internal/lint, desc: *down}
+          - {pkg: postlude.dev/postlude/internal/policy/policycontroller, desc: *down}
+          - {pkg: postlude.dev/postlude/internal/policy/policywebhook, desc: *down}
+        below-terminations:
+          files: ["!$test", "**/internal/{keep,hook,reason,record,kube,wire}/**", "**/internal/policy/{binding,lookup,needs,revision,validate}/**"]
+          deny:
+          - {pkg: postlude.dev/postlude/internal/teardown, desc: *down}
+          - {pkg: postlude.dev/postlude/internal/pod/, desc: *down}
+        below-keep:
+          files: ["!$test", "**/internal/{hook,reason,record,kube,wire}/**", "**/internal/policy/{binding,lookup,needs,revision,validate}/**"]
+          deny:
+          - {pkg: postlude.dev/postlude/internal/keep, desc: *down}
+        below-hooks-and-reasons:
+          files: ["!$test", "**/internal/{record,kube,wire}/**", "!**/internal/record/expiry/**", "**/internal/policy/{binding,lookup,needs,revision,validate}/**"]
+          deny:
+          - {pkg: postlude.dev/postlude/internal/hook, desc: *down}
+          - {pkg: postlude.dev/postlude/internal/reason, desc: *down}
+        below-policies:
+          files: ["!$test", "**/internal/{record,kube,wire}/**", "!**/internal/record/expiry/**"]
+          deny:
+          - {pkg: postlude.dev/postlude/internal/policy, desc: *down}
+        below-records:
+          files: ["!$test", "**/internal/{kube,wire}/**"]
+          deny:
+          - {pkg: postlude.dev/postlude/internal/record, desc: *down}
+    forbidigo:
+      analyze-types: true
+      forbid:
+      - {pattern: '^time\.(Now|Since|Until)$', msg: take the time from an injected clock or a parameter}
     gocritic:
       disabled-tags: [style, performance]
     nolintlint:
@@ -43,6 +116,9 @@ linters:
       require-specific: true
   exclusions:
     presets: [std-error-handling]
+    rules:
+    # The agent is tested as a real process, on the kernel's clock.
+    - {linters: [forbidigo], path: '_test\.go$|^(test|hack|internal/agent|internal/wire/thisrun)/'}
 
 formatters:
   enable: [gofmt, goimports]
