@@ -12,8 +12,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"postlude.dev/postlude/internal/agent/podfs"
 	"postlude.dev/postlude/internal/agent/session"
 	"postlude.dev/postlude/internal/wire/plan"
@@ -44,11 +42,7 @@ func runDeferred(ctx context.Context, paths Paths, command []string) error {
 		return nil
 	}
 	defer a.beginRun()()
-	for caught := range signals {
-		if caught == unix.SIGTERM || a.isHookDone() {
-			break
-		}
-	}
+	a.awaitDeferredTurn(signals)
 
 	s, hookRan := a.joinSession(ctx)
 	s, refusal := a.admitDeferred(ctx, s, hookRan)

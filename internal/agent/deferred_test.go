@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"postlude.dev/postlude/internal/agent/podfs"
+	"postlude.dev/postlude/internal/agent/session"
 	"postlude.dev/postlude/internal/wire/plan"
 	"postlude.dev/postlude/notice"
 )
@@ -138,4 +139,39 @@ func FuzzTerminationMessageFitsAndStaysJSON(f *testing.F) {
 			t.Errorf("got %q, %v", data, err)
 		}
 	})
+}
+
+// A kubelet whose runtime failed the stop of an exited container signals sidecars only at the deadline.
+func TestDeferredCommandRunsInTimeWithoutTheKubeletsSignal(t *testing.T) {
+	p := newPod(t)
+	p.answers(func(a *plan.Answer) { a.Grace = time.Hour })
+	app := p.startApp(plan.Plan{Announce: true})
+	d := plan.Deferred{Name: "upload", After: []string{"app"}, AfterAll: true}
+	c := p.start(plan.Plan{Container: d.Name, Announce: true, DeferBudget: time.Hour, Defer: &d}, "agent", plan.CommandDefer, "--", "sh", "-c", "echo ran >>log")
+	p.await("the deferred container to idle", podfs.Files{RunDir: p.path("run"), Container: d.Name}.IsAlive)
+	app.runHook(0)
+	c.runHook(0)
+	app.signal(unix.SIGKILL)
+	c.wantExit(c.process, 0)
+	p.wantLog("ran")
+}
+
+func TestIsOverdue(t *testing.T) {
+	now := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
+	for name, c := range map[string]struct {
+		change func(*plan.Plan, *session.Session)
+		want   bool
+	}{
+		"only the budget is left":      {func(*plan.Plan, *session.Session) {}, true},
+		"the kubelet still has time":   {func(_ *plan.Plan, s *session.Session) { s.Notice.Deadline = now.Add(time.Minute) }, false},
+		"a container has no agent":     {func(p *plan.Plan, _ *session.Session) { p.Defer.AfterAll = false }, false},
+		"the preStop hook still runs":  {func(_ *plan.Plan, s *session.Session) { s.HookDone = false }, false},
+		"only this container restarts": {func(_ *plan.Plan, s *session.Session) { s.Notice.Reason = notice.ReasonContainerRestart }, false},
+	} {
+		p := plan.Plan{DeferBudget: 10 * time.Second, Defer: &plan.Deferred{AfterAll: true}}
+		s := session.Session{HookDone: true, Notice: notice.Notice{Reason: notice.ReasonDeletion, Deadline: now.Add(p.DeferBudget)}}
+		if c.change(&p, &s); isOverdue(p, s, now) != c.want {
+			t.Errorf("%s: overdue is not %t", name, c.want)
+		}
+	}
 }

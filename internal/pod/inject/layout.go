@@ -76,8 +76,9 @@ func Arrange(spec *corev1.PodSpec, policy v1alpha1.TerminationPolicySpec) Layout
 			announced = append(announced, container.Name)
 		}
 	}
+	all := len(announced) == len(a.own)
 	for _, p := range deferred {
-		p.Defer.After = slices.Clone(announced)
+		p.Defer.After, p.Defer.AfterAll = slices.Clone(announced), all
 		a.Plans = append(a.Plans, p)
 		announced = append(announced, p.Container)
 	}

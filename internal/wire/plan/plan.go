@@ -184,6 +184,8 @@ type Deferred struct {
 	Timeout time.Duration `json:"timeout"`
 	// After lists the containers that must have exited first. All of them announce themselves.
 	After []string `json:"after,omitempty"`
+	// AfterAll says that After leaves none of the pod's own long-running containers out.
+	AfterAll bool `json:"afterAll,omitempty"`
 	// Needs lists the steps and earlier deferred containers that must have succeeded.
 	Needs []Need `json:"needs,omitempty"`
 	// InitContainers lists those of the pod that are not sidecars. The kubelet signals
