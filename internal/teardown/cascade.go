@@ -24,7 +24,7 @@ func (p *pass) inForeground() bool { return finalizer.Has(p.target, metav1.Final
 // podsStay reports whether there are pods that nothing is removing. A crash may have
 // come between the record and the delete, and another background delete undoes ours.
 func (p *pass) podsStay() bool {
-	return !p.inForeground() && p.snapshot.NeedsDelete(!p.memory.cascaded.IsZero() && p.memory.refusal == nil)
+	return !p.inForeground() && p.snapshot.NeedsDelete(!p.watch.cascaded.IsZero() && p.watch.refusal == nil)
 }
 
 func (p *pass) deleteLost(t *teardown) bool {
@@ -55,7 +55,7 @@ func (p *pass) cascadeAgain(ctx context.Context) error {
 		return nil
 	}
 	p.recheckBy(p.now.Add(recascadeAfter))
-	if p.now.Sub(p.memory.cascaded) < recascadeAfter {
+	if p.now.Sub(p.watch.cascaded) < recascadeAfter {
 		return nil
 	}
 	return p.cascade(ctx)
@@ -67,7 +67,7 @@ func (p *pass) cascade(ctx context.Context) error {
 	if kube.IsStale(err) {
 		return err
 	}
-	p.memory.cascaded, p.memory.refusal = p.now, err
+	p.watch.cascaded, p.watch.refusal = p.now, err
 	return nil
 }
 

@@ -26,7 +26,7 @@ type pass struct {
 	target *workload
 	// open holds the teardowns that had not finished when the pass began.
 	open     []*teardown
-	memory   *memory
+	watch    *podWatch
 	history  history.History
 	snapshot decide.Snapshot
 	node     func(name string) *corev1.Node
@@ -48,7 +48,7 @@ func (r *targetReconciler) tearDown(ctx context.Context, object *metav1.PartialO
 	if err != nil {
 		return 0, err
 	}
-	p := &pass{targetReconciler: r, target: target, memory: r.memories.of(target.ref()), node: r.nodeFinder(ctx), now: r.Clock.Now()}
+	p := &pass{targetReconciler: r, target: target, node: r.nodeFinder(ctx), now: r.Clock.Now()}
 	if p.recheckIn, err = r.closeRecords(ctx, target.ref(), all, "the policy is gone or no longer selects the target"); err != nil {
 		return 0, err
 	}
@@ -106,7 +106,7 @@ func (p *pass) observePods(ctx context.Context, begun bool) error {
 	if err != nil {
 		return err
 	}
-	if !begun {
+	if p.watch = watch; !begun {
 		watch.relations = nil // The delete may have changed who owns whom.
 	}
 	if p.snapshot, err = watch.snapshot(ctx); err != nil {

@@ -21,9 +21,9 @@ func TestAPodThatLeftUnstoppedIsStillWaitedFor(t *testing.T) {
 		w.note(&corev1.Pod{
 			ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name), OwnerReferences: []metav1.OwnerReference{{UID: "db"}}},
 			Spec:       corev1.PodSpec{NodeName: name}, Status: corev1.PodStatus{Phase: phase},
-		}, true)
+		}, true, false)
 	}
-	w.note(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "stranger"}, Spec: corev1.PodSpec{NodeName: "elsewhere"}}, false)
+	w.note(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "stranger"}, Spec: corev1.PodSpec{NodeName: "elsewhere"}}, false, false)
 	seen, err := w.snapshot(t.Context())
 	if slices.Sort(seen.Nodes); err != nil || len(seen.Pods) != 0 || len(seen.Forced) != 1 || seen.Forced[0].Name != "forced" || !slices.Equal(seen.Nodes, []string{"forced", "stopped"}) {
 		t.Errorf("got %+v, %v", seen, err)
@@ -47,7 +47,7 @@ func TestPodsAreFoundThroughAReplicaSetThatIsGoneOrAdoptedLater(t *testing.T) {
 	cluster := fake.NewClientBuilder().WithObjects(late).Build()
 	w := &podWatch{live: cluster, target: "web", name: "web", dependents: "ReplicaSet", known: map[types.UID]*watchedPod{}}
 	for _, set := range []string{"web-gone", "web-late", "web-admin-gone"} {
-		w.note(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: set, UID: types.UID("pod-" + set), OwnerReferences: []metav1.OwnerReference{*controlledBy("ReplicaSet", set)}}}, false)
+		w.note(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: set, UID: types.UID("pod-" + set), OwnerReferences: []metav1.OwnerReference{*controlledBy("ReplicaSet", set)}}}, false, false)
 	}
 	expect := func(want ...string) {
 		t.Helper()
@@ -71,7 +71,7 @@ func TestAPodThatTheControlPlaneFailedHasNotStopped(t *testing.T) {
 		Status:     corev1.PodStatus{Phase: corev1.PodFailed, Conditions: []corev1.PodCondition{{Type: corev1.DisruptionTarget, Reason: "DeletionByPodGC"}}},
 	})
 	w := &podWatch{target: "db", known: map[types.UID]*watchedPod{}}
-	w.note(trimmed, false)
+	w.note(trimmed, false, false)
 	if seen, err := w.snapshot(t.Context()); err != nil || len(seen.Pods) != 1 || !seen.Pods[0].MayRun() {
 		t.Errorf("got %+v, %v", seen, err)
 	}

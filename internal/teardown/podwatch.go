@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/kube/kubeclient"
 	"postlude.dev/postlude/internal/kube/metawatch"
 	"postlude.dev/postlude/internal/teardown/decide"
 )
@@ -52,6 +54,9 @@ type podWatch struct {
 	synced toolscache.ResourceEventHandlerRegistration
 	// relations remembers what each owner is to the target.
 	relations map[types.UID]relation
+	// cascaded is when we last deleted the target in the foreground, and refusal is why that failed. Losing them only repeats the delete.
+	cascaded time.Time
+	refusal  error
 
 	mu sync.Mutex
 	// known holds the pods that exist, and those that have gone until the target's history has them.
@@ -89,7 +94,11 @@ func (ws *podWatches) watch(target *workload, wake func()) (*podWatch, error) {
 	if target.ownsPods() {
 		informer, err := ws.informer(w.podQuery)
 		if err == nil {
-			w.synced, err = informer.AddEventHandler(w.handler(wake))
+			w.synced, err = informer.AddEventHandler(kubeclient.PodEvents(func(pod *corev1.Pod, gone, stale bool) {
+				if w.note(pod, gone, stale) {
+					wake()
+				}
+			}))
 		}
 		if err != nil {
 			return nil, fmt.Errorf("watching the pods of %s: %w", target.ref(), err)
@@ -141,24 +150,6 @@ func (ws *podWatches) informer(query podQuery) (*podInformer, error) {
 	return ws.informers[query], nil
 }
 
-func (w *podWatch) handler(wake func()) toolscache.ResourceEventHandler {
-	note := func(item any, gone bool) {
-		if w.note(item, gone) {
-			wake()
-		}
-	}
-	return toolscache.ResourceEventHandlerFuncs{
-		AddFunc:    func(item any) { note(item, false) },
-		DeleteFunc: func(item any) { note(item, true) },
-		UpdateFunc: func(before, after any) {
-			if before.(*corev1.Pod).UID != after.(*corev1.Pod).UID {
-				note(toolscache.DeletedFinalStateUnknown{Obj: before}, true)
-			}
-			note(after, false)
-		},
-	}
-}
-
 // trimPod keeps a few hundred bytes. Its phase is terminal only if the pod has exited.
 func trimPod(item any) (any, error) {
 	p, ok := item.(*corev1.Pod)
@@ -179,16 +170,8 @@ func trimPod(item any) (any, error) {
 }
 
 // note reports whether the event changed anything that a teardown depends on.
-func (w *podWatch) note(item any, gone bool) (changed bool) {
-	missed, wasMissed := item.(toolscache.DeletedFinalStateUnknown)
-	if wasMissed {
-		item = missed.Obj
-	}
-	p, ok := item.(*corev1.Pod)
-	if !ok {
-		return false
-	}
-	now := &watchedPod{owners: p.OwnerReferences, gone: gone, unseen: wasMissed, Pod: decide.Pod{
+func (w *podWatch) note(p *corev1.Pod, gone, stale bool) (changed bool) {
+	now := &watchedPod{owners: p.OwnerReferences, gone: gone, unseen: stale, Pod: decide.Pod{
 		Name: p.Name, Node: p.Spec.NodeName, Terminating: p.DeletionTimestamp != nil, Exited: kube.Exited(p), Grace: kube.Grace(&p.Spec),
 	}}
 	w.mu.Lock()

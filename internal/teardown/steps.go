@@ -75,8 +75,8 @@ func (p *pass) continuePodsWait(ctx context.Context, t *teardown) error {
 	}
 	p.recheckBy(left.RecheckAt)
 	switch {
-	case p.memory.refusal != nil && !progress.Held:
-		record.Wait(t.Record, v1alpha1.PhaseStopping, "the pods cannot be removed: "+p.memory.refusal.Error(), t.podsDeadline())
+	case p.watch.refusal != nil && !progress.Held:
+		record.Wait(t.Record, v1alpha1.PhaseStopping, "the pods cannot be removed: "+p.watch.refusal.Error(), t.podsDeadline())
 	case progress.Done:
 		record.Wait(t.Record, v1alpha1.PhaseStopping, gateOf(left)("").Why, t.podsDeadline())
 	}
@@ -85,7 +85,7 @@ func (p *pass) continuePodsWait(ctx context.Context, t *teardown) error {
 
 func (p *pass) podsLeft(t *teardown) decide.PodsLeft {
 	return decide.AwaitPods(decide.PodsWait{
-		Snapshot: p.snapshot, Vanished: p.history.Vanished, Foreground: p.inForeground() || p.memory.refusal != nil, Node: p.node,
+		Snapshot: p.snapshot, Vanished: p.history.Vanished, Foreground: p.inForeground() || p.watch.refusal != nil, Node: p.node,
 		CascadedAt: t.Record.Status.CascadedAt.Time, Deadline: t.podsDeadline(), Now: p.now,
 	})
 }

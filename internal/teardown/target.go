@@ -28,8 +28,6 @@ type targetReconciler struct {
 	pods      *podWatches
 	histories *history.Store
 
-	memories memories
-
 	queue        workqueue.TypedRateLimitingInterface[metawatch.Ref]
 	leadingSince time.Time
 }
@@ -136,7 +134,6 @@ func (r *targetReconciler) waker(ref metawatch.Ref, after time.Duration) func() 
 // forget stops the watch of a target's pods, and removes its history and its marker.
 func (r *targetReconciler) forget(ctx context.Context, ref metawatch.Ref) error {
 	r.pods.stop(ref)
-	r.memories.drop(ref)
 	// In this order, since a history that says "marked" makes a missing marker a foreground delete.
 	if err := r.histories.Remove(ctx, ref); err != nil {
 		return err

@@ -2,12 +2,10 @@ package driver
 
 import (
 	"context"
-	"fmt"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/kube/kubeclient"
 	"postlude.dev/postlude/notice"
 )
 
@@ -32,18 +30,8 @@ func (c Cluster) Terminating(ctx context.Context, t Task, name string) (bool, er
 	if t.Notice.Reason == notice.ReasonNamespaceDeletion && t.Notice.Namespace == name {
 		return true, nil
 	}
-	namespace := kube.NamespaceMetadata()
-	err := c.Get(ctx, client.ObjectKey{Name: name}, namespace)
-	if client.IgnoreNotFound(err) != nil {
-		return false, fmt.Errorf("reading namespace %s: %w", name, err)
-	}
-	return err != nil || namespace.DeletionTimestamp != nil, nil
+	return kubeclient.NamespaceDeleted(ctx, c.Reader(), name)
 }
 
-// Get reads from the cache and, on a miss, from the API server.
-func (c Cluster) Get(ctx context.Context, key client.ObjectKey, into client.Object) error {
-	if err := c.Cached.Get(ctx, key, into); !apierrors.IsNotFound(err) {
-		return err
-	}
-	return c.Live.Get(ctx, key, into)
-}
+// Reader reads from the cache and, on a miss, from the API server.
+func (c Cluster) Reader() client.Reader { return kubeclient.Fallback{Reader: c.Cached, Live: c.Live} }

@@ -109,7 +109,7 @@ func (d *Driver) Observe(ctx context.Context, t driver.Task, a *v1alpha1.Action,
 	known := d.attempts.Get(run, key, now)
 	var job batchv1.Job
 	name := t.AttemptName(a.Attempts)
-	switch err := d.cluster.Get(ctx, client.ObjectKey{Namespace: t.Namespace, Name: name}, &job); {
+	switch err := d.cluster.Reader().Get(ctx, client.ObjectKey{Namespace: t.Namespace, Name: name}, &job); {
 	case apierrors.IsNotFound(err) && known.State == driver.Starting:
 		return driver.Failure("its Job %s was deleted before it finished", name), nil
 	case apierrors.IsNotFound(err):

@@ -40,7 +40,7 @@ func (d *Driver) nodeObstacle(ctx context.Context, t driver.Task) (*driver.Obsta
 		return nil, nil
 	}
 	var node corev1.Node
-	switch err := d.cluster.Get(ctx, client.ObjectKey{Name: t.Node}, &node); {
+	switch err := d.cluster.Reader().Get(ctx, client.ObjectKey{Name: t.Node}, &node); {
 	case apierrors.IsNotFound(err):
 		return driver.Lasting("node %s was deleted", t.Node), nil
 	case err != nil:

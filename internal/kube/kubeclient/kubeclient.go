@@ -2,11 +2,18 @@
 package kubeclient
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
 
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
+	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"postlude.dev/postlude/internal/kube"
 )
 
 // Find reads one object. It returns nil, and no error, if there is none.
@@ -36,4 +43,48 @@ func Annotate(ctx context.Context, c client.Writer, object client.Object, key st
 		return err
 	}
 	return c.Patch(ctx, object, client.RawPatch(types.MergePatchType, patch))
+}
+
+// Fallback reads from the cache and, on a miss, from the API server, so that a new object is not taken for a missing one.
+type Fallback struct {
+	client.Reader
+	Live client.Reader
+}
+
+// Get implements [client.Reader].
+func (f Fallback) Get(ctx context.Context, key client.ObjectKey, into client.Object, options ...client.GetOption) error {
+	if err := f.Reader.Get(ctx, key, into, options...); !apierrors.IsNotFound(err) {
+		return err
+	}
+	return f.Live.Get(ctx, key, into, options...)
+}
+
+// NamespaceDeleted reports whether a namespace is being deleted or is gone.
+func NamespaceDeleted(ctx context.Context, reader client.Reader, name string) (bool, error) {
+	namespace := kube.NamespaceMetadata()
+	err := reader.Get(ctx, client.ObjectKey{Name: name}, namespace)
+	if client.IgnoreNotFound(err) != nil {
+		return false, fmt.Errorf("reading namespace %s: %w", name, err)
+	}
+	return err != nil || namespace.DeletionTimestamp != nil, nil
+}
+
+// PodEvents calls observe with each new state of a pod. For one that is gone, stale means that the watch missed its last state.
+func PodEvents(observe func(pod *corev1.Pod, gone, stale bool)) toolscache.ResourceEventHandler {
+	return toolscache.ResourceEventHandlerFuncs{
+		AddFunc: func(pod any) { observe(pod.(*corev1.Pod), false, false) },
+		UpdateFunc: func(before, after any) {
+			// After a relist, a pod and its successor of the same name arrive as one update.
+			if before := before.(*corev1.Pod); before.UID != after.(*corev1.Pod).UID {
+				observe(before, true, true)
+			}
+			observe(after.(*corev1.Pod), false, false)
+		},
+		DeleteFunc: func(item any) {
+			missed, stale := item.(toolscache.DeletedFinalStateUnknown)
+			if pod, ok := cmp.Or(missed.Obj, item).(*corev1.Pod); ok {
+				observe(pod, true, stale)
+			}
+		},
+	}
 }

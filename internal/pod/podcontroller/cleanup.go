@@ -113,8 +113,8 @@ func (p *pass) runOf(c cleanup, revised *reason.Verdict) hook.Run {
 
 // wakeFunc returns a function that does not refer to the pass, so that the pod and its records can be freed.
 func (p *pass) wakeFunc() func() {
-	waker, ref := &p.waker, p.ref
-	return func() { waker.wake(ref) }
+	queue, ref := p.queue, p.ref
+	return func() { queue.Add(ref) }
 }
 
 func (p *pass) cleanupUnder(draft *store.Draft, spec *v1alpha1.TerminationPolicySpec) cleanup {

@@ -122,10 +122,7 @@ func (p *pass) nodeState(ctx context.Context, name string) (kube.NodeState, erro
 	if name == "" {
 		return kube.NodeReporting, nil
 	}
-	node, err := kubeclient.Find[corev1.Node](ctx, p.Client, "", name)
-	if err == nil && node == nil {
-		node, err = kubeclient.Find[corev1.Node](ctx, p.Live, "", name)
-	}
+	node, err := kubeclient.Find[corev1.Node](ctx, kubeclient.Fallback{Reader: p.Client, Live: p.Live}, "", name)
 	if err != nil {
 		return kube.NodeReporting, fmt.Errorf("reading node %s: %w", name, err)
 	}

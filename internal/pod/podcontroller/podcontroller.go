@@ -44,7 +44,8 @@ type Reconciler struct {
 	Hooks    Hooks
 	Clock    clock.PassiveClock
 
-	waker waker
+	// queue is set before the first reconcile.
+	queue queue
 }
 
 // pass is one reconciliation of one pod.

@@ -3,7 +3,6 @@ package podcontroller
 import (
 	"context"
 	"fmt"
-	"sync/atomic"
 
 	"github.com/go-logr/logr"
 	appsv1 "k8s.io/api/apps/v1"
@@ -24,6 +23,7 @@ import (
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/kube/requeue"
 	"postlude.dev/postlude/internal/pod/podrecord"
+	"postlude.dev/postlude/internal/pod/tracker"
 )
 
 const (
@@ -36,15 +36,6 @@ type (
 	request = podrecord.Ref
 	queue   = workqueue.TypedRateLimitingInterface[request]
 )
-
-// waker lets a hook's goroutine ask for another pass.
-type waker struct{ queue atomic.Pointer[queue] }
-
-func (w *waker) wake(ref request) {
-	if q := w.queue.Load(); q != nil {
-		(*q).Add(ref)
-	}
-}
 
 // Setup adds the controller to the manager.
 func (r *Reconciler) Setup(ctx context.Context, mgr manager.Manager) error {
@@ -76,7 +67,7 @@ func (r *Reconciler) Setup(ctx context.Context, mgr manager.Manager) error {
 }
 
 func (r *Reconciler) watchPods(ctx context.Context, q queue) error {
-	r.waker.queue.Store(&q)
+	r.queue = q
 	return r.Pods.Subscribe(ctx, func(pod *corev1.Pod) { q.Add(podrecord.RefOf(pod)) })
 }
 
@@ -110,11 +101,7 @@ func podOfJob(_ context.Context, object client.Object) []request {
 }
 
 func (r *Reconciler) podsOfPolicy(_ context.Context, policy client.Object) []request {
-	var requests []request
-	for _, seen := range r.Pods.Of(client.ObjectKeyFromObject(policy)) {
-		requests = append(requests, podrecord.RefOf(seen.Pod))
-	}
-	return requests
+	return requestsOf(r.Pods.Of(client.ObjectKeyFromObject(policy)))
 }
 
 func (r *Reconciler) podsOfStatefulSet(_ context.Context, set client.Object) []request {
@@ -125,9 +112,9 @@ func (r *Reconciler) podsOfNode(_ context.Context, node client.Object) []request
 	return requestsOf(r.Pods.EndingOn(node.GetName()))
 }
 
-func requestsOf(pods []*corev1.Pod) (requests []request) {
-	for _, pod := range pods {
-		requests = append(requests, podrecord.RefOf(pod))
+func requestsOf(pods []tracker.Seen) (requests []request) {
+	for _, seen := range pods {
+		requests = append(requests, podrecord.RefOf(seen.Pod))
 	}
 	return requests
 }

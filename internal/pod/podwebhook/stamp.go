@@ -17,6 +17,7 @@ import (
 	"postlude.dev/postlude/internal/kube/kubeclient"
 	"postlude.dev/postlude/internal/kube/review"
 	"postlude.dev/postlude/internal/kube/text"
+	"postlude.dev/postlude/internal/pod/podrecord"
 	"postlude.dev/postlude/internal/pod/tracker"
 	"postlude.dev/postlude/internal/policy/binding"
 	"postlude.dev/postlude/internal/policy/lookup"
@@ -99,7 +100,7 @@ func (s Stamper) stored(ctx context.Context, named *metav1.PartialObjectMetadata
 }
 
 func wantsStamp(pod *corev1.Pod, options *metav1.DeleteOptions, user string) bool {
-	if pod.DeletionTimestamp != nil || pod.Annotations[v1alpha1.AnnotationRecorded] == string(pod.UID) || kube.IsMirror(pod) || kube.IsWindows(&pod.Spec) {
+	if pod.DeletionTimestamp != nil || podrecord.WasRecorded(pod) || kube.IsMirror(pod) || kube.IsWindows(&pod.Spec) {
 		return false
 	}
 	// Our patch would fail a delete that has a precondition on the resource version.

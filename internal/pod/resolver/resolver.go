@@ -82,7 +82,7 @@ func (r Resolver) SetNotice(ctx context.Context, draft *store.Draft, pod *corev1
 
 // Begin starts the draft's record under the pod's current policy.
 func (r Resolver) Begin(ctx context.Context, draft *store.Draft, b podrecord.Beginning) (err error) {
-	if b.Policy, err = lookup.Policy(ctx, binding.Of(b.Pod), r.Evidence.Cached, r.Evidence.Live); err != nil {
+	if b.Policy, err = lookup.Policy(ctx, binding.Of(b.Pod), r.Evidence.Reader()); err != nil {
 		return err
 	}
 	podrecord.Begin(draft.Record, b)
@@ -94,7 +94,7 @@ func (r Resolver) Begin(ctx context.Context, draft *store.Draft, b podrecord.Beg
 func (r Resolver) Spec(ctx context.Context, rec *v1alpha1.Termination) (*v1alpha1.TerminationPolicySpec, error) {
 	ref := rec.Spec.PolicyRef
 	key := client.ObjectKey{Namespace: rec.Spec.Subject.Namespace, Name: ref.Name}
-	policy, err := lookup.Policy(ctx, key, r.Evidence.Cached, r.Evidence.Live)
+	policy, err := lookup.Policy(ctx, key, r.Evidence.Reader())
 	if err == nil && policy != nil && policy.UID == ref.UID && policy.Generation < ref.Generation {
 		// A retry has pinned a version that the cache has yet to see.
 		policy, err = lookup.Policy(ctx, key, r.Evidence.Live)

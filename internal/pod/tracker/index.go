@@ -6,64 +6,63 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
+	toolscache "k8s.io/client-go/tools/cache"
 
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/policy/binding"
 	"postlude.dev/postlude/internal/reason"
 )
 
-// activePods are the pods of one controller that have not begun to end. lastJoined also counts
-// pods that have left the set since, so it cannot be derived from an index of the current ones.
-type activePods struct {
-	uids       sets.Set[types.UID]
-	lastJoined time.Time
+const (
+	byPolicy    = "byPolicy"
+	activeUnder = "activeUnder"
+	endingOn    = "endingOn"
+)
+
+var indexers = toolscache.TypedIndexersToIndexers(toolscache.TypedIndexers[Seen]{
+	byPolicy:    func(s Seen) ([]string, error) { return keyIf(!s.Gone(), binding.Of(s.Pod).String()), nil },
+	activeUnder: func(s Seen) ([]string, error) { return keyIf(s.isActive(), string(controllerOf(s.Pod))), nil },
+	endingOn:    func(s Seen) ([]string, error) { return keyIf(kube.Ending(s.Pod), s.Pod.Spec.NodeName), nil },
+})
+
+func keyIf(listed bool, key string) []string {
+	if !listed {
+		return nil
+	}
+	return []string{key}
+}
+
+// isActive reports whether the pod has a controller and has not begun to end.
+func (s Seen) isActive() bool { return !s.Gone() && !kube.Ending(s.Pod) && controllerOf(s.Pod) != "" }
+
+func (p *Pods) lookUp(index, key string) []Seen {
+	items, _ := p.byUID.ByIndex(index, key) // It fails only for an unknown index.
+	return allSeen(items)
+}
+
+func allSeen(items []any) (pods []Seen) {
+	for _, item := range items {
+		pods = append(pods, item.(Seen))
+	}
+	return pods
 }
 
 // Of lists the pods that name a policy and have not gone.
-func (p *Pods) Of(policy types.NamespacedName) []Seen {
-	p.mu.RLock()
-	defer p.mu.RUnlock()
-	pods := make([]Seen, 0, len(p.byPolicy[policy]))
-	for uid := range p.byPolicy[policy] {
-		pods = append(pods, p.byUID[uid])
-	}
-	return pods
-}
+func (p *Pods) Of(policy types.NamespacedName) []Seen { return p.lookUp(byPolicy, policy.String()) }
 
 // EndingOn lists the pods of a node that have begun to end.
-func (p *Pods) EndingOn(node string) []*corev1.Pod {
-	p.mu.RLock()
-	defer p.mu.RUnlock()
-	var pods []*corev1.Pod
-	for _, seen := range p.byUID {
-		if seen.Pod.Spec.NodeName == node && kube.Ending(seen.Pod) {
-			pods = append(pods, seen.Pod)
-		}
-	}
-	return pods
-}
+func (p *Pods) EndingOn(node string) []Seen { return p.lookUp(endingOn, node) }
 
-// Siblings describes the pods of a controller that have not begun to end.
+// Siblings describes the pods of a controller that have not begun to end. LastJoined also counts those that have left since.
 func (p *Pods) Siblings(controller types.UID) reason.Siblings {
-	p.mu.RLock()
-	defer p.mu.RUnlock()
-	if active := p.active[controller]; active != nil {
-		return reason.Siblings{Active: int32(len(active.uids)), LastJoined: active.lastJoined}
-	}
-	return reason.Siblings{}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.siblings[controller]
 }
 
 // ActiveUnder lists the pods of a controller that have not begun to end.
-func (p *Pods) ActiveUnder(controller types.UID) (pods []*corev1.Pod) {
-	p.mu.RLock()
-	defer p.mu.RUnlock()
-	if active := p.active[controller]; active != nil {
-		for uid := range active.uids {
-			pods = append(pods, p.byUID[uid].Pod)
-		}
-	}
-	return pods
+func (p *Pods) ActiveUnder(controller types.UID) []Seen {
+	return p.lookUp(activeUnder, string(controller))
 }
 
 // joinedAt returns when the pod was created, or when its controller last changed.
@@ -84,37 +83,20 @@ func controllerOf(pod *corev1.Pod) types.UID {
 	return ""
 }
 
-func (p *Pods) index(seen Seen) {
-	if seen.Gone() {
-		return
-	}
-	policy := binding.Of(seen.Pod)
-	if p.byPolicy[policy] == nil {
-		p.byPolicy[policy] = sets.Set[types.UID]{}
-	}
-	p.byPolicy[policy].Insert(seen.Pod.UID)
-	if owner := controllerOf(seen.Pod); owner != "" && !kube.Ending(seen.Pod) {
-		if p.active[owner] == nil {
-			p.active[owner] = &activePods{uids: sets.Set[types.UID]{}}
-		}
-		active := p.active[owner]
-		if active.uids.Insert(seen.Pod.UID); seen.joined.After(active.lastJoined) {
-			active.lastJoined = seen.joined
+func (p *Pods) countSiblings(before, after Seen) {
+	if before.isActive() {
+		owner := controllerOf(before.Pod)
+		s := p.siblings[owner]
+		s.Active--
+		if p.siblings[owner] = s; s.Active == 0 {
+			delete(p.siblings, owner)
 		}
 	}
-}
-
-func (p *Pods) unindex(seen Seen) {
-	if seen.Gone() {
-		return
-	}
-	policy := binding.Of(seen.Pod)
-	if delete(p.byPolicy[policy], seen.Pod.UID); len(p.byPolicy[policy]) == 0 {
-		delete(p.byPolicy, policy)
-	}
-	if active := p.active[controllerOf(seen.Pod)]; active != nil {
-		if delete(active.uids, seen.Pod.UID); len(active.uids) == 0 {
-			delete(p.active, controllerOf(seen.Pod))
+	if after.isActive() {
+		s := p.siblings[controllerOf(after.Pod)]
+		if s.Active++; after.joined.After(s.LastJoined) {
+			s.LastJoined = after.joined
 		}
+		p.siblings[controllerOf(after.Pod)] = s
 	}
 }

@@ -15,14 +15,15 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 
 	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/kube/kubeclient"
 	"postlude.dev/postlude/internal/policy/binding"
+	"postlude.dev/postlude/internal/reason"
 	"postlude.dev/postlude/internal/wire/timing"
 )
 
@@ -58,11 +59,12 @@ type Pods struct {
 	clock           clock.PassiveClock
 	synced          chan struct{}
 
-	mu       sync.RWMutex
-	byUID    map[types.UID]Seen
-	byPolicy map[types.NamespacedName]sets.Set[types.UID]
-	// active indexes, by their controller, the pods that have not begun to end.
-	active    map[types.UID]*activePods
+	// byUID holds a [Seen] for each pod. It has a lock of its own for readers, and writers hold mu.
+	byUID toolscache.ThreadSafeStore
+
+	mu sync.Mutex
+	// siblings is kept up to date beside the index, since every delete asks for it and a count by the index would copy each pod.
+	siblings  map[types.UID]reason.Siblings
 	listeners []func(*corev1.Pod)
 }
 
@@ -72,9 +74,8 @@ func New(systemNamespace string, clock clock.PassiveClock) *Pods {
 		systemNamespace: systemNamespace,
 		clock:           clock,
 		synced:          make(chan struct{}),
-		byUID:           map[types.UID]Seen{},
-		byPolicy:        map[types.NamespacedName]sets.Set[types.UID]{},
-		active:          map[types.UID]*activePods{},
+		byUID:           toolscache.NewThreadSafeStore(indexers, toolscache.Indices{}),
+		siblings:        map[types.UID]reason.Siblings{},
 	}
 }
 
@@ -84,7 +85,13 @@ func (p *Pods) Run(ctx context.Context, informers cache.Informers) error {
 	if err != nil {
 		return fmt.Errorf("watching pods: %w", err)
 	}
-	registration, err := informer.AddEventHandler(handler{p})
+	registration, err := informer.AddEventHandler(kubeclient.PodEvents(func(pod *corev1.Pod, gone, _ bool) {
+		if gone {
+			p.Observe(pod, p.clock.Now())
+		} else {
+			p.Observe(pod, time.Time{})
+		}
+	}))
 	if err != nil {
 		return fmt.Errorf("watching pods: %w", err)
 	}
@@ -116,7 +123,7 @@ func (p *Pods) Subscribe(ctx context.Context, changed func(*corev1.Pod)) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.listeners = append(p.listeners, changed)
-	for _, seen := range p.byUID {
+	for _, seen := range allSeen(p.byUID.List()) {
 		changed(seen.Pod)
 	}
 	return nil
@@ -124,9 +131,9 @@ func (p *Pods) Subscribe(ctx context.Context, changed func(*corev1.Pod)) error {
 
 // Get returns what is known of a pod.
 func (p *Pods) Get(uid types.UID) Seen {
-	p.mu.RLock()
-	defer p.mu.RUnlock()
-	return p.byUID[uid]
+	item, _ := p.byUID.Get(string(uid))
+	seen, _ := item.(Seen)
+	return seen
 }
 
 // MarkDone notes that a pod's termination is over, so that an outdated view of the
@@ -135,11 +142,11 @@ func (p *Pods) Get(uid types.UID) Seen {
 func (p *Pods) MarkDone(uid types.UID) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if seen := p.byUID[uid]; seen.Gone() {
-		delete(p.byUID, uid)
+	if seen := p.Get(uid); seen.Gone() {
+		p.byUID.Delete(string(uid))
 	} else if kube.Ending(seen.Pod) {
 		seen.Done = true
-		p.byUID[uid] = seen
+		p.byUID.Update(string(uid), seen)
 	}
 }
 
@@ -150,12 +157,13 @@ func (p *Pods) Observe(pod *corev1.Pod, goneAt time.Time) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	before := p.byUID[pod.UID]
+	before := p.Get(pod.UID)
 	after := Seen{Pod: pod, GoneAt: goneAt, Done: before.Done, joined: p.joinedAt(before, pod)}
-	p.unindex(before)
-	p.index(after)
-	if p.byUID[pod.UID] = after; after.Gone() && after.Done {
-		delete(p.byUID, pod.UID)
+	p.countSiblings(before, after)
+	if after.Gone() && after.Done {
+		p.byUID.Delete(string(pod.UID))
+	} else {
+		p.byUID.Update(string(pod.UID), after)
 	}
 	for _, changed := range p.listeners {
 		changed(pod)
@@ -168,9 +176,9 @@ func (p *Pods) Observe(pod *corev1.Pod, goneAt time.Time) {
 func (p *Pods) forget(goneBefore time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for uid, seen := range p.byUID {
+	for _, seen := range allSeen(p.byUID.List()) {
 		if seen.Gone() && seen.GoneAt.Before(goneBefore) {
-			delete(p.byUID, uid)
+			p.byUID.Delete(string(seen.Pod.UID))
 		}
 	}
 }

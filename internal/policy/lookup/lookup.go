@@ -11,20 +11,14 @@ import (
 	"postlude.dev/postlude/internal/kube/kubeclient"
 )
 
-// Policy returns the policy from the first reader that has it, or nil if none has or the name is empty.
-// Pass the cache and then the API server where a cache miss must not be taken for a missing policy.
-func Policy(ctx context.Context, key client.ObjectKey, readers ...client.Reader) (*v1alpha1.TerminationPolicy, error) {
+// Policy returns nil if the policy does not exist or its name is empty.
+func Policy(ctx context.Context, key client.ObjectKey, reader client.Reader) (*v1alpha1.TerminationPolicy, error) {
 	if key.Name == "" {
 		return nil, nil
 	}
-	for _, reader := range readers {
-		policy, err := kubeclient.Find[v1alpha1.TerminationPolicy](ctx, reader, key.Namespace, key.Name)
-		if err != nil {
-			return nil, fmt.Errorf("reading TerminationPolicy %s: %w", key, err)
-		}
-		if policy != nil {
-			return policy, nil
-		}
+	policy, err := kubeclient.Find[v1alpha1.TerminationPolicy](ctx, reader, key.Namespace, key.Name)
+	if err != nil {
+		return nil, fmt.Errorf("reading TerminationPolicy %s: %w", key, err)
 	}
-	return nil, nil
+	return policy, nil
 }

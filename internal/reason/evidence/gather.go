@@ -48,8 +48,9 @@ type Gatherer struct {
 func (g Gatherer) Gather(ctx context.Context, pod *corev1.Pod) (reason.Evidence, error) {
 	e := reason.Evidence{Pod: pod, Now: g.Clock.Now()}
 	var err error
-	if e.NamespaceDeleted, err = g.namespaceDeleted(ctx, pod.Namespace); err != nil {
-		return e, fmt.Errorf("reading namespace %s: %w", pod.Namespace, err)
+	// The cache will do, since the namespace controller waits 5 s before it deletes anything.
+	if e.NamespaceDeleted, err = kubeclient.NamespaceDeleted(ctx, g.Reader(), pod.Namespace); err != nil {
+		return e, err
 	}
 	lineage, recorded := Lineage(pod)
 	e.CreatedBare = recorded && len(lineage) == 0 && len(pod.OwnerReferences) == 0
@@ -83,19 +84,8 @@ func (g Gatherer) Events(ctx context.Context, pod *corev1.Pod) ([]corev1.Event, 
 	return events.Items, nil
 }
 
-// namespaceDeleted can use the cache: the namespace controller waits 5 s before it deletes anything.
-func (g Gatherer) namespaceDeleted(ctx context.Context, name string) (bool, error) {
-	namespace := kube.NamespaceMetadata()
-	if err := g.Cached.Get(ctx, client.ObjectKey{Name: name}, namespace); err == nil {
-		return namespace.DeletionTimestamp != nil, nil
-	}
-	// On a cache miss, read from the API server: the namespace is new, or gone.
-	namespace = kube.NamespaceMetadata()
-	if err := g.Live.Get(ctx, client.ObjectKey{Name: name}, namespace); err != nil {
-		return client.IgnoreNotFound(err) == nil, client.IgnoreNotFound(err)
-	}
-	return namespace.DeletionTimestamp != nil, nil
-}
+// Reader reads from the cache and, on a miss, from the API server.
+func (g Gatherer) Reader() client.Reader { return kubeclient.Fallback{Reader: g.Cached, Live: g.Live} }
 
 func (g Gatherer) node(ctx context.Context, pod *corev1.Pod, controller metav1.Object) (*corev1.Node, error) {
 	if pod.Spec.NodeName == "" {
@@ -116,10 +106,7 @@ func (g Gatherer) node(ctx context.Context, pod *corev1.Pod, controller metav1.O
 			return node, err
 		}
 	}
-	if node, err := kubeclient.Find[corev1.Node](ctx, g.Cached, "", pod.Spec.NodeName); node != nil || err != nil {
-		return node, err
-	}
-	return kubeclient.Find[corev1.Node](ctx, g.Live, "", pod.Spec.NodeName)
+	return kubeclient.Find[corev1.Node](ctx, g.Reader(), "", pod.Spec.NodeName)
 }
 
 // awaitsJobCount must read after the Job was read. The Job controller removes

@@ -1,42 +1,12 @@
 package tracker
 
 import (
-	"time"
-
 	corev1 "k8s.io/api/core/v1"
-	toolscache "k8s.io/client-go/tools/cache"
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/wire/plan"
 )
-
-// handler adapts the informer's untyped callbacks.
-type handler struct{ pods *Pods }
-
-func (h handler) OnAdd(object any, _ bool) {
-	if pod, ok := object.(*corev1.Pod); ok {
-		h.pods.Observe(pod, time.Time{})
-	}
-}
-
-func (h handler) OnUpdate(before, after any) {
-	old, wasPod := before.(*corev1.Pod)
-	// After a relist, a pod and its successor of the same name arrive as one update.
-	if pod, ok := after.(*corev1.Pod); ok && wasPod && old.UID != pod.UID {
-		h.OnDelete(old)
-	}
-	h.OnAdd(after, false)
-}
-
-func (h handler) OnDelete(object any) {
-	if missed, ok := object.(toolscache.DeletedFinalStateUnknown); ok {
-		object = missed.Obj
-	}
-	if pod, ok := object.(*corev1.Pod); ok {
-		h.pods.Observe(pod, h.pods.clock.Now())
-	}
-}
 
 // Trim drops what no part of Postlude reads from a cached pod. A trimmed pod
 // must never be written back whole.
