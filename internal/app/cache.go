@@ -11,8 +11,6 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
-	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -21,13 +19,6 @@ import (
 	"postlude.dev/postlude/internal/pod/tracker"
 	"postlude.dev/postlude/internal/policy/binding"
 )
-
-func newScheme() (*runtime.Scheme, error) {
-	if err := v1alpha1.AddToScheme(clientgoscheme.Scheme); err != nil {
-		return nil, fmt.Errorf("registering the API: %w", err)
-	}
-	return clientgoscheme.Scheme, nil
-}
 
 // cacheOptions keeps memory in proportion to the pods that opted in, not to the cluster.
 func cacheOptions() (cache.Options, error) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
+	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
@@ -18,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
 
+	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/app/uninstall"
 	"postlude.dev/postlude/internal/hook"
 	"postlude.dev/postlude/internal/kube"
@@ -109,15 +111,11 @@ func (o *options) complete() (err error) {
 	o.config.QPS = -1 // The API server's priority and fairness does the limiting.
 	o.config.UserAgent = name + "/" + version.Version
 	o.config.WarningHandler = rest.NoWarnings{}
-	return nil
+	return v1alpha1.AddToScheme(scheme.Scheme) // Every client uses this scheme by default.
 }
 
 func runUninstall(ctx context.Context, o *options) error {
-	scheme, err := newScheme()
-	if err != nil {
-		return err
-	}
-	live, err := client.New(o.config, client.Options{Scheme: scheme})
+	live, err := client.New(o.config, client.Options{})
 	if err != nil {
 		return fmt.Errorf("making a client: %w", err)
 	}

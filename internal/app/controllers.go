@@ -17,11 +17,11 @@ import (
 // addControllers adds what only the leader runs.
 func (p *parts) addControllers(ctx context.Context) error {
 	mgr, revisions := p.mgr, p.resolver.Revisions
-	hooks, err := hook.NewRunner(mgr, hook.Options{MaxJobs: p.maxJobs, Clock: p.clock})
+	hooks, err := hook.NewRunner(mgr, p.clientset.CoreV1(), hook.Options{MaxJobs: p.maxJobs, Clock: p.clock})
 	if err != nil {
 		return err
 	}
-	watcher, err := metawatch.NewWatcher(mgr, p.grants)
+	watcher, err := metawatch.NewWatcher(mgr, p.clientset.Discovery(), p.grants)
 	if err != nil {
 		return err
 	}
@@ -30,7 +30,8 @@ func (p *parts) addControllers(ctx context.Context) error {
 		return err
 	}
 	targets, err := teardown.Setup(ctx, mgr, teardown.Deps{
-		Clock: p.clock, SystemNamespace: p.namespace, Kinds: watcher, Hooks: hooks, Records: p.records, Revisions: revisions, Notes: p.notes,
+		Clock: p.clock, SystemNamespace: p.namespace, Core: p.clientset.CoreV1(), Kinds: watcher,
+		Hooks: hooks, Records: p.records, Revisions: revisions, Notes: p.notes,
 	})
 	if err != nil {
 		return err

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"time"
 
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
@@ -38,14 +39,16 @@ type parts struct {
 	*options
 	mgr manager.Manager
 	// cached reads from the cache, and live from the API server.
-	cached   client.Client
-	live     client.Reader
-	clock    clock.Clock
-	certs    *certs.Rotator
-	pods     *tracker.Pods
-	records  *store.Store
-	notes    deletenote.Store
-	resolver resolver.Resolver
+	cached client.Client
+	live   client.Reader
+	// clientset is for what those cannot do: logs, discovery, raw requests and watches of our own.
+	clientset kubernetes.Interface
+	clock     clock.Clock
+	certs     *certs.Rotator
+	pods      *tracker.Pods
+	records   *store.Store
+	notes     deletenote.Store
+	resolver  resolver.Resolver
 }
 
 // everyReplica is a runnable that does not wait for leadership.
@@ -87,16 +90,11 @@ func serve(stop context.Context, o *options) error {
 }
 
 func newParts(o *options) (*parts, error) {
-	scheme, err := newScheme()
-	if err != nil {
-		return nil, err
-	}
 	caching, err := cacheOptions()
 	if err != nil {
 		return nil, err
 	}
 	mgr, err := manager.New(o.config, manager.Options{
-		Scheme:                        scheme,
 		Cache:                         caching,
 		Metrics:                       metricsserver.Options{BindAddress: metricsAddress},
 		HealthProbeBindAddress:        healthAddress,
@@ -110,16 +108,21 @@ func newParts(o *options) (*parts, error) {
 	if err != nil {
 		return nil, fmt.Errorf("connecting to the cluster: %w", err)
 	}
+	clientset, err := kubernetes.NewForConfigAndClient(o.config, mgr.GetHTTPClient())
+	if err != nil {
+		return nil, fmt.Errorf("making a clientset: %w", err)
+	}
 	cached, live, realClock := mgr.GetClient(), mgr.GetAPIReader(), clock.RealClock{}
 	p := &parts{
-		options: o,
-		mgr:     mgr,
-		cached:  cached,
-		live:    live,
-		clock:   realClock,
-		pods:    tracker.New(o.namespace, realClock),
-		records: store.New(cached, live, o.namespace, store.Publisher{Events: mgr.GetEventRecorder(name)}, realClock),
-		notes:   deletenote.Store{Writer: cached, Live: live, SystemNamespace: o.namespace},
+		options:   o,
+		mgr:       mgr,
+		cached:    cached,
+		live:      live,
+		clientset: clientset,
+		clock:     realClock,
+		pods:      tracker.New(o.namespace, realClock),
+		records:   store.New(cached, live, o.namespace, store.Publisher{Events: mgr.GetEventRecorder(name)}, realClock),
+		notes:     deletenote.Store{Writer: cached, Live: live, SystemNamespace: o.namespace},
 		certs: &certs.Rotator{
 			Writer: cached, Live: live, Clock: realClock,
 			Secret:     client.ObjectKey{Namespace: o.namespace, Name: name + "-certs"},

@@ -12,7 +12,6 @@ import (
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -46,11 +45,7 @@ func (p *parts) addServers(ctx context.Context, stopping <-chan struct{}) error 
 	if err != nil {
 		return err
 	}
-	core, err := corev1client.NewForConfigAndClient(p.config, p.mgr.GetHTTPClient())
-	if err != nil {
-		return fmt.Errorf("making a client for the cluster's token keys: %w", err)
-	}
-	tokens := noticeserver.NewTokens(core.RESTClient(), p.cached, p.clock)
+	tokens := noticeserver.NewTokens(p.clientset.CoreV1().RESTClient(), p.cached, p.clock)
 	notices := noticeserver.NewHandler(
 		tokens,
 		&noticeserver.Server{Cached: p.cached, Live: p.live, Pods: p.pods, Records: p.records, Resolver: p.resolver, Clock: p.clock},
@@ -115,5 +110,21 @@ func (p *parts) addServer(ctx context.Context, what, address string, handler htt
 			ErrorLog:          slog.NewLogLogger(logr.ToSlogHandler(log.Log.WithName(what)), slog.LevelDebug),
 		},
 		ShutdownTimeout: new(5 * time.Second),
+	})
+}
+
+// draining asks each client to close its connection after the reply, once stopping is closed.
+//
+// The API server keeps its connections to a pod that has left the Service. If we closed one as it sent a request,
+// it would not try again, and would admit the pod without its policy. [http.Server.SetKeepAlivesEnabled] closes idle
+// connections, and so has the same race.
+func draining(stopping <-chan struct{}, next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		select {
+		case <-stopping:
+			w.Header().Set("Connection", "close")
+		default:
+		}
+		next.ServeHTTP(w, r)
 	})
 }

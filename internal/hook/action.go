@@ -1,6 +1,7 @@
 package hook
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -73,10 +74,7 @@ func applyOutcome(a *v1alpha1.Action, h v1alpha1.Hook, seen driver.Outcome, now 
 }
 
 func timeOut(a *v1alpha1.Action, h v1alpha1.Hook, now time.Time) {
-	why := a.Message
-	if why == "" {
-		why = "it was still running; raise its timeout or see its output"
-	}
+	why := cmp.Or(a.Message, "it was still running; raise its timeout or see its output")
 	end(a, v1alpha1.ResultTimedOut, fmt.Sprintf("timed out after %s: %s", timeoutOf(h), why), now)
 }
 
@@ -108,12 +106,10 @@ func Owed(hooks []v1alpha1.Hook, n notice.Notice) bool {
 // actionOf returns the one action of a hook, adding it if need be. The pointer
 // is good until the next action is added.
 func actionOf(rec *v1alpha1.Termination, stage v1alpha1.Stage, name string) *v1alpha1.Action {
-	i := slices.IndexFunc(rec.Status.Actions, func(a v1alpha1.Action) bool { return a.Stage == stage && a.Name == name })
-	if i < 0 {
-		i = len(rec.Status.Actions)
+	if record.FindAction(rec, stage, "", name) == nil {
 		rec.Status.Actions = append(rec.Status.Actions, v1alpha1.Action{Name: name, Stage: stage, Result: v1alpha1.ResultPending})
 	}
-	return &rec.Status.Actions[i]
+	return record.FindAction(rec, stage, "", name)
 }
 
 // list makes sure that the record has a place for the hook.

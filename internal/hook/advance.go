@@ -11,6 +11,7 @@ import (
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/hook/driver"
+	"postlude.dev/postlude/internal/kube/requeue"
 	"postlude.dev/postlude/internal/record"
 	"postlude.dev/postlude/internal/wire/timing"
 )
@@ -222,8 +223,5 @@ func (p *pass) await(what string, until, recheck time.Time) {
 	if until.After(p.now) && until.Before(recheck) {
 		recheck = until
 	}
-	in := max(recheck.Sub(p.now), time.Millisecond)
-	if p.progress.RecheckIn == 0 || in < p.progress.RecheckIn {
-		p.progress.RecheckIn = in
-	}
+	p.progress.RecheckIn = requeue.Sooner(p.progress.RecheckIn, max(recheck.Sub(p.now), time.Millisecond))
 }

@@ -84,16 +84,6 @@ type Progress struct {
 	RecheckIn time.Duration
 }
 
-// UsesEachNode reports whether any of the hooks needs [Run.Nodes].
-func UsesEachNode(hooks []v1alpha1.Hook) bool {
-	for _, h := range hooks {
-		if driver.IsPlaced(h, v1alpha1.EachNode) {
-			return true
-		}
-	}
-	return false
-}
-
 func (r *Run) taskFor(h v1alpha1.Hook, node string) driver.Task {
 	return driver.Task{
 		Hook: h, Node: node,

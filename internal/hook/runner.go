@@ -3,7 +3,6 @@ package hook
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"io"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,10 +11,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
+	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/hook/driver"
 	"postlude.dev/postlude/internal/hook/httpcall"
 	"postlude.dev/postlude/internal/hook/job"
+	"postlude.dev/postlude/internal/kube/periodic"
 	"postlude.dev/postlude/internal/wire/plan"
+	"postlude.dev/postlude/internal/wire/timing"
 )
 
 // DefaultMaxJobs is the default of [Options.MaxJobs].
@@ -41,20 +43,13 @@ type Runner struct {
 }
 
 // NewRunner returns a Runner, and adds its garbage collection to the manager.
-func NewRunner(mgr manager.Manager, options Options) (*Runner, error) {
-	core, err := corev1client.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
-	if err != nil {
-		return nil, fmt.Errorf("making a client for hooks' logs: %w", err)
-	}
+func NewRunner(mgr manager.Manager, core corev1client.CoreV1Interface, options Options) (*Runner, error) {
 	logs := func(ctx context.Context, pod *corev1.Pod, container string) (io.ReadCloser, error) {
 		lines := int64(plan.MaxOutputBytes / 2)
 		return core.Pods(pod.Namespace).GetLogs(pod.Name, &corev1.PodLogOptions{Container: container, TailLines: &lines}).Stream(ctx)
 	}
 	r := newRunner(mgr.GetClient(), mgr.GetAPIReader(), logs, options)
-	if err := mgr.Add(manager.RunnableFunc(r.collectGarbage)); err != nil {
-		return nil, fmt.Errorf("adding the hooks' garbage collection: %w", err)
-	}
-	return r, nil
+	return r, mgr.Add(periodic.Loop{Sync: r.removeOrphans, Period: timing.HookRecheck, Failure: "Could not remove the Jobs of ended hooks"})
 }
 
 func newRunner(cached client.Client, live client.Reader, logs job.LogOpener, options Options) *Runner {
@@ -72,4 +67,24 @@ func (r *Runner) driverOf(t driver.Task) driver.Driver {
 		return r.jobs
 	}
 	return r.calls
+}
+
+// Sweep deletes the Jobs and cancels the calls that the stored record no longer
+// shows as running. For a record that is gone, pass one with only its spec.
+// What no Sweep reaches is removed within a few minutes.
+func (r *Runner) Sweep(ctx context.Context, rec *v1alpha1.Termination) error {
+	isInFlight := map[driver.AttemptKey]bool{}
+	for i := range rec.Status.Actions {
+		a := &rec.Status.Actions[i]
+		isInFlight[driver.AttemptKeyOf(a)] = driver.InFlight(a)
+	}
+	r.attempts.Retain(driver.RunKeyOf(rec), isInFlight)
+	return r.jobs.Sweep(ctx, rec)
+}
+
+// removeOrphans removes what belongs to subjects that vanished without a Sweep.
+func (r *Runner) removeOrphans(ctx context.Context) error {
+	since := r.clock.Now().Add(-timing.HookLease)
+	r.attempts.Expire(since)
+	return r.jobs.RemoveOrphans(ctx, since)
 }

@@ -17,6 +17,7 @@ import (
 	"postlude.dev/postlude/internal/kube/kubeclient"
 	"postlude.dev/postlude/internal/kube/metawatch"
 	"postlude.dev/postlude/internal/policy/binding"
+	"postlude.dev/postlude/internal/policy/lookup"
 	"postlude.dev/postlude/internal/reason"
 )
 
@@ -30,7 +31,7 @@ func (k *Reconciler) claims(ctx context.Context, object *metav1.PartialObjectMet
 	if k.kinds.CanKeep(metawatch.RefOf(object).Kind) != nil {
 		return nil, nil
 	}
-	policies, err := k.policiesIn(ctx, object.Namespace)
+	policies, err := lookup.All(ctx, k.client, object.Namespace)
 	if err != nil {
 		return nil, err
 	}

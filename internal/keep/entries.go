@@ -31,25 +31,6 @@ func OpenRecords(ctx context.Context, cached client.Reader, policy client.Object
 	return records.Items, nil
 }
 
-// policiesIn lists a namespace's policies of both kinds. They must not be changed.
-func (k *Reconciler) policiesIn(ctx context.Context, namespace string) ([]client.Object, error) {
-	var terminations v1alpha1.TerminationPolicyList
-	var teardowns v1alpha1.TeardownPolicyList
-	for _, list := range []client.ObjectList{&terminations, &teardowns} {
-		if err := k.client.List(ctx, list, client.InNamespace(namespace), client.UnsafeDisableDeepCopy); err != nil {
-			return nil, fmt.Errorf("listing policies: %w", err)
-		}
-	}
-	var policies []client.Object
-	for i := range terminations.Items {
-		policies = append(policies, &terminations.Items[i])
-	}
-	for i := range teardowns.Items {
-		policies = append(policies, &teardowns.Items[i])
-	}
-	return policies, nil
-}
-
 // entriesOf returns the policy's keep as it is now.
 func entriesOf(policy client.Object) []v1alpha1.Keep {
 	switch policy := policy.(type) {

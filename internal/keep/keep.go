@@ -6,6 +6,7 @@ package keep
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -41,7 +42,8 @@ type Reconciler struct {
 	revisions revision.Store
 	events    events.EventRecorder
 	standIns  standIns
-	kept      keptSet
+	// kept has a key for each deleted object that is being kept.
+	kept sync.Map
 }
 
 // Reconcile implements [reconcile.TypedReconciler].
@@ -62,14 +64,14 @@ func (k *Reconciler) reconcile(ctx context.Context, ref metawatch.Ref) (recheckI
 		if object.DeletionTimestamp == nil {
 			err = k.syncFinalizer(ctx, object, claims)
 		} else if finalizer.Has(object, v1alpha1.FinalizerKeep) {
-			k.kept.add(ref)
+			k.kept.Store(ref, true)
 			recheckIn, err = k.keepDeleted(ctx, object, claims)
 		}
 		if err != nil || recheckIn > 0 {
 			return recheckIn, err
 		}
 	}
-	k.kept.remove(ref)
+	k.kept.Delete(ref)
 	if ref.Kind != serviceKind {
 		return 0, nil
 	}

@@ -20,6 +20,7 @@ import (
 	"postlude.dev/postlude/internal/kube/finalizer"
 	"postlude.dev/postlude/internal/kube/metawatch"
 	"postlude.dev/postlude/internal/kube/requeue"
+	"postlude.dev/postlude/internal/policy/lookup"
 	"postlude.dev/postlude/internal/policy/revision"
 	"postlude.dev/postlude/internal/reason/evidence"
 )
@@ -42,7 +43,6 @@ func Setup(ctx context.Context, mgr manager.Manager, deps Deps) (*Reconciler, er
 		clock:    deps.Clock,
 		events:   mgr.GetEventRecorder("postlude"),
 		standIns: standIns{mgr.GetClient(), mgr.GetAPIReader()},
-		kept:     keptSet{refs: map[metawatch.Ref]struct{}{}},
 	}
 	policies, specChanged := handler.TypedEnqueueRequestsFromMapFunc(k.keptBy), builder.WithPredicates(predicate.GenerationChangedPredicate{})
 	onlyCreated := predicate.Funcs{UpdateFunc: func(event.UpdateEvent) bool { return false }, DeleteFunc: func(event.DeleteEvent) bool { return false }}
@@ -55,7 +55,7 @@ func Setup(ctx context.Context, mgr manager.Manager, deps Deps) (*Reconciler, er
 		Watches(&v1alpha1.TeardownPolicy{}, policies, specChanged).
 		Watches(&v1alpha1.Termination{}, handler.TypedEnqueueRequestsFromMapFunc(k.keptFor)).
 		Watches(&corev1.Pod{}, handler.TypedEnqueueRequestsFromMapFunc(func(_ context.Context, pod client.Object) []metawatch.Ref {
-			return k.kept.in(pod.GetNamespace())
+			return k.keptIn(pod.GetNamespace())
 		})).
 		Complete(k)
 }
@@ -81,8 +81,8 @@ func (k *Reconciler) keptFor(ctx context.Context, object client.Object) []metawa
 	if len(policyOfOpenRecord(object)) == 0 {
 		return nil // The event that ends a record also shows it as it was before.
 	}
-	refs := k.kept.in(ref.Namespace)
-	policies, _ := k.policiesIn(ctx, ref.Namespace) // The cache fails only during shutdown.
+	refs := k.keptIn(ref.Namespace)
+	policies, _ := lookup.All(ctx, k.client, ref.Namespace) // The cache fails only during shutdown.
 	for _, policy := range policies {
 		if policy.GetUID() == ref.UID && policy.GetGeneration() != ref.Generation {
 			entries, _ := k.entriesAsOf(ctx, policy, ref) // A reconcile reports a revision that cannot be read.
@@ -107,10 +107,19 @@ func (k *Reconciler) refsOf(ctx context.Context, policy client.Object, entries [
 func (k *Reconciler) affectedBy(ctx context.Context, object *metav1.PartialObjectMetadata) []metawatch.Ref {
 	var refs []metawatch.Ref
 	if finalizer.Has(object, v1alpha1.FinalizerTeardown) {
-		refs = k.kept.in(metav1.NamespaceAll)
+		refs = k.keptIn(metav1.NamespaceAll)
 	}
 	if claims, err := k.claims(ctx, object); err != nil || len(claims) > 0 || finalizer.Has(object, v1alpha1.FinalizerKeep) {
 		refs = append(refs, metawatch.RefOf(object))
+	}
+	return refs
+}
+
+func (k *Reconciler) keptIn(namespace string) (refs []metawatch.Ref) {
+	for key := range k.kept.Range {
+		if ref := key.(metawatch.Ref); namespace == metav1.NamespaceAll || ref.Namespace == namespace {
+			refs = append(refs, ref)
+		}
 	}
 	return refs
 }

@@ -44,3 +44,8 @@ func IsGone(err error, name string) bool {
 
 // IsStale reports whether a write failed only because it was based on an outdated read.
 func IsStale(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
+
+// MetadataList returns an empty list for reading only the metadata of a kind.
+func MetadataList(kind schema.GroupVersionKind) *metav1.PartialObjectMetadataList {
+	return &metav1.PartialObjectMetadataList{TypeMeta: metav1.TypeMeta{APIVersion: kind.GroupVersion().String(), Kind: kind.Kind + "List"}}
+}

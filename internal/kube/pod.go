@@ -5,6 +5,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 )
 
 // Finished reports whether the pod is in a terminal phase. That does not prove
@@ -89,22 +90,32 @@ func IsWindows(spec *corev1.PodSpec) bool {
 	if spec.NodeSelector[corev1.LabelOSStable] == string(corev1.Windows) {
 		return true
 	}
-	if spec.Affinity == nil || spec.Affinity.NodeAffinity == nil {
-		return false
+	terms := RequiredNodes(spec)
+	allowsOthers := func(term corev1.NodeSelectorTerm) bool {
+		return !slices.ContainsFunc(term.MatchExpressions, requiresWindows)
 	}
-	required := spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
-	if required == nil || len(required.NodeSelectorTerms) == 0 {
-		return false
-	}
-	for _, term := range required.NodeSelectorTerms {
-		if !slices.ContainsFunc(term.MatchExpressions, requiresWindows) {
-			return false
-		}
-	}
-	return true
+	return len(terms) > 0 && !slices.ContainsFunc(terms, allowsOthers)
 }
 
 func requiresWindows(r corev1.NodeSelectorRequirement) bool {
 	return r.Key == corev1.LabelOSStable && r.Operator == corev1.NodeSelectorOpIn &&
 		slices.Equal(r.Values, []string{string(corev1.Windows)})
+}
+
+// Condition returns the pod's condition of this type if it is true, and otherwise an empty one.
+func Condition(pod *corev1.Pod, kind corev1.PodConditionType) corev1.PodCondition {
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type == kind && condition.Status == corev1.ConditionTrue {
+			return condition
+		}
+	}
+	return corev1.PodCondition{}
+}
+
+// RequiredNodes returns the terms of the pod's required node affinity.
+func RequiredNodes(spec *corev1.PodSpec) []corev1.NodeSelectorTerm {
+	if spec.Affinity == nil || spec.Affinity.NodeAffinity == nil {
+		return nil
+	}
+	return ptr.Deref(spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution, corev1.NodeSelector{}).NodeSelectorTerms
 }

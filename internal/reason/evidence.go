@@ -6,6 +6,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"postlude.dev/postlude/internal/kube"
 )
 
 // Evidence is all that is known about one pod at one moment.
@@ -66,22 +69,11 @@ func (e Evidence) direct() metav1.Object {
 
 func (e Evidence) nodeGone() bool { return e.Pod.Spec.NodeName != "" && e.Node == nil }
 
-// disruption returns the pod's DisruptionTarget condition, or an empty one if that is not true.
 func disruption(pod *corev1.Pod) corev1.PodCondition {
-	for _, condition := range pod.Status.Conditions {
-		if condition.Type == corev1.DisruptionTarget && condition.Status == corev1.ConditionTrue {
-			return condition
-		}
-	}
-	return corev1.PodCondition{}
+	return kube.Condition(pod, corev1.DisruptionTarget)
 }
 
 // firstGeneration is that of an object whose spec has never changed.
 const firstGeneration = 1
 
-func replicas(count *int32) int32 {
-	if count == nil {
-		return 1
-	}
-	return *count
-}
+func replicas(count *int32) int32 { return ptr.Deref(count, 1) }

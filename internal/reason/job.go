@@ -6,6 +6,7 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/notice"
@@ -76,11 +77,7 @@ func jobIntention(e Evidence, job *batchv1.Job, reason notice.Reason) notice.Int
 	case job.Spec.Completions == nil && job.Status.Succeeded > 0:
 		return notice.IntentionNoRestart // A work queue starts no pod after its first success.
 	}
-	limit := int32(defaultBackoffLimit)
-	if job.Spec.BackoffLimit != nil {
-		limit = *job.Spec.BackoffLimit
-	}
-	if failuresWithThisPod(e, job) > limit {
+	if failuresWithThisPod(e, job) > ptr.Deref(job.Spec.BackoffLimit, defaultBackoffLimit) {
 		return notice.IntentionNoRestart
 	}
 	return notice.IntentionRestartElsewhere

@@ -2,6 +2,7 @@ package reason
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -117,7 +118,7 @@ func onlySidecarsLeft(pod *corev1.Pod) bool {
 		return false
 	case failed != nil && pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure:
 		return false
-	case failed != nil && !restartsOnItsOwn(pod) && isInit(pod, failed.Name):
+	case failed != nil && !restartsOnItsOwn(pod) && slices.ContainsFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == failed.Name }):
 		return true
 	}
 	for _, container := range pod.Spec.Containers {
@@ -130,26 +131,8 @@ func onlySidecarsLeft(pod *corev1.Pod) bool {
 
 // restartsOnItsOwn reports whether a container has restart rules that override the pod's.
 func restartsOnItsOwn(pod *corev1.Pod) bool {
-	for _, container := range pod.Spec.InitContainers {
-		if container.RestartPolicy != nil && !kube.IsSidecar(&container) {
-			return true
-		}
-	}
-	for _, container := range pod.Spec.Containers {
-		if container.RestartPolicy != nil {
-			return true
-		}
-	}
-	return false
-}
-
-func isInit(pod *corev1.Pod, name string) bool {
-	for _, container := range pod.Spec.InitContainers {
-		if container.Name == name {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.RestartPolicy != nil }) ||
+		slices.ContainsFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return c.RestartPolicy != nil && !kube.IsSidecar(&c) })
 }
 
 // firstFailed returns a container that exited with an error. Sidecars do not decide a pod's outcome.

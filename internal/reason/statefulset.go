@@ -7,6 +7,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"postlude.dev/postlude/notice"
 )
@@ -37,10 +38,7 @@ func placeOf(pod metav1.Object, set *appsv1.StatefulSet) (place, int32) {
 }
 
 func startOf(set *appsv1.StatefulSet) int32 {
-	if set.Spec.Ordinals == nil {
-		return 0
-	}
-	return set.Spec.Ordinals.Start
+	return ptr.Deref(set.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start
 }
 
 func ordinalOutOfRange(e Evidence) finding {

@@ -214,3 +214,13 @@ func Began(rec *v1alpha1.Termination) time.Time {
 	}
 	return rec.CreationTimestamp.Time
 }
+
+// FindAction returns one of the record's actions, or nil. container is empty for a hook.
+func FindAction(rec *v1alpha1.Termination, stage v1alpha1.Stage, container, name string) *v1alpha1.Action {
+	for i := range rec.Status.Actions {
+		if a := &rec.Status.Actions[i]; a.Stage == stage && a.Container == container && a.Name == name {
+			return a
+		}
+	}
+	return nil
+}

@@ -24,7 +24,7 @@ const wasReleased = "the target was released before this had run"
 
 // closeReleased ends the records of a target that has lost the finalizer in the middle
 // of its teardown. While one is left open, it says when to check again.
-func (r *targetReconciler) closeReleased(ctx context.Context, ref metawatch.Ref) (recheckIn time.Duration, err error) {
+func (r *Reconciler) closeReleased(ctx context.Context, ref metawatch.Ref) (recheckIn time.Duration, err error) {
 	records, err := openRecords(ctx, r.client, ref)
 	if err != nil {
 		return 0, err
@@ -44,7 +44,7 @@ func (r *targetReconciler) closeReleased(ctx context.Context, ref metawatch.Ref)
 
 // mayStillWait reports whether a deleted target may still have the finalizer. It reads from the API server, since a closed
 // record never runs. A target that we may not read, or whose kind is not served, counts until its policy is deleted.
-func (r *targetReconciler) mayStillWait(ctx context.Context, kind schema.GroupVersionKind, spec v1alpha1.TerminationSpec) (bool, error) {
+func (r *Reconciler) mayStillWait(ctx context.Context, kind schema.GroupVersionKind, spec v1alpha1.TerminationSpec) (bool, error) {
 	s, target := spec.Subject, kube.Metadata(kind)
 	switch err := r.live.Get(ctx, client.ObjectKey{Namespace: s.Namespace, Name: s.Name}, target); {
 	case kube.IsGone(err, s.Name):
@@ -60,7 +60,7 @@ func (r *targetReconciler) mayStillWait(ctx context.Context, kind schema.GroupVe
 
 // closeRecords gives up the hooks of the target's open records, except for those of
 // these teardowns. While the pod of one has yet to stop, it says when to look again.
-func (r *targetReconciler) closeRecords(ctx context.Context, ref metawatch.Ref, except []*teardown, why string) (recheckIn time.Duration, err error) {
+func (r *Reconciler) closeRecords(ctx context.Context, ref metawatch.Ref, except []*teardown, why string) (recheckIn time.Duration, err error) {
 	records, err := openRecords(ctx, r.client, ref)
 	if err != nil {
 		return 0, err
@@ -90,7 +90,7 @@ func (r *targetReconciler) closeRecords(ctx context.Context, ref metawatch.Ref, 
 }
 
 // finishOnceStopped finishes a record whose hooks have all ended or, while the pod of one may still run, says when to look again.
-func (r *targetReconciler) finishOnceStopped(ctx context.Context, rec *v1alpha1.Termination, now time.Time) (recheckIn time.Duration, err error) {
+func (r *Reconciler) finishOnceStopped(ctx context.Context, rec *v1alpha1.Termination, now time.Time) (recheckIn time.Duration, err error) {
 	progress, err := r.Hooks.AwaitStopped(ctx, rec)
 	if err != nil {
 		return 0, err

@@ -46,7 +46,7 @@ func TestATargetThatCannotBeReadIsNotTakenForReleased(t *testing.T) {
 		"it is gone":                              {errGone, "db", false},
 		"its version is not served":               {errNotServed, "db", true},
 	} {
-		r := &targetReconciler{
+		r := &Reconciler{
 			client: fake.NewClientBuilder().WithScheme(scheme).WithObjects(policy.DeepCopy()).Build(),
 			live:   answering(tc.answer),
 		}

@@ -65,7 +65,7 @@ func stateOfMarker(marker *appsv1.ControllerRevision, target types.UID, wasMarke
 }
 
 // mark creates the marker of a target that is not deleted, and reports whether it has one.
-func (r *targetReconciler) mark(ctx context.Context, target *metav1.PartialObjectMetadata, wasMarked bool) (marked bool, err error) {
+func (r *Reconciler) mark(ctx context.Context, target *metav1.PartialObjectMetadata, wasMarked bool) (marked bool, err error) {
 	ref := metawatch.RefOf(target)
 	for _, reader := range []client.Reader{r.client, r.live} {
 		marker, err := findMarker(ctx, reader, ref)
@@ -106,7 +106,7 @@ func ignoreTerminatingNamespace(err error) error {
 	return err
 }
 
-func (r *targetReconciler) unmark(ctx context.Context, reader client.Reader, target metawatch.Ref) error {
+func (r *Reconciler) unmark(ctx context.Context, reader client.Reader, target metawatch.Ref) error {
 	marker, err := findMarker(ctx, reader, target)
 	if err != nil || marker == nil {
 		return err

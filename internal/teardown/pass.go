@@ -22,7 +22,7 @@ import (
 
 // pass is one reconcile of a deleted target.
 type pass struct {
-	*targetReconciler
+	*Reconciler
 	target *workload
 	// open holds the teardowns that had not finished when the pass began.
 	open     []*teardown
@@ -38,7 +38,7 @@ type pass struct {
 }
 
 // tearDown takes a deleted target as far as it can go now. Every step is safe to repeat.
-func (r *targetReconciler) tearDown(ctx context.Context, object *metav1.PartialObjectMetadata) (recheckIn time.Duration, err error) {
+func (r *Reconciler) tearDown(ctx context.Context, object *metav1.PartialObjectMetadata) (recheckIn time.Duration, err error) {
 	// Read from the API server, since each decision depends on finalizers that we or the garbage collector have just changed.
 	target, err := readWorkload(ctx, r.live, object)
 	if err != nil || target == nil || !hasFinalizer(target.PartialObjectMetadata) {
@@ -48,7 +48,7 @@ func (r *targetReconciler) tearDown(ctx context.Context, object *metav1.PartialO
 	if err != nil {
 		return 0, err
 	}
-	p := &pass{targetReconciler: r, target: target, node: r.nodeFinder(ctx), now: r.Clock.Now()}
+	p := &pass{Reconciler: r, target: target, node: r.nodeFinder(ctx), now: r.Clock.Now()}
 	if p.recheckIn, err = r.closeRecords(ctx, target.ref(), all, "the policy is gone or no longer selects the target"); err != nil {
 		return 0, err
 	}

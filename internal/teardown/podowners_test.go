@@ -71,7 +71,7 @@ func TestAPodThatTheControlPlaneFailedHasNotStopped(t *testing.T) {
 		Status:     corev1.PodStatus{Phase: corev1.PodFailed, Conditions: []corev1.PodCondition{{Type: corev1.DisruptionTarget, Reason: "DeletionByPodGC"}}},
 	})
 	w := &podWatch{target: "db", known: map[types.UID]*watchedPod{}}
-	w.note(trimmed, false, false)
+	w.note(trimmed.(*corev1.Pod), false, false)
 	if seen, err := w.snapshot(t.Context()); err != nil || len(seen.Pods) != 1 || !seen.Pods[0].MayRun() {
 		t.Errorf("got %+v, %v", seen, err)
 	}

@@ -14,20 +14,12 @@ import (
 	"postlude.dev/postlude/internal/kube/finalizer"
 	"postlude.dev/postlude/internal/kube/metawatch"
 	"postlude.dev/postlude/internal/policy/binding"
-	"postlude.dev/postlude/internal/teardown/history"
 )
 
-// Targets tells the policy controller how a policy's targets stand.
-type Targets struct {
-	deps      Deps
-	client    client.Client
-	histories *history.Store
-}
-
 // Changes enqueues the policies that select an object whenever that object changes.
-func (t *Targets) Changes() source.Source {
-	return metawatch.Source(t.deps.Kinds, func(ctx context.Context, object *metav1.PartialObjectMetadata) []reconcile.Request {
-		policies, _ := t.deps.policiesOf(ctx, t.client, object) // The cache fails only during shutdown.
+func (r *Reconciler) Changes() source.Source {
+	return metawatch.Source(r.Kinds, func(ctx context.Context, object *metav1.PartialObjectMetadata) []reconcile.Request {
+		policies, _ := r.policiesOf(ctx, object) // The cache fails only during shutdown.
 		var requests []reconcile.Request
 		for _, policy := range policies {
 			requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(policy)})
@@ -36,15 +28,10 @@ func (t *Targets) Changes() source.Source {
 	})
 }
 
-// Of lists the objects that a policy selects.
-func (t *Targets) Of(ctx context.Context, policy *v1alpha1.TeardownPolicy) ([]*metav1.PartialObjectMetadata, error) {
-	return t.deps.selectTargets(ctx, policy)
-}
-
 // FirstPending returns a target that is not deleted and still lacks its finalizer or its stored history, or nil.
-func (t *Targets) FirstPending(ctx context.Context, targets []*metav1.PartialObjectMetadata) (*metav1.PartialObjectMetadata, error) {
+func (r *Reconciler) FirstPending(ctx context.Context, targets []*metav1.PartialObjectMetadata) (*metav1.PartialObjectMetadata, error) {
 	for _, target := range targets {
-		_, stored, err := t.histories.Of(ctx, target)
+		_, stored, err := r.histories.Of(ctx, target)
 		if err != nil {
 			return nil, err
 		}
@@ -56,22 +43,22 @@ func (t *Targets) FirstPending(ctx context.Context, targets []*metav1.PartialObj
 }
 
 // DependsOn reports whether the target has its finalizer because of a policy that is no longer in force.
-func (t *Targets) DependsOn(ctx context.Context, target *metav1.PartialObjectMetadata, policy *v1alpha1.TeardownPolicy, now time.Time) (bool, error) {
+func (r *Reconciler) DependsOn(ctx context.Context, target *metav1.PartialObjectMetadata, policy *v1alpha1.TeardownPolicy, now time.Time) (bool, error) {
 	if !hasFinalizer(target) {
 		return false, nil
 	}
 	if target.DeletionTimestamp == nil {
-		others, err := t.deps.policiesOf(ctx, t.client, target)
+		others, err := r.policiesOf(ctx, target)
 		return !slices.ContainsFunc(others, func(other *v1alpha1.TeardownPolicy) bool { return binding.InForce(other, now) }), err
 	}
 	if !owes(policy, target) {
 		return false, nil
 	}
-	draft, err := t.deps.Records.Open(ctx, blankRecord(policy, target))
+	draft, err := r.Records.Open(ctx, blankRecord(policy, target))
 	if err != nil {
 		return false, err
 	}
-	h, _, err := t.histories.Of(ctx, target)
+	h, _, err := r.histories.Of(ctx, target)
 	return !(&teardown{Draft: draft, policy: policy}).hasFinished(h), err
 }
 

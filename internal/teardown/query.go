@@ -48,12 +48,12 @@ func openRecords(ctx context.Context, c client.Reader, target metawatch.Ref) ([]
 }
 
 // policiesFor lists the policies that look for targets of this one's kind in its namespace. They must not be changed.
-func (d Deps) policiesFor(ctx context.Context, c client.Reader, target metawatch.Ref) ([]*v1alpha1.TeardownPolicy, error) {
-	if d.Kinds.CanTarget(target.Kind) != nil {
+func (r *Reconciler) policiesFor(ctx context.Context, target metawatch.Ref) ([]*v1alpha1.TeardownPolicy, error) {
+	if r.Kinds.CanTarget(target.Kind) != nil {
 		return nil, nil
 	}
 	var all v1alpha1.TeardownPolicyList
-	if err := c.List(ctx, &all, client.MatchingFields{byTargetNamespace: target.Namespace}, client.UnsafeDisableDeepCopy); err != nil {
+	if err := r.client.List(ctx, &all, client.MatchingFields{byTargetNamespace: target.Namespace}, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, fmt.Errorf("listing policies: %w", err)
 	}
 	var policies []*v1alpha1.TeardownPolicy
@@ -66,8 +66,8 @@ func (d Deps) policiesFor(ctx context.Context, c client.Reader, target metawatch
 }
 
 // policiesOf lists the policies that select the object. They must not be changed.
-func (d Deps) policiesOf(ctx context.Context, c client.Reader, object *metav1.PartialObjectMetadata) ([]*v1alpha1.TeardownPolicy, error) {
-	policies, err := d.policiesFor(ctx, c, metawatch.RefOf(object))
+func (r *Reconciler) policiesOf(ctx context.Context, object *metav1.PartialObjectMetadata) ([]*v1alpha1.TeardownPolicy, error) {
+	policies, err := r.policiesFor(ctx, metawatch.RefOf(object))
 	return slices.DeleteFunc(policies, func(policy *v1alpha1.TeardownPolicy) bool { return !selectionOf(policy).Matches(object) }), err
 }
 
@@ -75,10 +75,11 @@ func selectionOf(policy *v1alpha1.TeardownPolicy) metawatch.Selection {
 	return metawatch.Targeted(policy.Namespace, policy.Spec.Target)
 }
 
-func (d Deps) selectTargets(ctx context.Context, policy *v1alpha1.TeardownPolicy) ([]*metav1.PartialObjectMetadata, error) {
+// Of lists the objects that a policy selects.
+func (r *Reconciler) Of(ctx context.Context, policy *v1alpha1.TeardownPolicy) ([]*metav1.PartialObjectMetadata, error) {
 	selection := selectionOf(policy)
-	if err := d.Kinds.CanTarget(selection.Kind); err != nil {
+	if err := r.Kinds.CanTarget(selection.Kind); err != nil {
 		return nil, err
 	}
-	return d.Kinds.Select(ctx, selection)
+	return r.Kinds.Select(ctx, selection)
 }

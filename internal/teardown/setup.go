@@ -41,6 +41,7 @@ import (
 type Deps struct {
 	// SystemNamespace is Postlude's own namespace.
 	SystemNamespace string
+	Core            corev1client.CoreV1Interface
 	Kinds           *metawatch.Watcher
 	Hooks           *hook.Runner
 	Records         *store.Store
@@ -50,25 +51,16 @@ type Deps struct {
 }
 
 // Setup adds the controller of targets to the manager.
-func Setup(ctx context.Context, mgr manager.Manager, deps Deps) (*Targets, error) {
+func Setup(ctx context.Context, mgr manager.Manager, deps Deps) (*Reconciler, error) {
 	if err := addIndexes(ctx, mgr.GetFieldIndexer()); err != nil {
 		return nil, fmt.Errorf("indexing teardowns: %w", err)
 	}
-	histories := history.NewStore(mgr.GetClient(), mgr.GetAPIReader(), deps.SystemNamespace)
-	return &Targets{deps: deps, client: mgr.GetClient(), histories: histories}, setupTargets(mgr, deps, histories)
-}
-
-func setupTargets(mgr manager.Manager, deps Deps, histories *history.Store) error {
-	core, err := corev1client.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
-	if err != nil {
-		return fmt.Errorf("making a client for targets' pods: %w", err)
-	}
-	r := &targetReconciler{
+	r := &Reconciler{
 		Deps: deps, client: mgr.GetClient(), live: mgr.GetAPIReader(),
-		pods:      &podWatches{core: core, live: mgr.GetAPIReader(), byTarget: map[metawatch.Ref]*podWatch{}, informers: map[podQuery]*podInformer{}},
-		histories: histories,
+		pods:      &podWatches{core: deps.Core, live: mgr.GetAPIReader(), byTarget: map[metawatch.Ref]*podWatch{}, informers: map[podQuery]*podInformer{}},
+		histories: history.NewStore(mgr.GetClient(), mgr.GetAPIReader(), deps.SystemNamespace),
 	}
-	return builder.TypedControllerManagedBy[metawatch.Ref](mgr).
+	return r, builder.TypedControllerManagedBy[metawatch.Ref](mgr).
 		Named("teardown").
 		WithOptions(controller.TypedOptions[metawatch.Ref]{MaxConcurrentReconciles: 8, RateLimiter: requeue.Backoff[metawatch.Ref]()}).
 		WatchesRawSource(source.TypedFunc[metawatch.Ref](r.start)).
@@ -82,15 +74,15 @@ func setupTargets(mgr manager.Manager, deps Deps, histories *history.Store) erro
 }
 
 // start runs once this replica leads, before any reconcile.
-func (r *targetReconciler) start(ctx context.Context, queue workqueue.TypedRateLimitingInterface[metawatch.Ref]) error {
+func (r *Reconciler) start(ctx context.Context, queue workqueue.TypedRateLimitingInterface[metawatch.Ref]) error {
 	r.queue, r.leadingSince, r.pods.lifetime = queue, r.Clock.Now().Truncate(time.Microsecond), ctx
 	go r.histories.EnqueueAll(ctx, queue.Add)
 	return nil
 }
 
 // targetFor returns the object if a policy selects it or it has the finalizer.
-func (r *targetReconciler) targetFor(ctx context.Context, object *metav1.PartialObjectMetadata) []metawatch.Ref {
-	if policies, err := r.policiesOf(ctx, r.client, object); err == nil && len(policies) == 0 && !finalizer.Has(object, v1alpha1.FinalizerTeardown) {
+func (r *Reconciler) targetFor(ctx context.Context, object *metav1.PartialObjectMetadata) []metawatch.Ref {
+	if policies, err := r.policiesOf(ctx, object); err == nil && len(policies) == 0 && !finalizer.Has(object, v1alpha1.FinalizerTeardown) {
 		return nil
 	}
 	return []metawatch.Ref{metawatch.RefOf(object)}
@@ -98,9 +90,9 @@ func (r *targetReconciler) targetFor(ctx context.Context, object *metav1.Partial
 
 // targetsOf lists a policy's targets. A kind that cannot be watched now is
 // started by the policy's own controller, and its objects then arrive as new.
-func (r *targetReconciler) targetsOf(ctx context.Context, policy client.Object) []metawatch.Ref {
+func (r *Reconciler) targetsOf(ctx context.Context, policy client.Object) []metawatch.Ref {
 	var refs []metawatch.Ref
-	targets, _ := r.selectTargets(ctx, policy.(*v1alpha1.TeardownPolicy))
+	targets, _ := r.Of(ctx, policy.(*v1alpha1.TeardownPolicy))
 	for _, target := range targets {
 		refs = append(refs, metawatch.RefOf(target))
 	}

@@ -20,8 +20,8 @@ import (
 	"postlude.dev/postlude/internal/teardown/history"
 )
 
-// targetReconciler reconciles one target for all of its policies.
-type targetReconciler struct {
+// Reconciler reconciles one target for all of its policies.
+type Reconciler struct {
 	Deps
 	client    client.Client
 	live      client.Reader
@@ -33,11 +33,11 @@ type targetReconciler struct {
 }
 
 // Reconcile implements [reconcile.TypedReconciler].
-func (r *targetReconciler) Reconcile(ctx context.Context, ref metawatch.Ref) (reconcile.Result, error) {
+func (r *Reconciler) Reconcile(ctx context.Context, ref metawatch.Ref) (reconcile.Result, error) {
 	return requeue.Result(r.reconcile(ctx, ref))
 }
 
-func (r *targetReconciler) reconcile(ctx context.Context, ref metawatch.Ref) (recheckIn time.Duration, err error) {
+func (r *Reconciler) reconcile(ctx context.Context, ref metawatch.Ref) (recheckIn time.Duration, err error) {
 	object, err := r.Kinds.Find(ctx, ref)
 	unavailable := metawatch.IsUnavailable(err)
 	if err != nil && !unavailable {
@@ -51,7 +51,7 @@ func (r *targetReconciler) reconcile(ctx context.Context, ref metawatch.Ref) (re
 	}
 	if unavailable {
 		// The target may well exist, so its history stays for as long as a policy may want it.
-		if policies, err := r.policiesFor(ctx, r.client, ref); err != nil || len(policies) > 0 {
+		if policies, err := r.policiesFor(ctx, ref); err != nil || len(policies) > 0 {
 			return metawatch.UnavailableRecheck, err
 		}
 	}
@@ -62,8 +62,8 @@ func (r *targetReconciler) reconcile(ctx context.Context, ref metawatch.Ref) (re
 }
 
 // syncFinalizer adds the finalizer to a target that is not deleted, or removes it if no policy selects the target.
-func (r *targetReconciler) syncFinalizer(ctx context.Context, object *metav1.PartialObjectMetadata) (recheckIn time.Duration, err error) {
-	policies, err := r.policiesOf(ctx, r.client, object)
+func (r *Reconciler) syncFinalizer(ctx context.Context, object *metav1.PartialObjectMetadata) (recheckIn time.Duration, err error) {
+	policies, err := r.policiesOf(ctx, object)
 	if err != nil {
 		return 0, err
 	}
@@ -84,7 +84,7 @@ func (r *targetReconciler) syncFinalizer(ctx context.Context, object *metav1.Par
 }
 
 // track updates the marker and the history of a target that is not deleted.
-func (r *targetReconciler) track(ctx context.Context, object *metav1.PartialObjectMetadata, now time.Time) error {
+func (r *Reconciler) track(ctx context.Context, object *metav1.PartialObjectMetadata, now time.Time) error {
 	watch := r.pods.find(object)
 	if watch == nil {
 		w, err := readWorkload(ctx, r.live, object)
@@ -114,7 +114,7 @@ func (r *targetReconciler) track(ctx context.Context, object *metav1.PartialObje
 }
 
 // nodeFinder returns a function that finds a node, or nil if that was deleted. One that cannot be read counts as working.
-func (r *targetReconciler) nodeFinder(ctx context.Context) func(name string) *corev1.Node {
+func (r *Reconciler) nodeFinder(ctx context.Context) func(name string) *corev1.Node {
 	return func(name string) *corev1.Node {
 		node, err := kubeclient.Find[corev1.Node](ctx, r.client, "", name)
 		if err != nil {
@@ -127,12 +127,12 @@ func (r *targetReconciler) nodeFinder(ctx context.Context) func(name string) *co
 // podDebounce lets one pass see many pods come or go.
 const podDebounce = 100 * time.Millisecond
 
-func (r *targetReconciler) waker(ref metawatch.Ref, after time.Duration) func() {
+func (r *Reconciler) waker(ref metawatch.Ref, after time.Duration) func() {
 	return func() { r.queue.AddAfter(ref, after) }
 }
 
 // forget stops the watch of a target's pods, and removes its history and its marker.
-func (r *targetReconciler) forget(ctx context.Context, ref metawatch.Ref) error {
+func (r *Reconciler) forget(ctx context.Context, ref metawatch.Ref) error {
 	r.pods.stop(ref)
 	// In this order, since a history that says "marked" makes a missing marker a foreground delete.
 	if err := r.histories.Remove(ctx, ref); err != nil {

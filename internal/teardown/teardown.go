@@ -49,7 +49,7 @@ func blankRecord(policy *v1alpha1.TeardownPolicy, target *metav1.PartialObjectMe
 }
 
 // teardownsOf returns the teardowns that a deleted target is owed, finished ones too.
-func (r *targetReconciler) teardownsOf(ctx context.Context, target *metav1.PartialObjectMetadata) ([]*teardown, error) {
+func (r *Reconciler) teardownsOf(ctx context.Context, target *metav1.PartialObjectMetadata) ([]*teardown, error) {
 	policies, err := r.candidates(ctx, target)
 	if err != nil {
 		return nil, err
@@ -87,8 +87,8 @@ func (r *targetReconciler) teardownsOf(ctx context.Context, target *metav1.Parti
 }
 
 // candidates lists the policies that select the target, and those that did when its teardown began.
-func (r *targetReconciler) candidates(ctx context.Context, target *metav1.PartialObjectMetadata) ([]*v1alpha1.TeardownPolicy, error) {
-	policies, err := r.policiesOf(ctx, r.client, target)
+func (r *Reconciler) candidates(ctx context.Context, target *metav1.PartialObjectMetadata) ([]*v1alpha1.TeardownPolicy, error) {
+	policies, err := r.policiesOf(ctx, target)
 	if err != nil {
 		return nil, err
 	}

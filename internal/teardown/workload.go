@@ -94,9 +94,8 @@ func (w *workload) listDependents(ctx context.Context, live client.Reader) ([]me
 	if w.Kind == "ReplicaSet" { // It adopts no pod that has finished.
 		options = append(options, client.MatchingFieldsSelector{Selector: unfinished})
 	}
-	var list metav1.PartialObjectMetadataList
-	list.SetGroupVersionKind(w.dependents.GroupVersion().WithKind(w.dependents.Kind + "List"))
-	if err := live.List(ctx, &list, options...); err != nil {
+	list := kube.MetadataList(w.dependents)
+	if err := live.List(ctx, list, options...); err != nil {
 		return nil, fmt.Errorf("listing the dependents of %s: %w", w.ref(), err)
 	}
 	return list.Items, nil

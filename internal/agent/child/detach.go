@@ -3,6 +3,7 @@
 package child
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"syscall"
@@ -18,13 +19,7 @@ func Detach(subcommand string, stdin, stdout *os.File) error {
 		return err
 	}
 	defer null.Close()
-	files := []*os.File{null, null, null}
-	if stdin != nil {
-		files[0] = stdin
-	}
-	if stdout != nil {
-		files[1] = stdout
-	}
+	files := []*os.File{cmp.Or(stdin, null), cmp.Or(stdout, null), null}
 	start := func(flags uintptr) error {
 		_, err := syscall.ForkExec("/proc/self/exe", []string{os.Args[0], subcommand}, &syscall.ProcAttr{
 			Env: os.Environ(), Files: descriptors(files), Sys: &syscall.SysProcAttr{Setsid: true, Cloneflags: flags},

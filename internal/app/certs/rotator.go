@@ -17,8 +17,8 @@ import (
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"postlude.dev/postlude/internal/app/periodic"
 	"postlude.dev/postlude/internal/kube/kubeclient"
+	"postlude.dev/postlude/internal/kube/periodic"
 	"postlude.dev/postlude/internal/record/metrics"
 )
 
@@ -86,9 +86,10 @@ func (r *Rotator) Ready() error {
 func (r *Rotator) Run(ctx context.Context) error {
 	return periodic.Loop{
 		Sync:       func(ctx context.Context) error { return r.Sync(ctx, r.Clock.Now()) },
+		Period:     10 * time.Second,
 		RetryAfter: 500 * time.Millisecond,
 		Failure:    "Could not bring the certificates up to date",
-	}.Run(ctx)
+	}.Start(ctx)
 }
 
 // Sync makes one pass. It writes only if the Secret has to change.

@@ -131,8 +131,7 @@ func giveUp(rec *v1alpha1.Termination, now time.Time) {
 }
 
 func (u Uninstaller) deleteAll(ctx context.Context, kind schema.GroupVersionKind, namespace, label string) error {
-	objects := &metav1.PartialObjectMetadataList{}
-	objects.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
+	objects := kube.MetadataList(kind)
 	errs := []error{u.Client.List(ctx, objects, client.InNamespace(namespace), client.HasLabels{label})}
 	for _, object := range objects.Items {
 		object.SetGroupVersionKind(kind)

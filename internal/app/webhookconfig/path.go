@@ -64,3 +64,12 @@ func parsePath(text string) path {
 	}
 	return path{handler: text}
 }
+
+// The paths in the chart's webhook configurations. The controller adds a secret to each.
+const (
+	PathInject      = "/inject-pod"
+	PathStamp       = "/stamp-pod"
+	PathNoteDelete  = "/note-delete"
+	PathWarnHeld    = "/warn-held"
+	PathCheckPolicy = "/check-policy"
+)

@@ -10,11 +10,16 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/rest"
+	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"postlude.dev/postlude/internal/app/periodic"
+	"postlude.dev/postlude/internal/kube/periodic"
 )
 
 // Credentials is what all replicas share. Both are empty until they are loaded.
@@ -63,17 +68,15 @@ func (r *Reconciler) Ready() error {
 // Run reconciles the configurations until ctx ends.
 func (r *Reconciler) Run(ctx context.Context) error {
 	return periodic.Loop{
-		Sync: r.Sync, RetryAfter: 250 * time.Millisecond, Wake: r.changed,
-		Failure: "Could not bring the webhook configurations up to date", Expected: errNoCredentials,
-	}.Run(ctx)
+		Sync: r.Sync, Period: 10 * time.Second, RetryAfter: 250 * time.Millisecond, Wake: r.changed,
+		Failure: "Could not bring the webhook configurations up to date",
+	}.Start(ctx)
 }
-
-var errNoCredentials = errors.New("the certificates have not been loaded yet")
 
 // Sync makes one pass. It writes only the configurations that have to change.
 func (r *Reconciler) Sync(ctx context.Context) error {
 	if r.options.Credentials.CA() == "" {
-		return errNoCredentials
+		return periodic.ErrNotYet
 	}
 	err := errors.Join(
 		publish(ctx, r, "MutatingWebhookConfiguration", mutating(&admissionv1.MutatingWebhookConfiguration{})),
@@ -116,4 +119,37 @@ func publish[W any](ctx context.Context, r *Reconciler, kind string, c configura
 	r.update(kind, c.called(), key)
 	log.FromContext(ctx).Info("Wrote the webhook entries", "kind", kind, "signed", next.current != unsigned)
 	return nil
+}
+
+// Watch starts a pass of [Reconciler.Run] whenever a configuration or a replica changes, until ctx ends.
+// It has a cache of its own, since the manager's holds only the pods that name a policy.
+func (r *Reconciler) Watch(ctx context.Context, config *rest.Config) error {
+	service := r.options.Service
+	byName := cache.ByObject{Field: fields.OneTermEqualSelector("metadata.name", service.Name)}
+	watched := map[client.Object]cache.ByObject{
+		&admissionv1.MutatingWebhookConfiguration{}:   byName,
+		&admissionv1.ValidatingWebhookConfiguration{}: byName,
+		&corev1.Pod{}: {Namespaces: map[string]cache.Config{service.Namespace: {LabelSelector: labels.SelectorFromSet(service.Spec.Selector)}}},
+	}
+	informers, err := cache.New(config, cache.Options{ByObject: watched})
+	if err != nil {
+		return fmt.Errorf("watching the webhook configurations: %w", err)
+	}
+	wake := func(any) {
+		select {
+		case r.changed <- struct{}{}:
+		default:
+		}
+	}
+	handler := toolscache.ResourceEventHandlerFuncs{AddFunc: wake, UpdateFunc: func(_, object any) { wake(object) }, DeleteFunc: wake}
+	for object := range watched {
+		informer, err := informers.GetInformer(ctx, object)
+		if err == nil {
+			_, err = informer.AddEventHandler(handler)
+		}
+		if err != nil {
+			return fmt.Errorf("watching %T: %w", object, err)
+		}
+	}
+	return informers.Start(ctx)
 }

@@ -77,9 +77,7 @@ func (s situation) isDue(current serial) bool {
 		return true
 	}
 	return slices.ContainsFunc(s.replicas, func(replica corev1.Pod) bool {
-		return slices.ContainsFunc(replica.Status.Conditions, func(c corev1.PodCondition) bool {
-			reached := c.LastTransitionTime.Add(endpointsDelay)
-			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue && current.time().Before(reached) && s.now.After(reached)
-		})
+		reached := kube.Condition(&replica, corev1.PodReady).LastTransitionTime.Add(endpointsDelay)
+		return current.time().Before(reached) && s.now.After(reached)
 	})
 }

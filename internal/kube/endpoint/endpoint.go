@@ -4,7 +4,6 @@ package endpoint
 
 import (
 	"cmp"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -14,9 +13,7 @@ import (
 
 // Serving reports whether the pod passes its readiness checks, terminating or not.
 func Serving(pod *corev1.Pod) bool {
-	return !kube.Finished(pod) && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
+	return !kube.Finished(pod) && kube.Condition(pod, corev1.PodReady).Status == corev1.ConditionTrue
 }
 
 // Port returns the number at which the pod serves a Service's port.

@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/kube/finalizer"
 )
 
@@ -102,8 +103,7 @@ func ListWithFinalizers(ctx context.Context, live client.Reader, mapper meta.RES
 func listKind(ctx context.Context, live client.Reader, namespace string, kind schema.GroupVersionKind) ([]*metav1.PartialObjectMetadata, error) {
 	var objects []*metav1.PartialObjectMetadata
 	for next := ""; ; {
-		page := &metav1.PartialObjectMetadataList{}
-		page.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
+		page := kube.MetadataList(kind)
 		if err := live.List(ctx, page, client.InNamespace(namespace), client.Limit(pageSize), client.Continue(next)); err != nil {
 			return objects, err
 		}

@@ -2,7 +2,6 @@ package metawatch
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -12,17 +11,31 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/metadata/metadatainformer"
 	"k8s.io/client-go/restmapper"
 	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"postlude.dev/postlude/internal/kube"
 )
 
-// kindInformer watches one version of a kind. The manager's cache cannot do this: its mapper never
-// forgets a version, and it goes on serving stale objects once a kind can no longer be listed.
+// kindInformer watches one version of a kind. It has a cache of its own, which can be given up:
+// the manager's would go on serving stale objects once the version can no longer be listed.
 type kindInformer struct {
-	toolscache.SharedIndexInformer
+	cache.Informer
+	cache   cache.Cache
 	mapping *meta.RESTMapping
 	stop    context.CancelFunc
+}
+
+// list returns the objects of one namespace, or of all for "". They must not be changed.
+func (k *kindInformer) list(ctx context.Context, namespace string) (objects []*metav1.PartialObjectMetadata, err error) {
+	list := kube.MetadataList(k.mapping.GroupVersionKind)
+	err = k.cache.List(ctx, list, client.InNamespace(namespace), client.UnsafeDisableDeepCopy)
+	for i := range list.Items {
+		objects = append(objects, &list.Items[i])
+	}
+	return objects, err
 }
 
 // informer returns the kind's informer once it has synced, and starts it if need be.
@@ -77,37 +90,42 @@ func (w *Watcher) probe(ctx context.Context, kind schema.GroupKind) (*meta.RESTM
 func (w *Watcher) tryListing(ctx context.Context, mapper meta.RESTMapper, kind schema.GroupKind) (*meta.RESTMapping, error) {
 	mapping, err := mapper.RESTMapping(kind)
 	if err == nil {
-		_, err = w.metadata.Resource(mapping.Resource).List(ctx, metav1.ListOptions{Limit: 1})
+		err = w.live.List(ctx, kube.MetadataList(mapping.GroupVersionKind), client.Limit(1))
 	}
 	return mapping, err
 }
 
-func (w *Watcher) start(mapping *meta.RESTMapping) (*kindInformer, error) {
+func (w *Watcher) start(mapping *meta.RESTMapping) (_ *kindInformer, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	kind := mapping.GroupVersionKind
 	if started := w.informers[kind.GroupKind()]; started != nil {
 		return started, nil
 	}
-	indexers := toolscache.Indexers{toolscache.NamespaceIndex: toolscache.MetaNamespaceIndexFunc}
 	informer := &kindInformer{mapping: mapping}
-	informer.SharedIndexInformer = metadatainformer.NewFilteredMetadataInformer(w.metadata, mapping.Resource, "", 0, indexers, nil).Informer()
-	errs := []error{informer.SetTransform(trim(kind)), informer.SetWatchErrorHandlerWithContext(func(ctx context.Context, r *toolscache.Reflector, err error) {
-		if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
-			go w.replace(informer)
-		}
-		toolscache.DefaultWatchErrorHandler(ctx, r, err)
-	})}
-	for _, listener := range w.listeners {
-		_, err := informer.AddEventHandler(listener.handler())
-		errs = append(errs, err)
-	}
-	if err := errors.Join(errs...); err != nil {
+	informer.cache, err = cache.New(w.mgr.GetConfig(), cache.Options{
+		HTTPClient: w.mgr.GetHTTPClient(), Mapper: w.mapper, DefaultTransform: trim(kind),
+		DefaultWatchErrorHandler: func(ctx context.Context, r *toolscache.Reflector, err error) {
+			if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
+				go w.replace(informer)
+			}
+			toolscache.DefaultWatchErrorHandler(ctx, r, err)
+		},
+	})
+	if err != nil {
 		return nil, err
+	}
+	if informer.Informer, err = informer.cache.GetInformer(w.lifetime, kube.Metadata(kind)); err != nil {
+		return nil, err
+	}
+	for _, listener := range w.listeners {
+		if _, err := informer.AddEventHandler(listener.handler()); err != nil {
+			return nil, err
+		}
 	}
 	ctx, stop := context.WithCancel(w.lifetime)
 	informer.stop, w.informers[kind.GroupKind()] = stop, informer
-	go informer.RunWithContext(ctx)
+	go func() { _ = informer.cache.Start(ctx) }() // It fails only if it is started twice.
 	select {
 	case w.started <- struct{}{}:
 	default:
@@ -137,9 +155,12 @@ func (w *Watcher) replace(informer *kindInformer) {
 	w.mu.Lock()
 	listeners := slices.Clone(w.listeners)
 	w.mu.Unlock()
-	for _, item := range informer.GetStore().List() {
-		for _, listener := range listeners {
-			listener(item.(*metav1.PartialObjectMetadata))
+	if informer.HasSynced() {
+		objects, _ := informer.list(w.lifetime, metav1.NamespaceAll) // A cache that has synced does not fail.
+		for _, object := range objects {
+			for _, listener := range listeners {
+				listener(object)
+			}
 		}
 	}
 	_ = wait.PollUntilContextCancel(w.lifetime, UnavailableRecheck, true, func(ctx context.Context) (bool, error) { // It fails only during shutdown.

@@ -1,11 +1,11 @@
 package metawatch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -13,9 +13,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"postlude.dev/postlude/internal/kube/finalizer"
+	"postlude.dev/postlude/internal/kube/periodic"
 )
 
 // retainedRole is a ClusterRole that the chart leaves without rules. The rights on
@@ -23,38 +23,20 @@ import (
 // and drop them once the kind is no longer granted and carries none of our finalizers.
 const retainedRole = "postlude-held-kinds"
 
-// retainRights keeps that role up to date until ctx ends.
-func (w *Watcher) retainRights(ctx context.Context) {
-	for {
-		var again <-chan time.Time
-		final, err := w.updateRole(ctx)
-		if err != nil && ctx.Err() == nil {
-			log.FromContext(ctx).Error(err, "Could not update the rights on kinds that have finalizers", "clusterRole", retainedRole)
-		}
-		if err != nil || !final {
-			again = time.After(UnavailableRecheck)
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-w.started:
-		case <-again:
-		}
-	}
-}
-
-// updateRole reports whether every rule that is left is for a granted kind.
-func (w *Watcher) updateRole(ctx context.Context) (final bool, err error) {
+// updateRole asks for another try while a rule is left for a kind that is not granted.
+func (w *Watcher) updateRole(ctx context.Context) error {
 	var role rbacv1.ClusterRole
 	if err := w.live.Get(ctx, client.ObjectKey{Name: retainedRole}, &role); err != nil {
-		return false, fmt.Errorf("reading the role: %w", err)
+		return fmt.Errorf("reading the role: %w", err)
 	}
 	var rules []rbacv1.PolicyRule
 	var errs []error
-	final = true
+	var unfinished error
 	for _, resource := range w.withWatchedExtras(resourcesOf(role.Rules)) {
 		granted, needed, err := w.assess(ctx, resource)
-		errs, final = append(errs, err), final && (granted || !needed)
+		if errs = append(errs, err); needed {
+			unfinished = periodic.ErrNotYet
+		}
 		if granted || needed {
 			rules = append(rules, rbacv1.PolicyRule{
 				APIGroups: []string{resource.Group}, Resources: []string{resource.Resource}, Verbs: []string{"get", "list", "watch", "patch", "delete"},
@@ -65,7 +47,7 @@ func (w *Watcher) updateRole(ctx context.Context) (final bool, err error) {
 		role.Rules = rules
 		errs = append(errs, w.writer.Update(ctx, &role))
 	}
-	return final, errors.Join(errs...)
+	return cmp.Or(errors.Join(errs...), unfinished)
 }
 
 func resourcesOf(rules []rbacv1.PolicyRule) []schema.GroupResource {
@@ -111,12 +93,13 @@ func (w *Watcher) assess(ctx context.Context, resource schema.GroupResource) (gr
 	} else if err != nil {
 		return false, true, err
 	}
-	needed = slices.ContainsFunc(informer.GetStore().List(), func(item any) bool { return len(finalizer.Ours(item.(metav1.Object))) > 0 })
-	if !needed {
-		w.setRetired(kind, false)
-		w.drop(informer)
+	objects, err := informer.list(ctx, metav1.NamespaceAll)
+	if err != nil || slices.ContainsFunc(objects, func(object *metav1.PartialObjectMetadata) bool { return len(finalizer.Ours(object)) > 0 }) {
+		return false, true, err
 	}
-	return false, needed, nil
+	w.setRetired(kind, false)
+	w.drop(informer)
+	return false, false, nil
 }
 
 func (w *Watcher) setRetired(kind schema.GroupKind, retired bool) {

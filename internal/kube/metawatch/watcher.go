@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -14,16 +15,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/discovery"
-	"k8s.io/client-go/metadata"
-	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/kube/kubeclient"
+	"postlude.dev/postlude/internal/kube/periodic"
 )
 
 // UnavailableRecheck is how often to ask again for a kind that is unavailable.
@@ -44,7 +42,7 @@ func unavailable(format string, args ...any) error {
 // Watcher runs one informer for each kind in use. It runs on the leader only.
 type Watcher struct {
 	grants    kube.Grants
-	metadata  metadata.Interface
+	mgr       manager.Manager
 	discovery discovery.DiscoveryInterface
 	mapper    meta.RESTMapper
 	live      client.Reader
@@ -62,47 +60,32 @@ type Watcher struct {
 }
 
 // NewWatcher returns a Watcher that the manager runs.
-func NewWatcher(mgr manager.Manager, grants kube.Grants) (*Watcher, error) {
-	metadataClient, err := metadata.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
-	if err != nil {
-		return nil, fmt.Errorf("making a metadata client: %w", err)
-	}
-	discoveryClient, err := discovery.NewDiscoveryClientForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
-	if err != nil {
-		return nil, fmt.Errorf("making a discovery client: %w", err)
-	}
+func NewWatcher(mgr manager.Manager, discovery discovery.DiscoveryInterface, grants kube.Grants) (*Watcher, error) {
 	lifetime, stop := context.WithCancel(context.Background())
 	w := &Watcher{
-		grants: grants, metadata: metadataClient, discovery: discoveryClient,
+		grants: grants, mgr: mgr, discovery: discovery,
 		mapper: mgr.GetRESTMapper(), live: mgr.GetAPIReader(), writer: mgr.GetClient(),
 		lifetime: lifetime, started: make(chan struct{}, 1), retired: sets.New[schema.GroupKind](), informers: map[schema.GroupKind]*kindInformer{},
 	}
 	return w, mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
 		defer stop()
-		go w.watchKindsWithFinalizers(ctx)
-		w.retainRights(ctx)
-		return nil
+		for _, kind := range grants.All() {
+			search := func(ctx context.Context) error { return w.watchIfAnyHasFinalizer(ctx, kind) }
+			go func() {
+				_ = periodic.Loop{Sync: search, RetryAfter: time.Minute, Failure: "Could not search " + kind.String() + " for finalizers"}.Start(ctx)
+			}()
+		}
+		const failure = "Could not update the ClusterRole " + retainedRole
+		return periodic.Loop{Sync: w.updateRole, RetryAfter: UnavailableRecheck, Wake: w.started, Failure: failure}.Start(ctx)
 	}))
 }
 
-// watchKindsWithFinalizers watches every kind that carries a finalizer of ours. Its policy
+// watchIfAnyHasFinalizer watches a kind that carries a finalizer of ours. Its policy
 // may have changed or gone while no controller ran, and nothing else would find it.
-func (w *Watcher) watchKindsWithFinalizers(ctx context.Context) {
-	unsearched := w.grants.All()
-	_ = wait.PollUntilContextCancel(ctx, time.Minute, true, func(ctx context.Context) (bool, error) { // It fails only during shutdown.
-		unsearched = slices.DeleteFunc(unsearched, func(kind schema.GroupKind) bool {
-			err := w.watchIfAnyHasFinalizer(ctx, kind)
-			if err != nil && !IsUnavailable(err) && ctx.Err() == nil {
-				log.FromContext(ctx).Error(err, "Could not search for finalizers that no policy asks for", "kind", kind)
-			}
-			return err == nil
-		})
-		return len(unsearched) == 0, nil
-	})
-}
-
 func (w *Watcher) watchIfAnyHasFinalizer(ctx context.Context, kind schema.GroupKind) error {
-	if _, err := w.probe(ctx, kind); err != nil {
+	if _, err := w.probe(ctx, kind); IsUnavailable(err) {
+		return periodic.ErrNotYet
+	} else if err != nil {
 		return err
 	}
 	found, err := kubeclient.ListWithFinalizers(ctx, w.live, w.mapper, "", []schema.GroupKind{kind})
@@ -140,35 +123,28 @@ func (w *Watcher) Find(ctx context.Context, ref Ref) (*metav1.PartialObjectMetad
 	if err != nil {
 		return nil, err
 	}
-	item, exists, err := informer.GetStore().GetByKey(ref.Namespace + "/" + ref.Name)
-	if err != nil || !exists {
-		return nil, err
+	object := kube.Metadata(informer.mapping.GroupVersionKind)
+	if err := informer.cache.Get(ctx, client.ObjectKey{Namespace: ref.Namespace, Name: ref.Name}, object); err != nil {
+		return nil, client.IgnoreNotFound(err)
 	}
-	return item.(*metav1.PartialObjectMetadata).DeepCopy(), nil
+	return object, nil
 }
 
 // Select returns the selected objects in the order of their names. They must not be changed.
 func (w *Watcher) Select(ctx context.Context, s Selection) ([]*metav1.PartialObjectMetadata, error) {
+	if s.Name != "" {
+		object, err := w.Find(ctx, Ref{s.Kind, s.Namespace, s.Name})
+		if object == nil || !s.Matches(object) {
+			return nil, err
+		}
+		return []*metav1.PartialObjectMetadata{object}, nil
+	}
 	informer, err := w.informer(ctx, s.Kind)
 	if err != nil {
 		return nil, err
 	}
-	keys := []string{s.Namespace + "/" + s.Name}
-	if s.Name == "" {
-		if keys, err = informer.GetIndexer().IndexKeys(toolscache.NamespaceIndex, s.Namespace); err != nil {
-			return nil, err
-		}
-		slices.Sort(keys)
-	}
-	var selected []*metav1.PartialObjectMetadata
-	for _, key := range keys {
-		item, _, err := informer.GetStore().GetByKey(key)
-		if err != nil {
-			return nil, err
-		}
-		if object, ok := item.(*metav1.PartialObjectMetadata); ok && s.Matches(object) {
-			selected = append(selected, object)
-		}
-	}
-	return selected, nil
+	objects, err := informer.list(ctx, s.Namespace)
+	objects = slices.DeleteFunc(objects, func(object *metav1.PartialObjectMetadata) bool { return !s.Matches(object) })
+	slices.SortFunc(objects, func(a, b *metav1.PartialObjectMetadata) int { return strings.Compare(a.Name, b.Name) })
+	return objects, err
 }

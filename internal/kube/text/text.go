@@ -17,13 +17,3 @@ func Head(text string, limit int) string {
 	}
 	return text[:limit]
 }
-
-// Tail returns the end of text as valid UTF-8 of at most limit bytes.
-func Tail(text string, limit int) string {
-	text = strings.ToValidUTF8(text, "\uFFFD")
-	start := max(len(text)-limit, 0)
-	for start < len(text) && !utf8.RuneStart(text[start]) {
-		start++
-	}
-	return text[start:]
-}

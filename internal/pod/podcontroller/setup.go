@@ -3,6 +3,7 @@ package podcontroller
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/go-logr/logr"
 	appsv1 "k8s.io/api/apps/v1"
@@ -21,6 +22,7 @@ import (
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/hook/job"
 	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/kube/periodic"
 	"postlude.dev/postlude/internal/kube/requeue"
 	"postlude.dev/postlude/internal/pod/podrecord"
 	"postlude.dev/postlude/internal/pod/tracker"
@@ -42,7 +44,8 @@ func (r *Reconciler) Setup(ctx context.Context, mgr manager.Manager) error {
 	if err := mgr.GetFieldIndexer().IndexField(ctx, &v1alpha1.Termination{}, indexOpenPodUID, openPodUID); err != nil {
 		return fmt.Errorf("indexing records: %w", err)
 	}
-	if err := mgr.Add(manager.RunnableFunc(r.removeUnlabelledFinalizers)); err != nil {
+	const failure = "Could not remove the finalizer from the pods that lost their policy label"
+	if err := mgr.Add(periodic.Loop{Sync: r.removeUnlabelledFinalizers, RetryAfter: 5 * time.Second, Failure: failure}); err != nil {
 		return err
 	}
 	return builder.TypedControllerManagedBy[request](mgr).

@@ -3,11 +3,8 @@ package podcontroller
 import (
 	"context"
 	"errors"
-	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/wait"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/kube/kubeclient"
@@ -17,28 +14,17 @@ import (
 // removeUnlabelledFinalizers removes the finalizer from pods that lost their policy label while there was no leader.
 // No selector finds a finalizer, so it pages through the metadata of all pods, once.
 func (r *Reconciler) removeUnlabelledFinalizers(ctx context.Context) error {
-	remove := func(ctx context.Context) error {
-		pods, err := kubeclient.ListWithFinalizers(ctx, r.Live, r.Client.RESTMapper(), "", []schema.GroupKind{{Kind: "Pod"}})
-		errs := []error{err}
-		for _, pod := range pods {
-			if binding.OptedIn(pod) {
-				continue
-			}
-			open, err := r.openRecords(ctx, pod.UID)
-			if err == nil && len(open) == 0 { // A pod with a record keeps the finalizer until its hook has stopped.
-				err = kubeclient.RemoveFinalizers(ctx, r.Client, pod, v1alpha1.FinalizerCleanup)
-			}
-			errs = append(errs, err)
+	pods, err := kubeclient.ListWithFinalizers(ctx, r.Live, r.Client.RESTMapper(), "", []schema.GroupKind{{Kind: "Pod"}})
+	errs := []error{err}
+	for _, pod := range pods {
+		if binding.OptedIn(pod) {
+			continue
 		}
-		return errors.Join(errs...)
+		open, err := r.openRecords(ctx, pod.UID)
+		if err == nil && len(open) == 0 { // A pod with a record keeps the finalizer until its hook has stopped.
+			err = kubeclient.RemoveFinalizers(ctx, r.Client, pod, v1alpha1.FinalizerCleanup)
+		}
+		errs = append(errs, err)
 	}
-	// The poll ends only when it succeeds or the manager stops.
-	_ = wait.PollUntilContextCancel(ctx, 5*time.Second, true, func(ctx context.Context) (bool, error) {
-		err := remove(ctx)
-		if err != nil && ctx.Err() == nil {
-			log.FromContext(ctx).Error(err, "Could not remove the finalizer from the pods that lost their policy label")
-		}
-		return err == nil, nil
-	})
-	return nil
+	return errors.Join(errs...)
 }

@@ -28,7 +28,7 @@ func Sequence(rec *v1alpha1.Termination, policy v1alpha1.TerminationPolicySpec, 
 func AddMissing(rec *v1alpha1.Termination, sequence needs.Sequence) {
 	told := record.Notice(rec, nil)
 	for _, wanted := range sequence {
-		listed := findAction(rec, wanted.Stage, wanted.Container, wanted.Name) != nil
+		listed := record.FindAction(rec, wanted.Stage, wanted.Container, wanted.Name) != nil
 		if listed || !wanted.Stage.InPod() || !wanted.Guarded() || !wanted.Matches(told) {
 			continue
 		}

@@ -15,7 +15,7 @@ import (
 func Apply(rec *v1alpha1.Termination, report plan.Report, now time.Time) {
 	stopped := rec.Status.StoppedAt != nil
 	for _, result := range report.Results {
-		if action := findAction(rec, v1alpha1.Stage(result.Stage), report.Container, result.Name); action != nil && action.Stage.InPod() {
+		if action := record.FindAction(rec, v1alpha1.Stage(result.Stage), report.Container, result.Name); action != nil && action.Stage.InPod() {
 			applyResult(action, result, stopped)
 		}
 	}
@@ -28,14 +28,6 @@ func Apply(rec *v1alpha1.Termination, report plan.Report, now time.Time) {
 	if rec.Status.Phase.Finished() {
 		record.Finish(rec, now)
 	}
-}
-
-func findAction(rec *v1alpha1.Termination, stage v1alpha1.Stage, container, name string) *v1alpha1.Action {
-	i := slices.IndexFunc(rec.Status.Actions, func(a v1alpha1.Action) bool { return a.Stage == stage && a.Container == container && a.Name == name })
-	if i < 0 {
-		return nil
-	}
-	return &rec.Status.Actions[i]
 }
 
 func containerResult(rec *v1alpha1.Termination, name string) *v1alpha1.ContainerResult {
@@ -59,7 +51,7 @@ func applyResult(action *v1alpha1.Action, result plan.Result, stopped bool) {
 	action.Result = v1alpha1.Result(result.Outcome)
 	action.StartedAt, action.FinishedAt = record.Instant(result.StartedAt), record.Instant(result.FinishedAt)
 	action.ExitCode = result.ExitCode
-	action.Output = text.Tail(result.Output, plan.MaxOutputBytes)
+	action.Output = plan.LastBytes(result.Output, plan.MaxOutputBytes)
 	action.Message = text.Head(result.Message, record.MaxMessageBytes)
 	if result.Outcome != plan.Skipped && result.Outcome != plan.Missed {
 		action.Attempts = max(result.Attempts, 1)

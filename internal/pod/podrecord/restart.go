@@ -50,11 +50,9 @@ func GiveUpRestart(rec *v1alpha1.Termination, now time.Time) {
 // record of its pod, once that stop proves to be the end of the pod. pod may be nil.
 func Merge(rec, part *v1alpha1.Termination, pod *corev1.Pod) {
 	for _, reported := range part.Status.Actions {
-		for i, action := range rec.Status.Actions {
-			same := action.Stage == reported.Stage && action.Name == reported.Name && action.Container == reported.Container
-			if same && action.Stage.InPod() && action.Result == v1alpha1.ResultPending {
-				rec.Status.Actions[i] = reported
-			}
+		action := record.FindAction(rec, reported.Stage, reported.Container, reported.Name)
+		if action != nil && action.Stage.InPod() && action.Result == v1alpha1.ResultPending {
+			*action = reported
 		}
 	}
 	for _, reported := range part.Status.Containers {

@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/pod/podrecord"
 	"postlude.dev/postlude/notice"
 )
@@ -90,11 +91,7 @@ func (s successor) endangeredBy(rec *v1alpha1.Termination) string {
 
 // daemonNode returns the node that a DaemonSet has made the pod for, or "" for any other pod.
 func daemonNode(pod *corev1.Pod) string {
-	affinity := pod.Spec.Affinity
-	if affinity == nil || affinity.NodeAffinity == nil || affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
-		return ""
-	}
-	for _, term := range affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms {
+	for _, term := range kube.RequiredNodes(&pod.Spec) {
 		for _, field := range term.MatchFields {
 			if field.Key == metav1.ObjectNameField && field.Operator == corev1.NodeSelectorOpIn && len(field.Values) == 1 {
 				return field.Values[0]

@@ -10,12 +10,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/kube/periodic"
+	"postlude.dev/postlude/internal/policy/lookup"
 	"postlude.dev/postlude/internal/policy/revision"
 	"postlude.dev/postlude/internal/reason/deletenote"
 )
@@ -36,12 +36,8 @@ type Bookkeeping struct {
 
 // Start sweeps until ctx ends.
 func (b *Bookkeeping) Start(ctx context.Context) error {
-	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		if err := errors.Join(b.sweepRevisions(ctx), b.sweepNotes(ctx)); err != nil && ctx.Err() == nil {
-			log.FromContext(ctx).Error(err, "Could not remove outdated bookkeeping")
-		}
-	}, sweepPeriod)
-	return nil
+	sweep := func(ctx context.Context) error { return errors.Join(b.sweepRevisions(ctx), b.sweepNotes(ctx)) }
+	return periodic.Loop{Sync: sweep, Period: sweepPeriod, Failure: "Could not remove outdated bookkeeping"}.Start(ctx)
 }
 
 // sweepRevisions deletes a revision that is unused at two sweeps in a row. A
@@ -71,22 +67,17 @@ func (b *Bookkeeping) sweepRevisions(ctx context.Context) error {
 }
 
 func (b *Bookkeeping) usedRevisions(ctx context.Context) (sets.Set[string], error) {
-	var (
-		terminationPolicies v1alpha1.TerminationPolicyList
-		teardownPolicies    v1alpha1.TeardownPolicyList
-		records             v1alpha1.TerminationList
-	)
-	for _, list := range []client.ObjectList{&terminationPolicies, &teardownPolicies, &records} {
-		if err := b.Client.List(ctx, list, client.UnsafeDisableDeepCopy); err != nil {
-			return nil, fmt.Errorf("listing policies and records: %w", err)
-		}
+	policies, err := lookup.All(ctx, b.Client, metav1.NamespaceAll)
+	if err != nil {
+		return nil, err
+	}
+	var records v1alpha1.TerminationList
+	if err := b.Client.List(ctx, &records, client.UnsafeDisableDeepCopy); err != nil {
+		return nil, fmt.Errorf("listing records: %w", err)
 	}
 	used := sets.New[string]()
-	for i := range terminationPolicies.Items {
-		used.Insert(revision.Name(&terminationPolicies.Items[i], terminationPolicies.Items[i].Generation))
-	}
-	for i := range teardownPolicies.Items {
-		used.Insert(revision.Name(&teardownPolicies.Items[i], teardownPolicies.Items[i].Generation))
+	for _, policy := range policies {
+		used.Insert(revision.Name(policy, policy.GetGeneration()))
 	}
 	for i := range records.Items {
 		if rec := &records.Items[i]; !rec.Status.Phase.Finished() {

@@ -20,12 +20,11 @@ func (t *Tail) Write(p []byte) (int, error) {
 }
 
 // String returns at most [MaxOutputBytes] of valid UTF-8.
-func (t *Tail) String() string {
-	return LastBytes(strings.ToValidUTF8(string(t.kept), "\uFFFD"), MaxOutputBytes)
-}
+func (t *Tail) String() string { return LastBytes(string(t.kept), MaxOutputBytes) }
 
-// LastBytes returns at most the last n bytes of text, cut between characters.
+// LastBytes returns the end of text as valid UTF-8 of at most n bytes.
 func LastBytes(text string, n int) string {
+	text = strings.ToValidUTF8(text, "\uFFFD")
 	start := max(len(text)-n, 0)
 	for start < len(text) && !utf8.RuneStart(text[start]) {
 		start++
