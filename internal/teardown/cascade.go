@@ -75,7 +75,7 @@ func (p *pass) deleteInForeground(ctx context.Context) error {
 	target := p.target.PartialObjectMetadata
 	if !finalizer.CascadedByUs(target) && slices.ContainsFunc(p.open, (*teardown).cascadedByUs) {
 		if err := kubeclient.Annotate(ctx, p.client, target, v1alpha1.AnnotationCascaded, new(string(target.UID))); err != nil {
-			return fmt.Errorf("annotating %s: %w", p.target.ref(), err)
+			return err
 		}
 	}
 	// The version guards against an orphan delete since our read, which this one would override.

@@ -34,11 +34,7 @@ const (
 )
 
 func findMarker(ctx context.Context, c client.Reader, target metawatch.Ref) (*appsv1.ControllerRevision, error) {
-	marker, err := kubeclient.Find[appsv1.ControllerRevision](ctx, c, target.Namespace, markerName(target))
-	if err != nil {
-		return nil, fmt.Errorf("reading the marker of %s: %w", target, err)
-	}
-	return marker, nil
+	return kubeclient.Find[appsv1.ControllerRevision](ctx, c, target.Namespace, markerName(target))
 }
 
 func markerName(target metawatch.Ref) string { return "postlude-marker-" + target.Digest() }

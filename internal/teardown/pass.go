@@ -3,7 +3,6 @@ package teardown
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -172,7 +171,7 @@ func (p *pass) applyRetry(ctx context.Context, t *teardown) error {
 	// Read from the API server, since the person may have corrected the policy a moment ago.
 	policy, err := kubeclient.Find[v1alpha1.TeardownPolicy](ctx, p.live, t.policy.Namespace, t.policy.Name)
 	if err != nil {
-		return fmt.Errorf("reading policy %s: %w", t.policy.Name, err)
+		return err
 	}
 	if policy == nil || policy.UID != t.policy.UID || !selectionOf(policy).Matches(p.target.PartialObjectMetadata) {
 		return nil // A version that no longer selects the target has nothing to say about it.

@@ -2,7 +2,6 @@ package teardown
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -67,7 +66,7 @@ func (r *Reconciler) teardownsOf(ctx context.Context, target *metav1.PartialObje
 			// A retry has pinned a version that the cache has yet to show.
 			live, err := kubeclient.Find[v1alpha1.TeardownPolicy](ctx, r.live, policy.Namespace, policy.Name)
 			if err != nil {
-				return nil, fmt.Errorf("reading policy %s: %w", policy.Name, err)
+				return nil, err
 			} else if live != nil && live.UID == policy.UID {
 				policy, t.policy = live, live
 			}

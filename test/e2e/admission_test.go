@@ -113,7 +113,7 @@ func TestAdmissionKeepsFieldsNewerThanOurTypes(t *testing.T) {
 		"containers": [{"name": "app", "later": "kept", "env": [{"name": "E", "valueFrom": {"later": "kept"}}],
 			"volumeMounts": [{"name": "v", "mountPath": "/v", "later": "kept"}], "lifecycle": {"later": "kept"}}]}}`
 	body, err := e.Clientset.CoreV1().RESTClient().Post().Namespace(harness.SystemNamespace).Resource("services").
-		Name("https:postlude:webhooks").SubResource("proxy").Suffix("inject-pod").SetHeader("Content-Type", "application/json").
+		Name("https:postlude:webhooks").SubResource("proxy").Suffix(signedPaths(e)["signed.inject.postlude.dev"]).SetHeader("Content-Type", "application/json").
 		Body(fmt.Appendf(nil, `{"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview",
 			"request": {"uid": "1", "operation": "CREATE", "dryRun": true, "namespace": %q, "object": %s}}`, e.Namespace, pod)).DoRaw(e.Ctx)
 	e.Must(err)

@@ -14,8 +14,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
+	"strings"
 
 	"postlude.dev/postlude/internal/wire/containerrun"
+	"postlude.dev/postlude/internal/wire/plan"
 )
 
 // Files is one container's view of the volumes.
@@ -91,4 +94,32 @@ func Replace(path string, mode fs.FileMode, write func(io.Writer) error) error {
 		return fmt.Errorf("writing %s: %w", path, errors.Join(err, os.Remove(file.Name())))
 	}
 	return nil
+}
+
+// Projected returns a file of the projected volume, or "" if it cannot be read.
+func (f Files) Projected(name string) string {
+	data, err := os.ReadFile(filepath.Join(f.PodDir, name))
+	if err != nil {
+		return ""
+	}
+	return strings.TrimSpace(string(data))
+}
+
+// Stamp returns the pod's stamp, however old.
+func (f Files) Stamp() (stamp plan.Stamp, found bool) {
+	stamp, err := plan.DecodeStamp(f.Projected(plan.FileStamp), f.Projected(plan.FileUID))
+	return stamp, err == nil
+}
+
+// ParseMap reads labels or annotations as the downward API writes them: one
+// key="value" a line, quoted as in Go. It ignores other lines.
+func ParseMap(text string) map[string]string {
+	values := map[string]string{}
+	for line := range strings.SplitSeq(text, "\n") {
+		key, quoted, _ := strings.Cut(line, "=")
+		if value, err := strconv.Unquote(quoted); err == nil {
+			values[key] = value
+		}
+	}
+	return values
 }

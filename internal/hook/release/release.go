@@ -137,7 +137,7 @@ func (r Releaser) advance(ctx context.Context, rel *progress) error {
 	// later. If it begins to end meanwhile, the removal of its finalizers is a conflict.
 	if rel.givenUpAt.IsZero() && ending && waitsForHooks(object) {
 		if err := kubeclient.Annotate(ctx, r.Client, object, v1alpha1.AnnotationReleased, new(string(object.UID))); client.IgnoreNotFound(err) != nil {
-			return fmt.Errorf("annotating %s: %w", name, err)
+			return err
 		}
 		rel.givenUpAt = r.Clock.Now()
 	}

@@ -27,10 +27,7 @@ func AddFinalizer(ctx context.Context, c client.Writer, object client.Object, na
 	if finalizer.Has(object, name) || object.GetDeletionTimestamp() != nil {
 		return nil
 	}
-	if err := setFinalizers(ctx, c, object, append(slices.Clone(object.GetFinalizers()), name)); err != nil {
-		return fmt.Errorf("adding finalizer %s to %s: %w", name, client.ObjectKeyFromObject(object), err)
-	}
-	return nil
+	return setFinalizers(ctx, c, object, append(slices.Clone(object.GetFinalizers()), name))
 }
 
 // RemoveFinalizers takes finalizers off an object. An object that is gone is no error.
@@ -44,10 +41,7 @@ func RemoveFinalizers(ctx context.Context, c client.Writer, object client.Object
 	if len(left) == len(object.GetFinalizers()) {
 		return nil
 	}
-	if err := setFinalizers(ctx, c, object, left); err != nil {
-		return fmt.Errorf("removing finalizers %v from %s: %w", names, client.ObjectKeyFromObject(object), err)
-	}
-	return nil
+	return setFinalizers(ctx, c, object, left)
 }
 
 // setFinalizers replaces the list. It is shared with other controllers and names get
@@ -73,7 +67,7 @@ func setFinalizers(ctx context.Context, c client.Writer, object client.Object, f
 		return err
 	}
 	if err := c.Patch(ctx, object, client.RawPatch(types.MergePatchType, data)); client.IgnoreNotFound(err) != nil {
-		return err
+		return fmt.Errorf("changing the finalizers of %s from %v to %v: %w", client.ObjectKeyFromObject(object), object.GetFinalizers(), finalizers, err)
 	}
 	// The reply to a patch that removes a deleted object's last finalizer shows it as it was before.
 	object.SetFinalizers(finalizers)

@@ -6,6 +6,8 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"path"
+	"reflect"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -23,7 +25,7 @@ func Find[T any, P interface {
 }](ctx context.Context, reader client.Reader, namespace, name string) (P, error) {
 	object := P(new(T))
 	if err := reader.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, object); err != nil {
-		return nil, client.IgnoreNotFound(err)
+		return nil, client.IgnoreNotFound(fmt.Errorf("reading %s %s: %w", reflect.TypeFor[T]().Name(), path.Join(namespace, name), err))
 	}
 	return object, nil
 }
@@ -42,7 +44,10 @@ func Annotate(ctx context.Context, c client.Writer, object client.Object, key st
 	if err != nil {
 		return err
 	}
-	return c.Patch(ctx, object, client.RawPatch(types.MergePatchType, patch))
+	if err := c.Patch(ctx, object, client.RawPatch(types.MergePatchType, patch)); err != nil {
+		return fmt.Errorf("annotating %s with %s: %w", client.ObjectKeyFromObject(object), key, err)
+	}
+	return nil
 }
 
 // Fallback reads from the cache and, on a miss, from the API server, so that a new object is not taken for a missing one.

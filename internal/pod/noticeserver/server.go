@@ -40,7 +40,7 @@ func (s *Server) findPod(ctx context.Context, ref podrecord.Ref) (*corev1.Pod, e
 	// The kubelet may have heard of the delete before the cache has.
 	pod, err := kubeclient.Find[corev1.Pod](ctx, s.Live, ref.Namespace, ref.Name)
 	if err != nil {
-		return nil, fmt.Errorf("reading the pod: %w", err)
+		return nil, err
 	}
 	if pod != nil && pod.UID == ref.UID {
 		return pod, nil

@@ -2,7 +2,6 @@ package podcontroller
 
 import (
 	"context"
-	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -124,7 +123,7 @@ func (p *pass) nodeState(ctx context.Context, name string) (kube.NodeState, erro
 	}
 	node, err := kubeclient.Find[corev1.Node](ctx, kubeclient.Fallback{Reader: p.Client, Live: p.Live}, "", name)
 	if err != nil {
-		return kube.NodeReporting, fmt.Errorf("reading node %s: %w", name, err)
+		return kube.NodeReporting, err
 	}
 	return kube.StateOfNode(node), nil
 }
@@ -136,10 +135,7 @@ func (p *pass) markRecorded(ctx context.Context) error {
 	}
 	pod := p.metadata()
 	pod.ResourceVersion = "" // This pass may have changed the pod. The UID still guards against a successor.
-	if err := kubeclient.Annotate(ctx, p.Client, pod, v1alpha1.AnnotationRecorded, new(string(p.ref.UID))); client.IgnoreNotFound(err) != nil {
-		return fmt.Errorf("marking the pod as recorded: %w", err)
-	}
-	return nil
+	return client.IgnoreNotFound(kubeclient.Annotate(ctx, p.Client, pod, v1alpha1.AnnotationRecorded, new(string(p.ref.UID))))
 }
 
 // neverHadFinalizer reports whether the pod was created while Postlude was down, and has not had the finalizer since.

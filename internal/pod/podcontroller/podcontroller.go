@@ -101,7 +101,7 @@ func (p *pass) observe(ctx context.Context) (err error) {
 	if seen.Gone() {
 		// The watch does not tell a pod that was removed from one that only lost its label.
 		if live, err = kubeclient.Find[corev1.Pod](ctx, p.Live, p.ref.Namespace, p.ref.Name); err != nil {
-			return fmt.Errorf("reading the pod: %w", err)
+			return err
 		}
 	}
 	p.state, p.pod = classify(p.ref.UID, seen, live)

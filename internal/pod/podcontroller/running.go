@@ -2,7 +2,6 @@ package podcontroller
 
 import (
 	"context"
-	"fmt"
 	"strconv"
 	"time"
 
@@ -37,7 +36,8 @@ func (p *pass) reconcileRunning(ctx context.Context) error {
 	if _, stamped := p.pod.Annotations[v1alpha1.AnnotationStamp]; stamped {
 		stamp := reason.StampOn(p.pod)
 		if stamp == nil || p.now.Sub(stamp.At).Abs() >= timing.AdmissionTimeout {
-			return p.removeStamp(ctx) // The pod's update triggers the next pass.
+			// Its delete was denied. The pod's update triggers the next pass.
+			return client.IgnoreNotFound(kubeclient.Annotate(ctx, p.Client, p.metadata(), v1alpha1.AnnotationStamp, nil))
 		}
 		p.recheckAt(stamp.At.Add(timing.AdmissionTimeout))
 	}
@@ -56,14 +56,6 @@ func (p *pass) reconcileRunning(ctx context.Context) error {
 		return kubeclient.AddFinalizer(ctx, p.Client, p.metadata(), v1alpha1.FinalizerCleanup)
 	}
 	return p.removeFinalizer(ctx)
-}
-
-// removeStamp removes the stamp of a delete that was denied.
-func (p *pass) removeStamp(ctx context.Context) error {
-	if err := kubeclient.Annotate(ctx, p.Client, p.metadata(), v1alpha1.AnnotationStamp, nil); client.IgnoreNotFound(err) != nil {
-		return fmt.Errorf("removing the stamp of a delete that never came: %w", err)
-	}
-	return nil
 }
 
 // deleteAbandonedRecords deletes the records of stops that began and never happened. The kubelet
@@ -122,9 +114,6 @@ func (p *pass) annotateOwnerGeneration(ctx context.Context) error {
 	if err != nil || set == nil || set.UID != owner.UID || !reason.WantsOrdinal(set, p.pod) || set.Generation == reason.WantedAtGeneration(p.pod) {
 		return err
 	}
-	err = kubeclient.Annotate(ctx, p.Client, p.metadata(), v1alpha1.AnnotationOwnerGeneration, new(strconv.FormatInt(set.Generation, 10)))
-	if client.IgnoreNotFound(err) != nil {
-		return fmt.Errorf("noting the generation of StatefulSet %s: %w", set.Name, err)
-	}
-	return nil
+	generation := strconv.FormatInt(set.Generation, 10)
+	return client.IgnoreNotFound(kubeclient.Annotate(ctx, p.Client, p.metadata(), v1alpha1.AnnotationOwnerGeneration, &generation))
 }

@@ -2,7 +2,6 @@ package podwebhook
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -75,10 +74,7 @@ func (s Stamper) stamp(ctx context.Context, request admission.Request) error {
 	// The patch is conditional on the resource version, so it fails once the pod is terminating.
 	target := kube.Metadata(corev1.SchemeGroupVersion.WithKind("Pod"))
 	target.Namespace, target.Name, target.UID, target.ResourceVersion = pod.Namespace, pod.Name, pod.UID, pod.ResourceVersion
-	if err := kubeclient.Annotate(ctx, s.Writer, target, v1alpha1.AnnotationStamp, &encoded); err != nil {
-		return fmt.Errorf("annotating pod %s/%s: %w", pod.Namespace, pod.Name, err)
-	}
-	return nil
+	return kubeclient.Annotate(ctx, s.Writer, target, v1alpha1.AnnotationStamp, &encoded)
 }
 
 // stored returns the pod that a request names, from the cache or else the API server, so that

@@ -18,11 +18,7 @@ func Policy(ctx context.Context, key client.ObjectKey, reader client.Reader) (*v
 	if key.Name == "" {
 		return nil, nil
 	}
-	policy, err := kubeclient.Find[v1alpha1.TerminationPolicy](ctx, reader, key.Namespace, key.Name)
-	if err != nil {
-		return nil, fmt.Errorf("reading TerminationPolicy %s: %w", key, err)
-	}
-	return policy, nil
+	return kubeclient.Find[v1alpha1.TerminationPolicy](ctx, reader, key.Namespace, key.Name)
 }
 
 // All lists the policies of every kind in a namespace, or in all for "". They must not be changed.

@@ -65,7 +65,7 @@ func (g Gatherer) Gather(ctx context.Context, pod *corev1.Pod) (reason.Evidence,
 		}
 	}
 	if e.Node, err = g.node(ctx, pod, controller); err != nil {
-		return e, fmt.Errorf("reading node %s: %w", pod.Spec.NodeName, err)
+		return e, err
 	}
 	if _, isJob := controller.(*batchv1.Job); isJob {
 		if e.AwaitsJobCount, err = g.awaitsJobCount(ctx, pod); err != nil {

@@ -59,7 +59,7 @@ func (n Noter) note(ctx context.Context, request admission.Request) error {
 			return nil
 		}
 	}
-	// Anyone who can reach this port can send a request. Only a real object that is not yet deleted gets a note.
+	// A note never rests on the request's body. Only a real object that is not yet deleted gets a note.
 	stored := kube.Metadata(object.GroupVersionKind())
 	if err := n.Live.Get(ctx, client.ObjectKeyFromObject(object), stored); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("reading %s %s: %w", object.Kind, object.Name, err)

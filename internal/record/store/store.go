@@ -97,7 +97,7 @@ func (s *Store) open(ctx context.Context, reader client.Reader, blank *v1alpha1.
 		key := client.ObjectKey{Namespace: namespace, Name: blank.Name}
 		stored, err := kubeclient.Find[v1alpha1.Termination](ctx, reader, key.Namespace, key.Name)
 		if err != nil {
-			return nil, fmt.Errorf("reading record %s: %w", key, err)
+			return nil, err
 		}
 		if stored = pick(key, stored); stored != nil {
 			return s.draft(stored), nil

@@ -5,6 +5,7 @@ import (
 	"compress/gzip"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -32,10 +33,7 @@ const (
 func (h History) encode() ([]byte, error) {
 	var out bytes.Buffer
 	zipped := gzip.NewWriter(&out)
-	if err := json.NewEncoder(zipped).Encode(h); err != nil {
-		return nil, err
-	}
-	err := zipped.Close()
+	err := errors.Join(json.NewEncoder(zipped).Encode(h), zipped.Close())
 	return out.Bytes(), err
 }
 
