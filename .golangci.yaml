@@ -49,6 +49,7 @@ linters:
           - "**/internal/policy/{binding,needs,validate}/*.go"
           - "**/internal/pod/{inject,podrecord}/*.go"
           - "**/internal/cli/{drill,forecast,screen,view}/*.go"
+          - "**/internal/teardown/decide/*.go"
           - "**/internal/lint/**"
           deny:
           - {pkg: k8s.io/client-go, desc: &no-client a package that decides holds no client}
@@ -118,7 +119,7 @@ linters:
     presets: [std-error-handling]
     rules:
     # The agent is tested as a real process, on the kernel's clock.
-    - {linters: [forbidigo], path: '_test\.go$|^(test|hack|internal/agent|internal/wire/thisrun)/'}
+    - {linters: [forbidigo], path: '_test\.go$|^(test|hack|internal/agent|internal/wire/containerrun)/'}
 
 formatters:
   enable: [gofmt, goimports]

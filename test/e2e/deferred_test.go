@@ -203,3 +203,30 @@ spec:
 	expectText(e, "the stop's message", e.ExpectAction(record, "stop", v1alpha1.ResultSucceeded).Message, "sent SIGUSR1 to sh")
 	expectText(e, "the deferred output", e.ExpectAction(record, "after", v1alpha1.ResultSucceeded).Output, "ran")
 }
+
+// After a stop in Hook mode, containerd now and then fails the kubelet's own, and the kubelet then signals no sidecar in time.
+func TestDeferredContainerRunsAfterEveryStopInHookMode(t *testing.T) {
+	e := harness.New(t)
+	e.Policy("p", fmt.Sprintf(`
+containers: [{name: app, stop: {signal: SIGUSR1}}]
+deferContainers: [{name: last, timeout: 5s, container: {image: %q, command: ["true"]}}]`, harness.ImageBusybox))
+	e.Applyf(`
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: app}
+spec:
+  replicas: 6
+  selector: {matchLabels: {app: app}}
+  template:
+    metadata: {labels: {app: app, postlude.dev/policy: p}}
+    spec: {%s}
+`, sharingSpec(30, "trap exit USR1; echo ready; while true; do sleep 1d & wait; done"))
+	pods := e.AwaitPods("app=app", 6)
+	for _, pod := range pods {
+		awaitLogged(e, pod, "app", "ready")
+	}
+	e.Kubectl("delete", "deployment", "app")
+	for _, pod := range pods {
+		e.ExpectAction(e.AwaitRecord(pod), "last", v1alpha1.ResultSucceeded)
+	}
+}

@@ -105,6 +105,7 @@ func TestPodGetsThePolicy(t *testing.T) {
 	for what, ok := range map[string]bool{
 		"the last deferred container stops last": names(pod.Spec.InitContainers) == "postlude-install second first setup mesh",
 		"it waits for all the others":            slices.Equal(PlanOf(&pod.Spec.InitContainers[1]).Defer.After, []string{"mesh", "app", "logs", "first"}),
+		"their exits all show":                   PlanOf(&pod.Spec.InitContainers[1]).Defer.AfterAll,
 		"only the command is wrapped":            strings.Join(app.Command, " ") == plan.AgentPath+" supervise -- run" && slices.Equal(app.Args, []string{"$(PORT)"}),
 		"the kubelet finds nothing to expand":    !strings.Contains(app.Env[len(app.Env)-1].Value, "$"),
 		"an unnamed container only announces":    PlanOf(&pod.Spec.Containers[1]).Endpoint == nil,
@@ -253,5 +254,15 @@ deferContainers: [{name: d, when: {reasons: [Completion]}, timeout: 10s, contain
 `))
 	if got, want := Digest(*spec), "bf44fa61cd67a038"; got != want {
 		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func TestDeferredContainerKnowsOfAContainerWithoutTheAgent(t *testing.T) {
+	spec := &corev1.PodSpec{Containers: []corev1.Container{
+		{Name: "app", Lifecycle: &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{TCPSocket: &corev1.TCPSocketAction{}}}},
+	}}
+	policy := parse[v1alpha1.TerminationPolicySpec]([]byte(`{"deferContainers": [{"name": "last", "container": {"image": "i", "command": ["c"]}}]}`))
+	if deferred := Arrange(spec, *policy).Plans[0].Defer; deferred.AfterAll {
+		t.Errorf("it would start unsignalled, though it sees only the exits of %v", deferred.After)
 	}
 }

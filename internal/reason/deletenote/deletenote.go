@@ -85,10 +85,7 @@ func (s Store) Save(ctx context.Context, uid types.UID, note Note) error {
 // Find returns the note for the object with this UID, or nil.
 func (s Store) Find(ctx context.Context, uid types.UID) (*Note, error) {
 	configMap, err := kubeclient.Find[corev1.ConfigMap](ctx, s.Live, s.SystemNamespace, name(uid))
-	if err != nil {
-		return nil, fmt.Errorf("reading %s: %w", name(uid), err)
-	}
-	return Decode(configMap), nil
+	return Decode(configMap), err
 }
 
 // Decode returns the note that a ConfigMap holds, or nil if it holds none that this release reads.
