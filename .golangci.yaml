@@ -73,10 +73,13 @@ linters:
           - postlude.dev/postlude/internal/lint
           - postlude.dev/postlude/internal/wire
         # Imports point down the table in docs/architecture.md. Each rule keeps a row from the rows below it.
-        not-wiring:
-          files: ["!$test", "**/internal/**", "!**/internal/{app,cli}/**"]
+        below-wiring:
+          files: ["!$test", "**/internal/**", "!**/internal/app/**"]
           deny:
           - {pkg: postlude.dev/postlude/internal/app, desc: &down imports point down the table in docs/architecture.md}
+        below-plugin:
+          files: ["!$test", "**/internal/**", "!**/internal/{app,cli}/**"]
+          deny:
           - {pkg: postlude.dev/postlude/internal/cli, desc: *down}
         below-policy-controllers:
           files: ["!$test", "**/internal/{teardown,pod,keep,hook,reason,record,kube,wire}/**", "**/internal/policy/{binding,lookup,needs,revision,validate}/**"]
@@ -84,11 +87,20 @@ linters:
           - {pkg: postlude.dev/postlude/internal/lint, desc: *down}
           - {pkg: postlude.dev/postlude/internal/policy/policycontroller, desc: *down}
           - {pkg: postlude.dev/postlude/internal/policy/policywebhook, desc: *down}
+          - {pkg: postlude.dev/postlude/internal/record/expiry, desc: *down}
         below-terminations:
           files: ["!$test", "**/internal/{keep,hook,reason,record,kube,wire}/**", "**/internal/policy/{binding,lookup,needs,revision,validate}/**"]
           deny:
           - {pkg: postlude.dev/postlude/internal/teardown, desc: *down}
           - {pkg: postlude.dev/postlude/internal/pod/, desc: *down}
+        below-pod:
+          files: ["!$test", "**/internal/teardown/**"]
+          deny:
+          - {pkg: postlude.dev/postlude/internal/pod/, desc: *down}
+        below-hooks:
+          files: ["!$test", "**/internal/reason/**"]
+          deny:
+          - {pkg: postlude.dev/postlude/internal/hook, desc: *down}
         below-keep:
           files: ["!$test", "**/internal/{hook,reason,record,kube,wire}/**", "**/internal/policy/{binding,lookup,needs,revision,validate}/**"]
           deny:

@@ -61,7 +61,7 @@ func newRunner(cached client.Client, live client.Reader, logs job.LogOpener, opt
 	}
 }
 
-// driverOf is the one place that tells the types of hook apart.
+// driverOf picks the driver for the hook's type.
 func (r *Runner) driverOf(t driver.Task) driver.Driver {
 	if t.Hook.Job != nil {
 		return r.jobs

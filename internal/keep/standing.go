@@ -19,7 +19,7 @@ import (
 type Standing struct {
 	// Reason and Message are for the policy's Ready condition. They are empty once every object has its finalizer.
 	Reason, Message string
-	// Kept names a deleted object that is being kept, if there is one. A deleted policy lingers until there is none.
+	// Kept names a deleted object that is being kept, if there is one. A deleted policy stays until there is none.
 	Kept string
 	// RecheckIn is when to ask again if Reason is set. While Kept matters, ask every second.
 	RecheckIn time.Duration
