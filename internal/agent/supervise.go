@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 
@@ -117,7 +118,7 @@ func (sv supervisor) stop(ctx context.Context, received unix.Signal) int {
 	st := sv.newStopper(s, sv.reporter(s), received)
 	killAt, killsCommand := killTime(sv.plan, s, time.Now())
 	go st.escalate(ctx)
-	go st.diagnoseBefore(ctx, earlier(killAt, s.Notice.Deadline))
+	go st.diagnoseBefore(ctx, slices.MinFunc([]time.Time{killAt, s.Notice.Deadline}, time.Time.Compare))
 	requestCtx, endRequest := context.WithCancel(ctx)
 	defer endRequest()
 	requested := make(chan bool, 1)
@@ -182,13 +183,6 @@ func killTime(p plan.Plan, s session.Session, now time.Time) (at time.Time, kill
 		at = least
 	}
 	return at, true
-}
-
-func earlier(a, b time.Time) time.Time {
-	if b.Before(a) {
-		return b
-	}
-	return a
 }
 
 func (sv supervisor) kill(st *stopper) int {

@@ -27,13 +27,8 @@ func (g Grants) Keepable() []schema.GroupKind {
 
 // All lists the kinds that can be targeted or kept.
 func (g Grants) All() []schema.GroupKind {
-	kinds := g.Targets()
-	for _, kind := range g.Keepable() {
-		if !slices.Contains(kinds, kind) {
-			kinds = append(kinds, kind)
-		}
-	}
-	return kinds
+	targets := g.Targets()
+	return append(targets, slices.DeleteFunc(g.Keepable(), func(kind schema.GroupKind) bool { return slices.Contains(targets, kind) })...)
 }
 
 // ParseGrants reads kinds written as Kind.group, or Kind for the core group.

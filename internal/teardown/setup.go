@@ -28,7 +28,6 @@ import (
 	"postlude.dev/postlude/internal/hook"
 	"postlude.dev/postlude/internal/hook/job"
 	"postlude.dev/postlude/internal/keep"
-	"postlude.dev/postlude/internal/kube/finalizer"
 	"postlude.dev/postlude/internal/kube/metawatch"
 	"postlude.dev/postlude/internal/kube/requeue"
 	"postlude.dev/postlude/internal/policy/revision"
@@ -82,7 +81,7 @@ func (r *Reconciler) start(ctx context.Context, queue workqueue.TypedRateLimitin
 
 // targetFor returns the object if a policy selects it or it has the finalizer.
 func (r *Reconciler) targetFor(ctx context.Context, object *metav1.PartialObjectMetadata) []metawatch.Ref {
-	if policies, err := r.policiesOf(ctx, object); err == nil && len(policies) == 0 && !finalizer.Has(object, v1alpha1.FinalizerTeardown) {
+	if policies, err := r.policiesOf(ctx, object); err == nil && len(policies) == 0 && !hasFinalizer(object) {
 		return nil
 	}
 	return []metawatch.Ref{metawatch.RefOf(object)}

@@ -76,10 +76,8 @@ func (r *Rotator) SigningKey() []byte {
 
 // Ready returns an error until there is a certificate to serve.
 func (r *Rotator) Ready() error {
-	if r.loaded.Load() == nil {
-		return errNotLoaded
-	}
-	return nil
+	_, err := r.Certificate(nil)
+	return err
 }
 
 // Run renews the certificates until ctx ends.

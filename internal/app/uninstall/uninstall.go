@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -62,12 +63,7 @@ func (u Uninstaller) controllerGone(ctx context.Context) (bool, error) {
 	var pods corev1.PodList
 	err := u.Client.List(ctx, &pods, client.InNamespace(u.SystemNamespace),
 		client.MatchingLabels{"app.kubernetes.io/name": "postlude", "app.kubernetes.io/component": "controller"})
-	for i := range pods.Items {
-		if !kube.Finished(&pods.Items[i]) {
-			return false, nil
-		}
-	}
-	return err == nil, nil
+	return err == nil && !slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return !kube.Finished(&pod) }), nil
 }
 
 func (u Uninstaller) releaseAll(ctx context.Context) error {

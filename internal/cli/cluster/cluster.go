@@ -23,6 +23,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/wire/version"
 )
 
@@ -152,9 +153,8 @@ func (c *Cluster) Require(ctx context.Context, args ...string) (*unstructured.Un
 
 // ListMetadata lists the metadata of a kind, in one namespace or, for "", in all.
 func (c *Cluster) ListMetadata(ctx context.Context, kind schema.GroupVersionKind, namespace string, options ...client.ListOption) ([]metav1.PartialObjectMetadata, error) {
-	var list metav1.PartialObjectMetadataList
-	list.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
-	if err := c.List(ctx, &list, append(options, client.InNamespace(namespace))...); err != nil {
+	list := kube.MetadataList(kind)
+	if err := c.List(ctx, list, append(options, client.InNamespace(namespace))...); err != nil {
 		return nil, fmt.Errorf("listing each %s: %w", kind.Kind, err)
 	}
 	for i := range list.Items {
