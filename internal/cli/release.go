@@ -209,6 +209,6 @@ func (a *app) giveUpCleanup(ctx context.Context, c *cluster.Cluster, pod *unstru
 // cleanupRunsOn explains that a pod which is gone cannot carry the annotation that gives its hooks up.
 func cleanupRunsOn(rec *v1alpha1.Termination) error {
 	return fmt.Errorf("%s went without a finalizer, so it cannot be released, and its cleanup runs on until each hook ends or times out.\n"+
-		"To stop a job hook, delete its Job, and do so again for each retry and each later hook:\n  %s\nAn http hook stops only when its receiver answers, or at its timeout.",
+		"To stop a job hook, delete its Job, and do so again for each retry and each later hook:\n  %s\nAn http hook stops only when its receiver answers, or at its timeout",
 		view.SubjectName(rec), view.DeleteJobsCommand(rec.Spec.Subject))
 }

@@ -48,8 +48,9 @@ func TestWhyExplainsMissedWork(t *testing.T) {
 			_, advice, _ := strings.Cut(why(t, fmt.Sprintf(`
 spec: {subject: {kind: Pod, namespace: shop, name: db-2}, policyRef: {name: db, uid: u}}
 status: {phase: %s, notice: {reason: ScaleDown}, owners: [{kind: StatefulSet, name: db}], actions: [%s]}`, tc.phase, tc.actions), 0), "Advice")
-			rest, found := advice, false
+			rest := advice
 			for _, phrase := range tc.says {
+				var found bool
 				if _, rest, found = strings.Cut(rest, phrase); !found {
 					t.Fatalf("the advice lacks %q in its place:%s", phrase, advice)
 				}

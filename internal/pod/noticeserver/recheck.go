@@ -25,7 +25,7 @@ const replaceWindow = time.Second
 // the reason and intention for the answer. ctx ends when the answer is due; what cannot be checked by then is Unknown.
 func (s *Server) recheckNotice(ctx context.Context, rec *v1alpha1.Termination, pod *corev1.Pod, sequence needs.Sequence, question plan.Question) (notice.Reason, notice.Intention) {
 	current := record.Notice(rec, nil)
-	if !podrecord.Revocable(rec) || !(reason.RestsOnAbsence(current.Reason) || question.Deferred) {
+	if !podrecord.Revocable(rec) || (!reason.RestsOnAbsence(current.Reason) && !question.Deferred) {
 		return current.Reason, current.Intention
 	}
 	if current.Reason == notice.ReasonOwnerDeletion {

@@ -59,8 +59,8 @@ func awaitReversal(c cleanup, now time.Time) (wait hook.Progress, waiting bool) 
 func nextRecheck(c cleanup, now time.Time) time.Time {
 	rec := c.Record
 	i := slices.IndexFunc(rec.Status.Actions, func(a v1alpha1.Action) bool { return !a.Stage.InPod() && a.Result == v1alpha1.ResultRunning })
-	switch {
-	case i < 0 || !(rec.Status.NoFinalizer || (podrecord.Revocable(rec) && len(dependentHooks(c)) > 0)):
+	switch mayChange := podrecord.Revocable(rec) && len(dependentHooks(c)) > 0; {
+	case i < 0 || (!rec.Status.NoFinalizer && !mayChange):
 		return time.Time{}
 	case rec.Status.Actions[i].Job != "":
 		return now.Add(jobRecheckPeriod)
