@@ -2,9 +2,11 @@ package hook
 
 import (
 	"cmp"
+	"slices"
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/hook/driver"
+	"postlude.dev/postlude/internal/record"
 	"postlude.dev/postlude/internal/wire/plan"
 )
 
@@ -23,8 +25,15 @@ func (p *pass) admit(t driver.Task, a *v1alpha1.Action) {
 	switch {
 	case why != "":
 		drop(a, why, p.now)
-	case a.Result == v1alpha1.ResultPending && !a.NeedsIgnored:
-		if why := cmp.Or(p.run.Doubt, plan.Unmet(t.Sequence.Needs(t.InSequence()), told)); why != "" {
+	case a.Result == v1alpha1.ResultPending:
+		doubt, needs := p.run.Doubt, t.Sequence.Needs(t.InSequence())
+		if a.NeedsIgnored { // It still needs the hooks that were reopened along with it.
+			doubt, needs = "", slices.DeleteFunc(needs, func(need plan.Need) bool {
+				needed := record.FindAction(t.Record, v1alpha1.Stage(need.Stage), need.Container, need.Name)
+				return needed == nil || !needed.NeedsIgnored
+			})
+		}
+		if why := cmp.Or(doubt, plan.Unmet(needs, told)); why != "" {
 			p.block(t, a, driver.Obstacle{Why: why, Fixable: true})
 		}
 	}

@@ -108,3 +108,32 @@ func TestADoubtMissesEachNodeUntilAPersonOverridesIt(t *testing.T) {
 	w.reconcile()
 	w.expectNodes("a:Running b:Running")
 }
+
+func TestIgnoringNeedsRunsTheHooksThatWereMissedFirst(t *testing.T) {
+	hook := func(name, more string) string {
+		return "{name: " + name + ", " + guard + more + ", retries: 0, job: {podTemplate: {spec: {containers: [{name: c, image: i}]}}}}"
+	}
+	for name, c := range map[string]struct {
+		ignoreAgain string
+		want        string
+	}{
+		"a plain retry runs the backup again": {"1", "Failed Running Pending"},
+		"and it can be ignored too":           {"2", "Failed Failed Running"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, "["+hook("leave", "")+", "+hook("backup", "")+", "+hook("wipe", ", onFailure: Hold")+"]")
+			w.reconcile()
+			w.exit(1)
+			w.reconcile()
+			w.run.Retry, w.ignoreNeeds = "1", "1"
+			w.reconcile()
+			w.expectResults("Failed Running Pending")
+			w.exit(1)
+			w.reconcile()
+			w.expectResults("Failed Failed Missed")
+			w.run.Retry, w.ignoreNeeds = "2", c.ignoreAgain
+			w.reconcile()
+			w.expectResults(c.want)
+		})
+	}
+}

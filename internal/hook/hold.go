@@ -68,9 +68,11 @@ func Retry(rec *v1alpha1.Termination, sequence needs.Sequence, subject metav1.Ob
 	for i := range rec.Status.Nodes {
 		if nodes := &rec.Status.Nodes[i]; len(nodes.FailedNodes) > 0 && nodes.Retry != clip(value) {
 			nodes.Failed, nodes.FailedNodes = nodes.Failed-int32(len(nodes.FailedNodes)), nil
-			reopenFailed(rec, func(a v1alpha1.Action) bool {
-				return a.Stage == nodes.Stage && a.Name == nodes.Name && a.Result != v1alpha1.ResultMissed
-			})
+			for i, a := range rec.Status.Actions {
+				if a.Stage == nodes.Stage && a.Name == nodes.Name && a.Result.Bad() && a.Result != v1alpha1.ResultMissed {
+					reopen(&rec.Status.Actions[i])
+				}
+			}
 			return true
 		}
 	}
@@ -79,35 +81,32 @@ func Retry(rec *v1alpha1.Termination, sequence needs.Sequence, subject metav1.Ob
 		return false
 	}
 	held := &rec.Status.Actions[i]
-	held.NeedsIgnored = held.NeedsIgnored || annotations[v1alpha1.AnnotationIgnoreNeeds] == value
-	if action, found := sequence.Find(held.Stage, "", held.Name); found && !held.NeedsIgnored {
-		reopenNeeds(rec, sequence, action)
+	ignore := annotations[v1alpha1.AnnotationIgnoreNeeds] == value
+	held.NeedsIgnored = held.NeedsIgnored || ignore
+	if action, found := sequence.Find(held.Stage, "", held.Name); found {
+		reopenNeeds(rec, sequence, action, func(needed *v1alpha1.Action) bool {
+			if ignore { // A hook that never ran, such as a backup, gets one try before it can be ignored.
+				needed.NeedsIgnored = needed.Result == v1alpha1.ResultMissed && !needed.NeedsIgnored
+			}
+			return needed.NeedsIgnored || !held.NeedsIgnored
+		})
 	}
 	reopen(held)
 	return true
 }
 
-// reopenNeeds gives another try to the hooks of the same stage that the action needs, and to what those need.
-func reopenNeeds(rec *v1alpha1.Termination, sequence needs.Sequence, action needs.Action) {
+// reopenNeeds gives another try to the chosen hooks of the same stage that the action needs, and to what those need.
+func reopenNeeds(rec *v1alpha1.Termination, sequence needs.Sequence, action needs.Action, chosen func(*v1alpha1.Action) bool) {
 	for _, need := range plan.Applicable(sequence.Needs(action), record.Notice(rec, nil)) {
 		needed, found := sequence.Find(action.Stage, need.Container, need.Name)
 		if !found || !needed.Is(need) || record.NodeProgress(rec, needed.Stage, needed.Name) != nil {
 			continue
 		}
-		if reopenFailed(rec, func(a v1alpha1.Action) bool { return a.Stage == needed.Stage && a.Name == needed.Name }) {
-			reopenNeeds(rec, sequence, needed)
+		if a := record.FindAction(rec, needed.Stage, "", needed.Name); a != nil && a.Result.Bad() && chosen(a) {
+			reopen(a)
+			reopenNeeds(rec, sequence, needed, chosen)
 		}
 	}
-}
-
-func reopenFailed(rec *v1alpha1.Termination, chosen func(v1alpha1.Action) bool) (reopened bool) {
-	for i, a := range rec.Status.Actions {
-		if a.Result.Bad() && chosen(a) {
-			reopen(&rec.Status.Actions[i])
-			reopened = true
-		}
-	}
-	return reopened
 }
 
 // reopen gives a failed action a new timeout and new retries. Its attempts go
