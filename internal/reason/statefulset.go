@@ -85,3 +85,9 @@ func statefulSetIntention(e Evidence, set *appsv1.StatefulSet, reason notice.Rea
 	}
 	return notice.IntentionRestartInPlace
 }
+
+// ScaledAway reports whether the StatefulSet has replicas, and too few to include the pod.
+func ScaledAway(set *appsv1.StatefulSet, pod metav1.Object) bool {
+	place, _ := placeOf(pod, set)
+	return place == beyondReplicas && replicas(set.Spec.Replicas) > 0
+}

@@ -51,6 +51,9 @@ func (p *pass) cleanUp(ctx context.Context, draft *store.Draft, stopped bool) (o
 	}
 	switch {
 	case progress.Done:
+		if err := p.missLateScaleDown(ctx, c); err != nil {
+			return false, err
+		}
 		record.Finish(c.Record, p.now)
 		return false, nil
 	case progress.Held:

@@ -12,6 +12,7 @@ import (
 	"postlude.dev/postlude/internal/reason"
 	"postlude.dev/postlude/internal/record"
 	"postlude.dev/postlude/internal/wire/timing"
+	"postlude.dev/postlude/notice"
 )
 
 const (
@@ -66,4 +67,18 @@ func nextRecheck(c cleanup, now time.Time) time.Time {
 		return now.Add(jobRecheckPeriod)
 	}
 	return now.Add(callRecheckPeriod)
+}
+
+// missLateScaleDown fails the record of a pod that was promised a successor, and has been scaled away since.
+// It starts nothing: the pod has not left its cluster, and the set may have been scaled more than once.
+func (p *pass) missLateScaleDown(ctx context.Context, c cleanup) error {
+	next := record.Notice(c.Record, nil).Intention
+	if p.pod == nil || (next != notice.IntentionRestartInPlace && next != notice.IntentionRestartElsewhere) {
+		return nil
+	}
+	set, err := p.statefulSet(ctx)
+	if set != nil && reason.ScaledAway(set, p.pod) {
+		podrecord.MissScaleDown(c.Record, c.sequence)
+	}
+	return err
 }

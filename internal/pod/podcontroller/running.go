@@ -106,14 +106,23 @@ func (p *pass) wantsFinalizer(ctx context.Context, reader client.Reader) (bool, 
 // annotateOwnerGeneration writes on a StatefulSet's pod that the set's current generation wants it.
 // Scaling leaves no timestamp on the set, so after an outage only this tells one change from several.
 func (p *pass) annotateOwnerGeneration(ctx context.Context) error {
-	owner := metav1.GetControllerOfNoCopy(p.pod)
-	if owner == nil || owner.Kind != "StatefulSet" {
-		return nil
-	}
-	set, err := kubeclient.Find[appsv1.StatefulSet](ctx, p.Client, p.pod.Namespace, owner.Name)
-	if err != nil || set == nil || set.UID != owner.UID || !reason.WantsOrdinal(set, p.pod) || set.Generation == reason.WantedAtGeneration(p.pod) {
+	set, err := p.statefulSet(ctx)
+	if set == nil || !reason.WantsOrdinal(set, p.pod) || set.Generation == reason.WantedAtGeneration(p.pod) {
 		return err
 	}
 	generation := strconv.FormatInt(set.Generation, 10)
 	return client.IgnoreNotFound(kubeclient.Annotate(ctx, p.Client, p.metadata(), v1alpha1.AnnotationOwnerGeneration, &generation))
+}
+
+// statefulSet returns the pod's controller from the cache if that is a StatefulSet, and otherwise nil.
+func (p *pass) statefulSet(ctx context.Context) (*appsv1.StatefulSet, error) {
+	owner := metav1.GetControllerOfNoCopy(p.pod)
+	if owner == nil || owner.Kind != "StatefulSet" {
+		return nil, nil
+	}
+	set, err := kubeclient.Find[appsv1.StatefulSet](ctx, p.Client, p.pod.Namespace, owner.Name)
+	if set == nil || set.UID != owner.UID {
+		return nil, err
+	}
+	return set, nil
 }

@@ -109,3 +109,28 @@ func TestAnUndoneScaleDownKeepsAHookOnlyIfTheMemberHasLeft(t *testing.T) {
 		})
 	}
 }
+
+func TestAnUndoneScaleDownWipesNothingOnTheStrengthOfOtherWork(t *testing.T) {
+	for name, c := range map[string]struct {
+		step  *v1alpha1.When
+		hooks []v1alpha1.Hook
+		want  v1alpha1.Result
+	}{
+		"a step that every stop runs is no leave": {nil, []v1alpha1.Hook{{Name: "wipe", When: onScaleDown, Needs: []string{"drain"}}}, ""},
+		"a member that has left is not forgotten": {onScaleDown, []v1alpha1.Hook{
+			{Name: "notify", When: onScaleDown, Needs: []string{}}, {Name: "wipe", When: onScaleDown},
+		}, v1alpha1.ResultMissed},
+	} {
+		rec, pod := stoppedFor(t, notice.ReasonScaleDown, plan.Succeeded, 0, 2)
+		steps := []v1alpha1.Step{{Name: "drain", When: c.step, Exec: &v1alpha1.ExecAction{}}}
+		sequence := needs.OfPod(v1alpha1.TerminationPolicySpec{Containers: []v1alpha1.ContainerPolicy{{Name: "*", Steps: steps}}, Cleanup: c.hooks}, &pod.Spec)
+		Undo(rec, sequence, reason.Verdict{Reason: notice.ReasonUpdate, Intention: notice.IntentionRestartInPlace})
+		var wipe v1alpha1.Result
+		if action := record.FindAction(rec, v1alpha1.StageCleanup, "", "wipe"); action != nil {
+			wipe = action.Result
+		}
+		if reasonOf(rec) != notice.ReasonUpdate || wipe != c.want {
+			t.Errorf("%s: the reason is %s, and the wipe is %q", name, reasonOf(rec), wipe)
+		}
+	}
+}

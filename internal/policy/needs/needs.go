@@ -117,6 +117,7 @@ func (s Sequence) Needs(a Action) []plan.Need {
 	var needs []plan.Need
 	for _, earlier := range s.Earlier(a) {
 		need := plan.Need{Stage: plan.Stage(earlier.Stage), Container: earlier.Container, Name: earlier.Name}
+		need.Routine = earlier.When.Excludes(notice.ReasonUpdate, notice.IntentionRestartInPlace) == ""
 		switch {
 		case slices.Contains(a.Named, earlier.Name):
 			needs = append(needs, need)
@@ -139,11 +140,6 @@ func (s Sequence) Needed(a Action, n notice.Notice) bool {
 	return slices.ContainsFunc(s, func(later Action) bool {
 		return later.Matches(n) && slices.ContainsFunc(plan.Applicable(s.Needs(later), n), a.Is)
 	})
-}
-
-// Fulfilled reports whether a has at least one need under the notice, and all have succeeded.
-func (s Sequence) Fulfilled(a Action, n notice.Notice) bool {
-	return plan.Fulfilled(s.Needs(a), n)
 }
 
 // NoticeFor adds to a notice the results of the record's actions that came before a.

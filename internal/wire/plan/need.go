@@ -15,6 +15,8 @@ type Need struct {
 	// When limits a default need to the notices that the needed action runs for.
 	// It is nil for a need that the policy names, which always applies.
 	When *When `json:"when,omitempty"`
+	// Routine is set if the needed action also runs for a pod that is restarted in place, so that it cannot be a leave.
+	Routine bool `json:"routine,omitempty"`
 }
 
 func (n Need) String() string {
@@ -52,9 +54,14 @@ func Unmet(needs []Need, told notice.Notice) string {
 	return ""
 }
 
-// Fulfilled reports whether at least one need applies under the notice, and all that apply have succeeded.
+// HasLeft reports whether a need that is not routine has succeeded, such as leaving a database's cluster.
+func HasLeft(needs []Need, told notice.Notice) bool {
+	return slices.ContainsFunc(Applicable(needs, told), func(n Need) bool { return !n.Routine && n.ResultIn(told) == Succeeded })
+}
+
+// Fulfilled reports whether the member has left, and all other needs have succeeded too.
 func Fulfilled(needs []Need, told notice.Notice) bool {
-	return len(Applicable(needs, told)) > 0 && Unmet(needs, told) == ""
+	return HasLeft(needs, told) && Unmet(needs, told) == ""
 }
 
 func shortfall(result Outcome) string {
