@@ -90,7 +90,7 @@ func (i *Injector) Handle(ctx context.Context, request admission.Request) admiss
 	owners := i.lineage(ctx, pod)
 	if !dryRun {
 		timeout := timing.PredecessorWait - i.clock.Since(began)
-		if refusal := awaitPredecessors(ctx, i.gatherer.Cached, successor{pod, policy, owners}, timeout); refusal != "" {
+		if refusal := awaitPredecessors(ctx, i.gatherer.Cached, successor{pod, owners}, timeout); refusal != "" {
 			return admission.Denied(refusal)
 		}
 	}

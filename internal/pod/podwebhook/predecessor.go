@@ -1,6 +1,7 @@
 package podwebhook
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -14,6 +15,7 @@ import (
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/pod/podrecord"
+	"postlude.dev/postlude/internal/policy/lookup"
 	"postlude.dev/postlude/notice"
 )
 
@@ -55,7 +57,12 @@ func awaitPredecessors(ctx context.Context, cached client.Reader, next successor
 			return false, err
 		}
 		for i := range records.Items {
-			if refusal = next.endangeredBy(&records.Items[i]); refusal != "" {
+			rec := &records.Items[i]
+			policy, err := lookup.Policy(ctx, client.ObjectKey{Namespace: next.pod.Namespace, Name: rec.Spec.PolicyRef.Name}, cached)
+			if err != nil {
+				return false, err
+			}
+			if refusal = next.endangeredBy(rec, cmp.Or(policy, &v1alpha1.TerminationPolicy{})); refusal != "" {
 				return false, nil
 			}
 		}
@@ -68,12 +75,11 @@ func awaitPredecessors(ctx context.Context, cached client.Reader, next successor
 // successor is a pod that is being created.
 type successor struct {
 	pod    *corev1.Pod
-	policy *v1alpha1.TerminationPolicy
 	owners []v1alpha1.Owner
 }
 
-// endangeredBy says which hook of the record must stop before the pod may start, or returns "".
-func (s successor) endangeredBy(rec *v1alpha1.Termination) string {
+// endangeredBy says which hook of the record must stop before the pod may start, or returns "". policy is the record's.
+func (s successor) endangeredBy(rec *v1alpha1.Termination, policy *v1alpha1.TerminationPolicy) string {
 	node := daemonNode(s.pod)
 	// A deleted Deployment that still has a finalizer goes on creating pods, which does not mean that it is wanted again.
 	sameOwnerIsDeleted := rec.Status.Notice.Reason == string(notice.ReasonOwnerDeletion) && slices.Contains(rec.Status.Owners, s.owners[len(s.owners)-1])
@@ -81,7 +87,7 @@ func (s successor) endangeredBy(rec *v1alpha1.Termination) string {
 		return ""
 	}
 	for _, action := range rec.Status.Actions {
-		filtered := slices.ContainsFunc(s.policy.Spec.Cleanup, func(h v1alpha1.Hook) bool { return h.Name == action.Name && h.When != nil })
+		filtered := slices.ContainsFunc(policy.Spec.Cleanup, func(h v1alpha1.Hook) bool { return h.Name == action.Name && h.When != nil })
 		if action.Job != "" && (action.Result == v1alpha1.ResultCancelled || (filtered && podrecord.Revocable(rec))) {
 			return fmt.Sprintf("hook %q of pod %s, whose place this pod takes, is being stopped; the pod is admitted once it has", action.Name, rec.Spec.Subject.Name)
 		}

@@ -36,7 +36,7 @@ func TestWhichHooksDelayASuccessor(t *testing.T) {
 		rec := &v1alpha1.Termination{Spec: v1alpha1.TerminationSpec{NodeName: c.node}, Status: v1alpha1.TerminationStatus{
 			Notice: v1alpha1.Notice{Reason: c.reason}, Owners: []v1alpha1.Owner{old}, Actions: []v1alpha1.Action{c.action},
 		}}
-		if refusal := (successor{pod, policy, []v1alpha1.Owner{c.owner}}).endangeredBy(rec); (refusal != "") != c.delays {
+		if refusal := (successor{pod, []v1alpha1.Owner{c.owner}}).endangeredBy(rec, policy); (refusal != "") != c.delays {
 			t.Errorf("%s: got %q", name, refusal)
 		}
 	}
