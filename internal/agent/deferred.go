@@ -17,6 +17,7 @@ import (
 	"postlude.dev/postlude/internal/agent/podfs"
 	"postlude.dev/postlude/internal/agent/session"
 	"postlude.dev/postlude/internal/wire/plan"
+	"postlude.dev/postlude/internal/wire/timing"
 	"postlude.dev/postlude/notice"
 )
 
@@ -64,7 +65,24 @@ func runDeferred(ctx context.Context, paths Paths, command []string) error {
 	runner := a.runner(s)
 	runner.Mirror, runner.OpenEnded = os.Stdout, s.GraceAssumed
 	action := plan.Step{Exec: &plan.Exec{Command: command}, Timeout: a.plan.Defer.Timeout}
-	return record(runner.Run(ctx, action, running, s.Notice.Deadline))
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	go a.cancelIfUndone(ctx, s, cancel)
+	result := runner.Run(ctx, action, running, s.Notice.Deadline)
+	if undone := context.Cause(ctx); undone != nil && result.Outcome == plan.TimedOut {
+		result.Outcome, result.Message = plan.Cancelled, undone.Error()
+	}
+	return record(result)
+}
+
+// cancelIfUndone checks the notice while a guarded command runs, since only a StatefulSet's successor waits for the pod.
+func (a *agent) cancelIfUndone(ctx context.Context, s session.Session, cancel context.CancelCauseFunc) {
+	for a.plan.Defer.When.Guards() && plan.MayBecomeUpdate(s.Notice) && sleepUntil(ctx, time.Now().Add(timing.LookAgainEvery)) {
+		s = a.source().Refresh(ctx, s)
+		if refusal := s.AdmitDeferred(s.Deferred(a.plan)); refusal.Outcome == plan.Skipped {
+			cancel(errors.New("the pod's place is wanted again, and " + refusal.Why))
+		}
+	}
 }
 
 // admitDeferred brings the session up to date, and decides whether the command runs.

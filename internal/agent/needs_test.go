@@ -386,3 +386,17 @@ func TestGuardedDeferredCommandLooksAgain(t *testing.T) {
 		})
 	}
 }
+
+func TestGuardedDeferredCommandIsCancelledOnceItsPlaceIsWantedAgain(t *testing.T) {
+	p := newPod(t)
+	p.answers(func(a *plan.Answer) { a.Notice.Reason = notice.ReasonOwnerDeletion })
+	c := p.startDeferred(plan.Deferred{When: onReasons(notice.ReasonOwnerDeletion), Timeout: 20 * time.Second}, "echo wiping >>log; sleep 1000")
+	c.runHook(0)
+	c.signal(unix.SIGTERM)
+	p.awaitLog("wiping")
+	p.answers(func(a *plan.Answer) {
+		a.Notice.Reason, a.Notice.Intention = notice.ReasonUpdate, notice.IntentionRestartInPlace
+	})
+	c.wantExit(c.process, 0)
+	p.reported("upload", "upload", "Cancelled", "the reason Update")
+}

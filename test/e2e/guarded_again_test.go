@@ -215,3 +215,45 @@ func TestPodTooManyThatTheStatusCountsIsNoScaleDown(t *testing.T) {
 	lift()
 	e.ExpectAction(expectRecorded(e, extra, "Unknown/Unknown"), "leave", v1alpha1.ResultSkipped)
 }
+
+func TestGuardedDeferredContainerIsCancelledByAReinstall(t *testing.T) {
+	e := harness.New(t)
+	e.Policy("db", fmt.Sprintf(`deferContainers: [{name: wipe, %s, timeout: 25s, container: {image: %q,
+  command: [sh, -c, "touch /data/wiping; sleep 1d"], volumeMounts: [{name: data, mountPath: /data}]}}]`, onRemoval, harness.ImageBusybox))
+	db := store{kind: "DaemonSet"}
+	pod := db.start(e)
+	e.Kubectl("delete", "daemonset", "db")
+	awaitWiping(e)
+	e.Apply(db.manifest())
+	e.ExpectAction(expectRecorded(e, pod, "Update/RestartInPlace"), "wipe", v1alpha1.ResultCancelled)
+}
+
+func TestSuccessorUnderAnotherPolicyWaitsForTheCancelledHook(t *testing.T) {
+	e := harness.New(t)
+	e.Policy("db", cleanupOf(wipeHook(wipeForever, onRemoval)))
+	e.Policy("renamed", "recordTTL: 1h")
+	db := store{kind: "DaemonSet"}
+	pod := db.start(e)
+	e.Kubectl("delete", "daemonset", "db")
+	awaitWiping(e)
+	e.Apply(strings.Replace(db.manifest(), "policy: db", "policy: renamed", 1))
+	e.ExpectAction(e.AwaitRecord(pod), "wipe", v1alpha1.ResultCancelled)
+	expectLeftAlone(e, pod, "db", 1)
+}
+
+func TestScaleDownThatOvertakesARestartIsMissedLoudly(t *testing.T) {
+	e := harness.New(t)
+	// The pod stops only once the test has scaled down.
+	e.Policy("db", fmt.Sprintf(`containers: [{name: db, steps: [{name: leave, %s, exec: {command: ["true"]}},
+  {name: linger, timeout: 25s, exec: {command: [sh, -c, 'touch /data/wiping; until [ -e /data/go ]; do sleep 0.2; done']}}]}]
+`, onScaleDown)+cleanupOf(wipeHook(wipeOnce, onScaleDown)))
+	pod := store{replicas: 2}.start(e)
+	e.Delete(pod)
+	awaitWiping(e)
+	scaleStore(e, 1)
+	e.On("node2", "touch", "/srv/"+e.Namespace+"/go")
+	record := expectRecorded(e, pod, "Deletion/RestartInPlace")
+	e.ExpectAction(record, "leave", v1alpha1.ResultMissed)
+	e.ExpectAction(record, "wipe", v1alpha1.ResultMissed)
+	awaitStarts(e, pod.Name, 1)
+}

@@ -90,7 +90,7 @@ func actionAdvice(a v1alpha1.Action) string {
 	case a.Result == v1alpha1.ResultFailed && inside:
 		return fmt.Sprintf("%s failed, and the pod stops either way. Fix the cause, and check by hand whether its work is done. A step can have retries.", a.Name)
 	case a.Result == v1alpha1.ResultCancelled:
-		return fmt.Sprintf("Hook %s was stopped after it had begun, so part of its work may be done. Check what it works on.", a.Name)
+		return fmt.Sprintf("%s was stopped after it had begun, so part of its work may be done. Check what it works on.", a.Name)
 	case a.Result == v1alpha1.ResultUnknown:
 		return "The pod never reported how some actions ended. It was killed, or it cannot reach Postlude; check its NetworkPolicy."
 	}

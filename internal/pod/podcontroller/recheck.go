@@ -15,12 +15,8 @@ import (
 	"postlude.dev/postlude/notice"
 )
 
-const (
-	// jobRecheckPeriod and callRecheckPeriod are how often the notice is checked while a hook
-	// runs. Calls are not capped in number as Jobs are, and cannot be undone.
-	jobRecheckPeriod  = 500 * time.Millisecond
-	callRecheckPeriod = 2 * time.Second
-)
+// callRecheckPeriod is how often the notice is checked during a call. Calls are not capped in number as Jobs are, and cannot be undone.
+const callRecheckPeriod = 4 * timing.LookAgainEvery
 
 // recheckNotice checks the notice against the API server, once the pod has stopped and
 // then for as long as a hook depends on it. It returns the revised verdict, or nil if the notice stands.
@@ -64,7 +60,7 @@ func nextRecheck(c cleanup, now time.Time) time.Time {
 	case i < 0 || (!rec.Status.NoFinalizer && !mayChange):
 		return time.Time{}
 	case rec.Status.Actions[i].Job != "":
-		return now.Add(jobRecheckPeriod)
+		return now.Add(timing.LookAgainEvery)
 	}
 	return now.Add(callRecheckPeriod)
 }

@@ -39,7 +39,7 @@ func containerResult(rec *v1alpha1.Termination, name string) *v1alpha1.Container
 
 func applyResult(action *v1alpha1.Action, result plan.Result, stopped bool) {
 	switch result.Outcome {
-	case plan.Succeeded, plan.Failed, plan.TimedOut, plan.Missed, plan.Skipped:
+	case plan.Succeeded, plan.Failed, plan.TimedOut, plan.Missed, plan.Skipped, plan.Cancelled:
 	case plan.Running:
 		// The message of a running action only grows, so a shorter one is from a report that was overtaken.
 		if stopped || !action.Result.Open() || len(result.Message) < len(action.Message) {

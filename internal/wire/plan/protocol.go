@@ -107,6 +107,7 @@ const (
 	TimedOut  Outcome = "TimedOut"
 	Missed    Outcome = "Missed"
 	Skipped   Outcome = "Skipped"
+	Cancelled Outcome = "Cancelled"
 )
 
 // Open reports whether the action has yet to end.

@@ -54,6 +54,9 @@ const (
 // on a reason that may become Update. A forced replace or a reinstall creates the owner again within that time.
 const LookAgainAfter = 4 * time.Second
 
+// LookAgainEvery is how often such a reason is checked while a Job or a deferred container runs on it.
+const LookAgainEvery = LookAgainAfter / 8
+
 // A change of leader.
 const (
 	// LeaderLease is controller-runtime's default for how long a leader that has died goes unreplaced.
