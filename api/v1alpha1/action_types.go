@@ -29,7 +29,7 @@ const (
 	ResultTimedOut  Result = "TimedOut"
 	// ResultMissed means that the action matched the notice and could not run.
 	ResultMissed Result = "Missed"
-	// ResultCancelled means that a hook had begun and was stopped, because it was no longer wanted.
+	// ResultCancelled means that a hook or a deferred container had begun and was stopped, because it was no longer wanted.
 	ResultCancelled Result = "Cancelled"
 	// ResultSkipped means that the action rightly did not run.
 	ResultSkipped Result = "Skipped"
