@@ -2,7 +2,6 @@ package keep
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -10,6 +9,7 @@ import (
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/policy/revision"
+	"postlude.dev/postlude/internal/record/store"
 )
 
 // openByPolicy is the index of the cache that finds unfinished records by the UID of their policy.
@@ -24,11 +24,7 @@ func policyOfOpenRecord(object client.Object) []string {
 
 // OpenRecords lists the records of the policy's pods or targets that have yet to finish. They must not be changed.
 func OpenRecords(ctx context.Context, cached client.Reader, policy client.Object) ([]v1alpha1.Termination, error) {
-	var records v1alpha1.TerminationList
-	if err := cached.List(ctx, &records, client.MatchingFields{openByPolicy: string(policy.GetUID())}, client.UnsafeDisableDeepCopy); err != nil {
-		return nil, fmt.Errorf("listing the records of policy %s: %w", policy.GetName(), err)
-	}
-	return records.Items, nil
+	return store.List(ctx, cached, openByPolicy, string(policy.GetUID()))
 }
 
 // entriesOf returns the policy's keep as it is now.

@@ -8,8 +8,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"postlude.dev/postlude/api/v1alpha1"
 )
 
 // MaxOwnerDepth bounds a chain of owners, which nothing keeps from being a cycle.
@@ -90,4 +93,27 @@ func NewWorkload(kind schema.GroupKind) Object {
 		return &corev1.ReplicationController{}
 	}
 	return nil
+}
+
+// EmptySelector reports whether the selector has no requirement.
+func EmptySelector(selector *metav1.LabelSelector) bool {
+	return selector != nil && len(selector.MatchLabels)+len(selector.MatchExpressions) == 0
+}
+
+// Selects reports whether the name or else the selector of a policy's target, or of an entry of its keep, selects
+// the object. A selector that is empty or not valid selects nothing. The caller compares kinds and namespaces.
+func Selects(name string, selector *metav1.LabelSelector, object metav1.Object) bool {
+	if EmptySelector(selector) {
+		return false
+	}
+	if name != "" {
+		return object.GetName() == name
+	}
+	// Removing a hook's Job must not start another, and our own state is not for keeping.
+	set := labels.Set(object.GetLabels())
+	if set.Has(v1alpha1.LabelSubjectUID) || set.Has(v1alpha1.LabelState) {
+		return false
+	}
+	matcher, err := metav1.LabelSelectorAsSelector(selector)
+	return err == nil && matcher.Matches(set)
 }

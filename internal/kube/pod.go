@@ -119,3 +119,17 @@ func RequiredNodes(spec *corev1.PodSpec) []corev1.NodeSelectorTerm {
 	}
 	return ptr.Deref(spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution, corev1.NodeSelector{}).NodeSelectorTerms
 }
+
+// ExitTimes returns when the first and the last regular container exited, or the fallback if none has.
+func ExitTimes(pod *corev1.Pod, fallback time.Time) (first, last time.Time) {
+	var times []time.Time
+	for _, status := range pod.Status.ContainerStatuses {
+		if exit := status.State.Terminated; exit != nil && exit.FinishedAt.Unix() > 0 {
+			times = append(times, exit.FinishedAt.Time)
+		}
+	}
+	if len(times) == 0 {
+		return fallback, fallback
+	}
+	return slices.MinFunc(times, time.Time.Compare), slices.MaxFunc(times, time.Time.Compare)
+}

@@ -91,14 +91,9 @@ func finishedBeforeItsDelete(e Evidence) bool {
 	if !kube.Finished(pod) || pod.Spec.RestartPolicy == corev1.RestartPolicyAlways || disruption(pod).Reason != "" {
 		return false
 	}
-	var lastExit time.Time
-	for _, status := range pod.Status.ContainerStatuses {
-		if exit := status.State.Terminated; exit != nil && exit.FinishedAt.After(lastExit) {
-			lastExit = exit.FinishedAt.Time
-		}
-	}
+	_, lastExit := kube.ExitTimes(pod, time.Time{})
 	deleted, _ := DeletedAt(pod)
-	if lastExit.Unix() <= 0 {
+	if lastExit.IsZero() {
 		return false
 	}
 	if deleted.Sub(lastExit) > clearedAwayAfter {

@@ -15,6 +15,7 @@ import (
 	"postlude.dev/postlude/internal/kube/finalizer"
 	"postlude.dev/postlude/internal/kube/metawatch"
 	"postlude.dev/postlude/internal/policy/binding"
+	"postlude.dev/postlude/internal/record/store"
 )
 
 // The indexes of the cache.
@@ -45,11 +46,7 @@ func isOpenTeardown(rec *v1alpha1.Termination) bool {
 }
 
 func openRecords(ctx context.Context, c client.Reader, target metawatch.Ref) ([]v1alpha1.Termination, error) {
-	var records v1alpha1.TerminationList
-	if err := c.List(ctx, &records, client.MatchingFields{openByTarget: target.String()}, client.UnsafeDisableDeepCopy); err != nil {
-		return nil, fmt.Errorf("listing records: %w", err)
-	}
-	return records.Items, nil
+	return store.List(ctx, c, openByTarget, target.String())
 }
 
 // policiesFor lists the policies that look for targets of this one's kind in its namespace. They must not be changed.

@@ -60,10 +60,8 @@ func (w *Watcher) informer(ctx context.Context, kind schema.GroupKind) (*kindInf
 
 // probe lists the kind once, to return the errors that an informer would only log.
 func (w *Watcher) probe(ctx context.Context, kind schema.GroupKind) (*meta.RESTMapping, error) {
-	w.mu.Lock()
-	readable := slices.Concat(w.grants.All(), w.retired.UnsortedList())
-	w.mu.Unlock()
-	if err := among(readable, kind); err != nil {
+	_, retired := w.retired.Load(kind)
+	if err := among(w.grants.All(), kind); err != nil && !retired {
 		return nil, err
 	}
 	mapping, err := w.tryListing(ctx, w.mapper, kind)

@@ -1,6 +1,7 @@
 package metawatch
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -44,10 +45,8 @@ func (w *Watcher) listen(listener Listener) error {
 
 func (l Listener) handler() toolscache.ResourceEventHandler {
 	notify := func(item any) {
-		if missed, ok := item.(toolscache.DeletedFinalStateUnknown); ok {
-			item = missed.Obj
-		}
-		if object, ok := item.(*metav1.PartialObjectMetadata); ok {
+		missed, _ := item.(toolscache.DeletedFinalStateUnknown)
+		if object, ok := cmp.Or(missed.Obj, item).(*metav1.PartialObjectMetadata); ok {
 			l(object)
 		}
 	}

@@ -86,7 +86,7 @@ func (w *Watcher) assess(ctx context.Context, resource schema.GroupResource) (gr
 	if slices.Contains(w.grants.All(), kind) {
 		return true, false, nil
 	}
-	w.setRetired(kind, true)
+	w.retired.Store(kind, true)
 	informer, err := w.informer(ctx, kind)
 	if IsUnavailable(err) {
 		return false, true, nil
@@ -97,17 +97,7 @@ func (w *Watcher) assess(ctx context.Context, resource schema.GroupResource) (gr
 	if err != nil || slices.ContainsFunc(objects, func(object *metav1.PartialObjectMetadata) bool { return len(finalizer.Ours(object)) > 0 }) {
 		return false, true, err
 	}
-	w.setRetired(kind, false)
+	w.retired.Delete(kind)
 	w.drop(informer)
 	return false, false, nil
-}
-
-func (w *Watcher) setRetired(kind schema.GroupKind, retired bool) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if retired {
-		w.retired.Insert(kind)
-	} else {
-		w.retired.Delete(kind)
-	}
 }

@@ -14,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/discovery"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -51,12 +50,12 @@ type Watcher struct {
 	lifetime context.Context
 	// started says that an informer has been started.
 	started chan struct{}
+	// retired has a key for each kind that has left extraKinds, and may still carry our finalizers.
+	retired sync.Map
 
 	mu        sync.Mutex
 	informers map[schema.GroupKind]*kindInformer
 	listeners []Listener
-	// retired holds the kinds that have left extraKinds, and may still carry our finalizers.
-	retired sets.Set[schema.GroupKind]
 }
 
 // NewWatcher returns a Watcher that the manager runs.
@@ -65,7 +64,7 @@ func NewWatcher(mgr manager.Manager, discovery discovery.DiscoveryInterface, gra
 	w := &Watcher{
 		grants: grants, mgr: mgr, discovery: discovery,
 		mapper: mgr.GetRESTMapper(), live: mgr.GetAPIReader(), writer: mgr.GetClient(),
-		lifetime: lifetime, started: make(chan struct{}, 1), retired: sets.New[schema.GroupKind](), informers: map[schema.GroupKind]*kindInformer{},
+		lifetime: lifetime, started: make(chan struct{}, 1), informers: map[schema.GroupKind]*kindInformer{},
 	}
 	return w, mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
 		defer stop()

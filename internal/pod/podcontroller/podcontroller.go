@@ -4,12 +4,10 @@ package podcontroller
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -56,7 +54,7 @@ type pass struct {
 	state state
 	// pod is nil if it was removed before this process saw it. It is shared and must not be changed.
 	pod *corev1.Pod
-	// open lists the pod's unfinished records, from the cache.
+	// open lists the pod's unfinished records, from the cache. They must not be changed.
 	open []v1alpha1.Termination
 
 	recheckIn time.Duration
@@ -94,7 +92,7 @@ func (p *pass) observe(ctx context.Context) (err error) {
 	if seen.Pod != nil && podrecord.RefOf(seen.Pod) != p.ref {
 		return nil // A hand-made record or Job has paired this UID with another name.
 	}
-	if p.open, err = p.openRecords(ctx, p.ref.UID); err != nil || (seen.Pod == nil && len(p.open) == 0) {
+	if p.open, err = store.List(ctx, p.Client, indexOpenPodUID, string(p.ref.UID)); err != nil || (seen.Pod == nil && len(p.open) == 0) {
 		return err
 	}
 	var live *corev1.Pod
@@ -106,14 +104,6 @@ func (p *pass) observe(ctx context.Context) (err error) {
 	}
 	p.state, p.pod = classify(p.ref.UID, seen, live)
 	return nil
-}
-
-func (r *Reconciler) openRecords(ctx context.Context, pod types.UID) ([]v1alpha1.Termination, error) {
-	var records v1alpha1.TerminationList
-	if err := r.Client.List(ctx, &records, client.MatchingFields{indexOpenPodUID: string(pod)}); err != nil {
-		return nil, fmt.Errorf("listing the pod's records: %w", err)
-	}
-	return records.Items, nil
 }
 
 // recheckAt asks for another pass no later than at. A zero time asks for none.

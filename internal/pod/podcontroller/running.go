@@ -2,11 +2,13 @@ package podcontroller
 
 import (
 	"context"
+	"errors"
 	"strconv"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
@@ -16,6 +18,7 @@ import (
 	"postlude.dev/postlude/internal/policy/lookup"
 	"postlude.dev/postlude/internal/reason"
 	"postlude.dev/postlude/internal/record"
+	"postlude.dev/postlude/internal/record/store"
 	"postlude.dev/postlude/internal/wire/timing"
 )
 
@@ -125,4 +128,22 @@ func (p *pass) statefulSet(ctx context.Context) (*appsv1.StatefulSet, error) {
 		return nil, err
 	}
 	return set, nil
+}
+
+// removeUnlabelledFinalizers removes the finalizer from pods that lost their policy label while there was no leader.
+// No selector finds a finalizer, so it pages through the metadata of all pods, once.
+func (r *Reconciler) removeUnlabelledFinalizers(ctx context.Context) error {
+	pods, err := kubeclient.ListWithFinalizers(ctx, r.Live, r.Client.RESTMapper(), "", []schema.GroupKind{{Kind: "Pod"}})
+	errs := []error{err}
+	for _, pod := range pods {
+		if binding.OptedIn(pod) {
+			continue
+		}
+		open, err := store.List(ctx, r.Client, indexOpenPodUID, string(pod.UID))
+		if err == nil && len(open) == 0 { // A pod with a record keeps the finalizer until its hook has stopped.
+			err = kubeclient.RemoveFinalizers(ctx, r.Client, pod, v1alpha1.FinalizerCleanup)
+		}
+		errs = append(errs, err)
+	}
+	return errors.Join(errs...)
 }

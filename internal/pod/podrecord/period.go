@@ -2,10 +2,7 @@ package podrecord
 
 import (
 	"cmp"
-	"slices"
 	"time"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/reason"
@@ -24,7 +21,7 @@ type stopPeriod struct {
 func periodOf(b Beginning) stopPeriod {
 	pod, why := b.Pod, b.Verdict.Reason
 	own := new(cmp.Or(b.Verdict.ProbeGrace, kube.Grace(&pod.Spec)))
-	firstExit, lastExit := exitTimes(pod, b.Now)
+	firstExit, lastExit := kube.ExitTimes(pod, b.Now)
 	switch {
 	case endedByItself(why):
 		return stopPeriod{began: lastExit, exact: true, grace: own}
@@ -55,20 +52,6 @@ func deletionPeriod(b Beginning, firstExit time.Time) stopPeriod {
 		return stopPeriod{began: firstExit}
 	}
 	return stopPeriod{began: deleted}
-}
-
-// exitTimes returns when the first and the last regular container exited, or now if none has.
-func exitTimes(pod *corev1.Pod, now time.Time) (first, last time.Time) {
-	var times []time.Time
-	for _, status := range pod.Status.ContainerStatuses {
-		if exit := status.State.Terminated; exit != nil && exit.FinishedAt.Unix() > 0 {
-			times = append(times, exit.FinishedAt.Time)
-		}
-	}
-	if len(times) == 0 {
-		return now, now
-	}
-	return slices.MinFunc(times, time.Time.Compare), slices.MaxFunc(times, time.Time.Compare)
 }
 
 func endedByItself(reason notice.Reason) bool {

@@ -16,6 +16,7 @@ import (
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/pod/podrecord"
 	"postlude.dev/postlude/internal/policy/lookup"
+	"postlude.dev/postlude/internal/record/store"
 	"postlude.dev/postlude/notice"
 )
 
@@ -49,15 +50,15 @@ func awaitPredecessors(ctx context.Context, cached client.Reader, next successor
 	if len(next.owners) == 0 || next.owners[0].Kind == "StatefulSet" {
 		return ""
 	}
-	ofOwner := client.MatchingFields{indexJobByOwner: ownerKey(next.pod.Namespace, next.owners[len(next.owners)-1])}
+	topOwner := ownerKey(next.pod.Namespace, next.owners[len(next.owners)-1])
 	// The only errors are the timeout and the cache stopping at shutdown.
 	_ = wait.PollUntilContextTimeout(ctx, cachePoll, timeout, true, func(ctx context.Context) (bool, error) {
-		var records v1alpha1.TerminationList
-		if err := cached.List(ctx, &records, ofOwner, client.UnsafeDisableDeepCopy); err != nil {
+		records, err := store.List(ctx, cached, indexJobByOwner, topOwner)
+		if err != nil {
 			return false, err
 		}
-		for i := range records.Items {
-			rec := &records.Items[i]
+		for i := range records {
+			rec := &records[i]
 			policy, err := lookup.Policy(ctx, client.ObjectKey{Namespace: next.pod.Namespace, Name: rec.Spec.PolicyRef.Name}, cached)
 			if err != nil {
 				return false, err

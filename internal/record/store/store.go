@@ -8,15 +8,20 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/events"
 	"k8s.io/utils/clock"
 	"k8s.io/utils/lru"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/kube/kubeclient"
+	"postlude.dev/postlude/internal/kube/text"
+	"postlude.dev/postlude/internal/record"
+	"postlude.dev/postlude/internal/record/metrics"
 )
 
 // The cache is assumed to show a write once recentFor has passed, or recentLimit more writes have followed.
@@ -198,4 +203,46 @@ func (d *Draft) Delete(ctx context.Context) error {
 	}
 	d.store.recent.Remove(client.ObjectKeyFromObject(d.stored))
 	return nil
+}
+
+// The API's limits on an event.
+const (
+	maxNoteBytes   = 1024
+	maxActionBytes = 128
+)
+
+// Publisher announces changes as events and metrics.
+type Publisher struct {
+	Events events.EventRecorder
+}
+
+// Announce implements [Announcer].
+func (p Publisher) Announce(before, after *v1alpha1.Termination) {
+	changes := record.Compare(before, after)
+	metrics.Count(after, changes)
+
+	subject := after.Spec.Subject
+	if after.Namespace != subject.Namespace {
+		// The subject's namespace may be terminating, and then refuses events.
+		subject = v1alpha1.Subject{APIVersion: v1alpha1.GroupVersion.String(), Kind: v1alpha1.KindTermination,
+			Namespace: after.Namespace, Name: after.Name, UID: after.UID}
+	}
+	regarding := &corev1.ObjectReference{APIVersion: subject.APIVersion, Kind: subject.Kind,
+		Namespace: subject.Namespace, Name: subject.Name, UID: subject.UID}
+	for _, event := range changes.Events(after) {
+		kind := corev1.EventTypeNormal
+		if event.Warning {
+			kind = corev1.EventTypeWarning
+		}
+		p.Events.Eventf(regarding, nil, kind, event.Reason, text.Head(event.Action, maxActionBytes), "%s", text.Head(event.Message, maxNoteBytes))
+	}
+}
+
+// List returns the cached records that an index has under a key. They must not be changed.
+func List(ctx context.Context, cached client.Reader, index, key string) ([]v1alpha1.Termination, error) {
+	var records v1alpha1.TerminationList
+	if err := cached.List(ctx, &records, client.MatchingFields{index: key}, client.UnsafeDisableDeepCopy); err != nil {
+		return nil, fmt.Errorf("listing the records of %s: %w", key, err)
+	}
+	return records.Items, nil
 }
