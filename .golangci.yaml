@@ -131,7 +131,7 @@ linters:
     presets: [std-error-handling]
     rules:
     # The agent is tested as a real process, on the kernel's clock.
-    - {linters: [forbidigo], path: '_test\.go$|^(test|hack|internal/agent|internal/wire/containerrun)/'}
+    - {linters: [forbidigo], path: '_test\.go$|(^|/)(test|hack|internal/agent|internal/wire/containerrun)/'}
 
 formatters:
   enable: [gofmt, goimports]
