@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/hook"
@@ -43,18 +44,18 @@ func (r *Reconciler) tearDown(ctx context.Context, object *metav1.PartialObjectM
 	if err != nil || target == nil || !hasFinalizer(target.PartialObjectMetadata) {
 		return 0, err
 	}
-	all, err := r.teardownsOf(ctx, target.PartialObjectMetadata)
+	p := &pass{Reconciler: r, target: target, node: r.nodeFinder(ctx), now: r.Clock.Now()}
+	if p.history, _, err = r.histories.Of(ctx, target.PartialObjectMetadata); err != nil {
+		return 0, err
+	}
+	all, err := r.teardownsOf(ctx, target.PartialObjectMetadata, p.history)
 	if err != nil {
 		return 0, err
 	}
-	p := &pass{Reconciler: r, target: target, node: r.nodeFinder(ctx), now: r.Clock.Now()}
 	if p.recheckIn, err = r.closeRecords(ctx, target.ref(), all, "the policy is gone or no longer selects the target"); err != nil {
 		return 0, err
 	}
 	closing := p.recheckIn > 0
-	if p.history, _, err = r.histories.Of(ctx, target.PartialObjectMetadata); err != nil {
-		return 0, err
-	}
 	p.open = slices.DeleteFunc(slices.Clone(all), func(t *teardown) bool { return t.hasFinished(p.history) })
 	if len(p.open) > 0 {
 		if err := p.advance(ctx, slices.ContainsFunc(all, (*teardown).Exists)); err != nil {
@@ -112,6 +113,9 @@ func (p *pass) observePods(ctx context.Context, begun bool) error {
 		return err
 	}
 	p.history = p.history.With(history.Observation{Snapshot: p.snapshot, Node: p.node, TargetDeleted: p.target.DeletionTimestamp.Time, Begun: begun, Now: p.now})
+	for _, t := range p.open {
+		p.history.SelectedBy = sets.List(sets.New(p.history.SelectedBy...).Insert(t.policy.UID))
+	}
 	if err := p.histories.Save(ctx, p.history); err != nil {
 		return err
 	}
@@ -170,11 +174,8 @@ func (p *pass) applyRetry(ctx context.Context, t *teardown) error {
 	}
 	// Read from the API server, since the person may have corrected the policy a moment ago.
 	policy, err := kubeclient.Find[v1alpha1.TeardownPolicy](ctx, p.live, t.policy.Namespace, t.policy.Name)
-	if err != nil {
-		return err
-	}
 	if policy == nil || policy.UID != t.policy.UID || !selectionOf(policy).Matches(p.target.PartialObjectMetadata) {
-		return nil // A version that no longer selects the target has nothing to say about it.
+		return err // A version that no longer selects the target has nothing to say about it.
 	}
 	t.policy, t.spec, t.Record.Spec.PolicyRef.Generation = policy, policy.Spec, policy.Generation
 	return revision.Save(ctx, p.Revisions, policy, policy.Spec)

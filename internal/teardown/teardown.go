@@ -15,6 +15,7 @@ import (
 	"postlude.dev/postlude/internal/policy/revision"
 	"postlude.dev/postlude/internal/record"
 	"postlude.dev/postlude/internal/record/store"
+	"postlude.dev/postlude/internal/teardown/history"
 	"postlude.dev/postlude/notice"
 )
 
@@ -48,7 +49,7 @@ func blankRecord(policy *v1alpha1.TeardownPolicy, target *metav1.PartialObjectMe
 }
 
 // teardownsOf returns the teardowns that a deleted target is owed, finished ones too.
-func (r *Reconciler) teardownsOf(ctx context.Context, target *metav1.PartialObjectMetadata) ([]*teardown, error) {
+func (r *Reconciler) teardownsOf(ctx context.Context, target *metav1.PartialObjectMetadata, h history.History) ([]*teardown, error) {
 	policies, err := r.candidates(ctx, target)
 	if err != nil {
 		return nil, err
@@ -77,8 +78,8 @@ func (r *Reconciler) teardownsOf(ctx context.Context, target *metav1.PartialObje
 		if t.spec, err = revision.AsOf(ctx, r.Revisions, policy, policy.Spec, t.Record.Spec.PolicyRef); err != nil {
 			return nil, err
 		}
-		// Whatever a record says, only a version of the policy that selects the target runs.
-		if metawatch.Targeted(policy.Namespace, t.spec.Target).Matches(target) {
+		// Whatever a record says, only a policy runs that selects the target, or that we saw select it.
+		if metawatch.Targeted(policy.Namespace, t.spec.Target).Matches(target) || slices.Contains(h.SelectedBy, policy.UID) {
 			owed = append(owed, t)
 		}
 	}

@@ -211,3 +211,18 @@ func TestAnEmptySelectorIsRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestTeardownThatHasBegunOutlastsTheTargetsLabel(t *testing.T) {
+	e := harness.New(t)
+	e.Kubectl("create", "deployment", "web", "--image", harness.ImageProbe, "--replicas", "0")
+	teardownInForce(e, "web", "target: {apiVersion: apps/v1, kind: Deployment, selector: {matchLabels: {app: web}}}\n"+
+		"before: ["+shellHook("slow", "sleep 5")+"]\nafter: ["+shellHook("later", "true")+"]")
+	web := &appsv1.Deployment{}
+	e.Get("web", web)
+	e.Delete(web)
+	e.AwaitPods(v1alpha1.LabelSubjectUID, 1)
+	e.Kubectl("label", "deployment", "web", "app-")
+	record := e.AwaitRecord(web)
+	e.ExpectAction(record, "slow", v1alpha1.ResultSucceeded)
+	e.ExpectAction(record, "later", v1alpha1.ResultSucceeded)
+}

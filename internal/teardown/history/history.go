@@ -35,6 +35,8 @@ type History struct {
 
 	// Marked says that the target had its marker, so that a missing one was collected.
 	Marked bool `json:"marked,omitempty"`
+	// SelectedBy lists the policies whose teardown has begun, and so no longer depends on the target's labels.
+	SelectedBy []types.UID `json:"selectedBy,omitempty"`
 	// Finished lists the policies whose teardown is over. Their records may expire while the target waits for another policy.
 	Finished []types.UID `json:"finished,omitempty"`
 }
