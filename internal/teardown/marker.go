@@ -89,17 +89,10 @@ func (r *Reconciler) mark(ctx context.Context, target *metav1.PartialObjectMetad
 		},
 		Data: runtime.RawExtension{Raw: []byte("{}")},
 	})
-	if err != nil {
-		return false, ignoreTerminatingNamespace(fmt.Errorf("creating the marker of %s: %w", ref, err))
+	if err != nil && !apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
+		return false, fmt.Errorf("creating the marker of %s: %w", ref, err)
 	}
-	return true, nil
-}
-
-func ignoreTerminatingNamespace(err error) error {
-	if apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
-		return nil
-	}
-	return err
+	return err == nil, nil
 }
 
 func (r *Reconciler) unmark(ctx context.Context, reader client.Reader, target metawatch.Ref) error {
