@@ -52,8 +52,9 @@ verify: ## Check generated files, go.mod, the build and the linters
 	go vet -tags $(TAGS) ./...
 	$(MAKE) --no-print-directory lint
 
+# The linter's cache holds absolute paths, so one that checkouts share reports the findings of another.
 lint: ## Lint the Go code, the scripts and the chart
-	$(TOOL) golangci-lint run $(PACKAGES)
+	GOLANGCI_LINT_CACHE=$(CURDIR)/dist/lint-cache $(TOOL) golangci-lint run $(PACKAGES)
 	$(TOOL) shellcheck --external-sources $(SCRIPTS)
 	$(TOOL) helm lint --strict --quiet charts/postlude
 
