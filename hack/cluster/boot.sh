@@ -23,6 +23,7 @@ enter() {
 # boot NODE runs under the node's process 1, and keeps its daemons running.
 boot() {
   local name=$1 home=$DIR/nodes/$1 pool=main
+  PATH=$home/runtime:$PATH
   is_spare "$name" && pool=spare
   hostname "$name"
   mount_node "$home"
@@ -34,7 +35,7 @@ boot() {
   env --default-signal containerd --config "$home/containerd.toml" --log-level warn &
   await containerd ctr version
   import_images "$name"
-  if is_spare "$name" && [[ ! -e $SPARE_DISK ]]; then save_spare_disk $!; fi
+  if is_spare "$name" && [[ ! -e $(spare_disk "$name") ]]; then save_spare_disk "$(spare_disk "$name")" $!; fi
   kube-proxy --kubeconfig "$DIR/proxy.conf" --cluster-cidr 10.78.0.0/16 --oom-score-adj 0 \
     --conntrack-max-per-core 0 --conntrack-tcp-timeout-established 0 --conntrack-tcp-timeout-close-wait 0 &
   while true; do
@@ -55,15 +56,15 @@ import_images() {
   mv /var/lib/importing /var/lib/imported
 }
 
-# save_spare_disk CONTAINERD_PID keeps the images, before any pod has run, for later spare nodes to start from.
+# save_spare_disk DISK CONTAINERD_PID keeps the images, before any pod has run, for later spare nodes to start from.
 # Importing them is half the work of a boot.
 save_spare_disk() {
   local copy
-  copy=$(mktemp -d "$SPARE_DISK.XXXX")
-  kill -STOP "$1" # Its database must not change under the copy.
+  copy=$(mktemp -d "$1.XXXX")
+  kill -STOP "$2" # Its database must not change under the copy.
   cp -a /var/lib/. "$copy"
-  kill -CONT "$1"
-  mv -T "$copy" "$SPARE_DISK" 2>/dev/null || rm -rf "$copy" # Another node was first.
+  kill -CONT "$2"
+  mv -T "$copy" "$1" 2>/dev/null || rm -rf "$copy" # Another node was first.
 }
 
 # mount_node HOME gives the node its own cgroup tree, /run, /var/lib, /var/log, /etc/cni, /opt and /srv.
@@ -81,5 +82,9 @@ mount_node() {
     mkdir -p "/$path"
     mount --bind "$1/$path" "/$path"
   done
+  if has_option "${1##*/}" --noexec; then
+    mkdir -p /var/lib/kubelet
+    mount --bind -o noexec /var/lib/kubelet /var/lib/kubelet
+  fi
   mount --make-rshared /
 }

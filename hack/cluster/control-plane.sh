@@ -46,6 +46,7 @@ apiserver_settled() { stopped apiserver || kubectl get --raw /readyz --request-t
 launch_apiserver() {
   local pki=$DIR/pki gates=
   [[ $VERSION != 1.29.* ]] || gates=PodLifecycleSleepAction=true # It is on from 1.30, and tests use such hooks.
+  if has_image_volumes; then gates=ImageVolume=true; fi
   # Every write is audited, so a test can count what a client costs the API server.
   cat >"$DIR/audit.yaml" <<YAML
 apiVersion: audit.k8s.io/v1

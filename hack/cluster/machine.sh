@@ -2,7 +2,7 @@
 # What the cluster needs of this machine.
 
 CGROUP_CONTROLLERS=(cpu cpuacct cpuset memory devices freezer blkio pids)
-DEBIAN_PACKAGES=(containerd runc containernetworking-plugins etcd-server iptables iproute2 conntrack procps socat jq
+DEBIAN_PACKAGES=(runc containernetworking-plugins etcd-server iptables iproute2 conntrack procps socat jq
   openssl tini busybox-static nginx-light haproxy gunicorn python3-pkg-resources etcd-client)
 
 cannot_run() {

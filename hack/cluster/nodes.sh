@@ -2,19 +2,26 @@
 # Making, stopping and removing nodes, seen from outside. boot.sh has what happens inside one.
 
 SPARE_TAINT=postlude.test/spare
-SPARE_DISK=$DIR/spare-disk # What a new spare node has in /var/lib, once the first has booted.
 
 nodes() { ls "$DIR/nodes"; }
 is_spare() { [[ " ${SPARE_NODES[*]} " == *" $1 "* ]]; }
 
+# has_option NODE OPTION: the node was added with this option of add-node.
+has_option() { grep -qxe "$2" "$DIR/nodes/$1/options"; }
+
+# spare_disk NODE prints where a new spare node finds its /var/lib, once one with the same containerd has booted.
+spare_disk() { echo "$DIR/spare-disk-$(basename "$(readlink "$DIR/nodes/$1/runtime")")"; }
+
 on() {
   running "$1" || die "$1 is powered off"
-  nsenter --target "$(pid_of "$1")" --all "${@:2}"
+  PATH=$DIR/nodes/$1/runtime:$PATH nsenter --target "$(pid_of "$1")" --all "${@:2}"
 }
 
+# create_node NODE [OPTION...]
 create_node() {
   local name=$1 index=${1#node} ns=postlude-$1
   mkdir -p "$DIR/nodes/$name"
+  printf '%s\n' "${@:2}" >"$DIR/nodes/$name/options"
   ip netns add "$ns"
   ip -n "$CONTROL_NS" link add "$name" type veth peer eth0 address "02:00:00:77:00:1$index" netns "$ns"
   ip -n "$CONTROL_NS" link set "$name" master hosts up
@@ -24,7 +31,7 @@ create_node() {
   ip -n "$ns" route add default via "$NET.1"
   ip -n "$CONTROL_NS" route replace "10.78.$index.0/24" via "$NET.1$index"
   configure_node "$name"
-  if is_spare "$name" && [[ -e $SPARE_DISK ]]; then cp -a "$SPARE_DISK/." "$DIR/nodes/$name/var/lib"; fi
+  if is_spare "$name" && [[ -e $(spare_disk "$name") ]]; then cp -a "$(spare_disk "$name")/." "$DIR/nodes/$name/var/lib"; fi
   power_on "$name"
 }
 
@@ -75,10 +82,13 @@ restart_kubelet() {
 }
 
 add_spare_node() {
-  local name
+  local name option
+  for option; do
+    [[ $option =~ ^--(old-runtime|no-image-volume-gate|noexec)$ ]] || die "add-node has no option '$option'; see 'cluster help'"
+  done
   for name in "${SPARE_NODES[@]}"; do
     mkdir "$DIR/nodes/$name" 2>/dev/null || continue # Whoever makes the directory has the name.
-    create_node "$name"
+    create_node "$name" "$@"
     await_node "$name"
     echo "$name"
     return
@@ -96,8 +106,13 @@ remove_spare_node() {
 }
 
 configure_node() {
-  local home=$DIR/nodes/$1 taints='' gates=''
+  local home=$DIR/nodes/$1 taints='' gates='' runtime
   [[ $VERSION != 1.29.* ]] || gates='PodLifecycleSleepAction: true'
+  if has_image_volumes; then gates='ImageVolume: true'; fi
+  if has_image_volumes && has_option "$1" --no-image-volume-gate; then gates='ImageVolume: false'; fi
+  runtime=$(readlink "$DIR/runtime")
+  if has_option "$1" --old-runtime; then runtime=$CACHE/containerd-$OLD_CONTAINERD; fi
+  ln -s "$runtime" "$home/runtime"
   is_spare "$1" && taints="{key: $SPARE_TAINT, effect: NoSchedule}"
   mkdir -p "$home"/{var/lib,var/log,etc/cni/net.d,opt,srv}
   cat >"$home/etc/cni/net.d/10-test.conflist" <<JSON

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -24,13 +25,46 @@ func MainNodes() []string { return []string{"node1", "node2", "node3"} }
 // spares has a place for each spare node that hack/cluster can run.
 var spares = make(chan struct{}, 6)
 
+// NodeOption makes a spare node differ from the main ones, through reboots too.
+type NodeOption string
+
+// The ways in which a spare node can differ. The first two change nothing unless [Env.HasImageVolumes].
+const (
+	// OldRuntime runs containerd 1.6, which cannot mount image volumes.
+	OldRuntime NodeOption = "--old-runtime"
+	// NoImageVolumeGate turns the kubelet's gate ImageVolume off. The API server's stays on.
+	NoImageVolumeGate NodeOption = "--no-image-volume-gate"
+	// NoExec mounts the kubelet's directory, and so every emptyDir on disk, with noexec.
+	NoExec NodeOption = "--noexec"
+)
+
+// HasImageVolumes reports whether the API server keeps a pod's image volumes. On the throwaway cluster, every node
+// without a [NodeOption] can then mount them.
+func (e *Env) HasImageVolumes() bool {
+	e.T.Helper()
+	pod := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{GenerateName: "image-volume-", Namespace: metav1.NamespaceDefault},
+		Spec: corev1.PodSpec{
+			Containers: []corev1.Container{{Name: "app", Image: ImageBusybox}},
+			Volumes:    []corev1.Volume{{Name: "image", VolumeSource: corev1.VolumeSource{Image: &corev1.ImageVolumeSource{Reference: ImageProbe}}}},
+		},
+	}
+	kept, err := e.Clientset.CoreV1().Pods(pod.Namespace).Create(e.Ctx, pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	e.Must(err)
+	return slices.ContainsFunc(kept.Spec.Volumes, func(v corev1.Volume) bool { return v.Image != nil })
+}
+
 // SpareNode boots a node for this test alone, and removes it when the test ends. The test may drain, taint, cut,
 // power off or delete it while others run. A pod gets there through spec.nodeName, or a selector with [TolerateSpare].
-func (e *Env) SpareNode() string {
+func (e *Env) SpareNode(options ...NodeOption) string {
 	e.T.Helper()
 	spares <- struct{}{}
 	e.T.Cleanup(func() { <-spares })
-	node := strings.TrimSpace(e.cluster("add-node"))
+	args := []string{"add-node"}
+	for _, option := range options {
+		args = append(args, string(option))
+	}
+	node := strings.TrimSpace(e.cluster(args...))
 	e.T.Cleanup(func() {
 		if e.T.Failed() {
 			e.Dump()
