@@ -19,6 +19,7 @@ const (
 	EnvNamespace = "KUBE_DELETE_NAMESPACE"
 	EnvName      = "KUBE_DELETE_NAME"
 	EnvNode      = "KUBE_DELETE_NODE"
+	EnvPodIP     = "KUBE_DELETE_POD_IP"
 	// EnvFile holds the path of the whole notice as JSON.
 	EnvFile = "KUBE_DELETE_FILE"
 )
@@ -35,6 +36,7 @@ const (
 	HeaderNamespace = "Kube-Delete-Namespace"
 	HeaderName      = "Kube-Delete-Name"
 	HeaderNode      = "Kube-Delete-Node"
+	HeaderPodIP     = "Kube-Delete-Pod-Ip"
 )
 
 type field struct{ env, header, value string }
@@ -55,6 +57,7 @@ func (n Notice) fields() []field {
 		{EnvNamespace, HeaderNamespace, n.Namespace},
 		{EnvName, HeaderName, n.Name},
 		{EnvNode, HeaderNode, n.Node},
+		{EnvPodIP, HeaderPodIP, n.PodIP},
 	}
 }
 

@@ -108,13 +108,15 @@ type Notice struct {
 	Actor string `json:"actor,omitempty"`
 	// Deadline is the latest that the reader can run until.
 	Deadline time.Time `json:"deadline,omitzero"`
-	// ID is the same on every retry, for deduplication.
+	// ID is the same on every retry, for deduplication. Each attempt to remove a pod has its own.
 	ID string `json:"id"`
 
 	Kind      string `json:"kind,omitempty"`
 	Namespace string `json:"namespace,omitempty"`
 	Name      string `json:"name,omitempty"`
 	Node      string `json:"node,omitempty"`
+	// PodIP is the pod's address. Only a prepare hook and its undo get it, and only while the pod has one.
+	PodIP string `json:"podIP,omitempty"`
 
 	// Labels, Annotations, Containers and Actions are in the file and the CloudEvent only.
 	Labels      map[string]string `json:"labels,omitempty"`
@@ -127,7 +129,7 @@ type Notice struct {
 // Action is how an earlier step, deferred container or hook went.
 type Action struct {
 	Name string `json:"name"`
-	// Stage is Step, Stop, Defer, Cleanup, Before or After.
+	// Stage is Prepare, Step, Stop, Defer, Cleanup, Before or After.
 	Stage string `json:"stage"`
 	// Container is where an action inside the pod ran.
 	Container string `json:"container,omitempty"`

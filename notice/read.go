@@ -73,6 +73,7 @@ func fromFields(get func(env, header string) string) (Notice, error) {
 		Namespace: get(EnvNamespace, HeaderNamespace),
 		Name:      get(EnvName, HeaderName),
 		Node:      get(EnvNode, HeaderNode),
+		PodIP:     get(EnvPodIP, HeaderPodIP),
 	}
 	if n.Reason == "" {
 		return Notice{}, ErrNotStopping

@@ -3,11 +3,13 @@ package v1alpha1
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 // Stage is the part of a termination that an action belongs to.
-// +kubebuilder:validation:Enum=Step;Stop;Defer;Cleanup;Before;After
+// +kubebuilder:validation:Enum=Prepare;Undo;Step;Stop;Defer;Cleanup;Before;After
 type Stage string
 
 // The stages.
 const (
+	StagePrepare Stage = "Prepare"
+	StageUndo    Stage = "Undo"
 	StageStep    Stage = "Step"
 	StageStop    Stage = "Stop"
 	StageDefer   Stage = "Defer"
@@ -54,7 +56,7 @@ type Action struct {
 	// name is the action's name in the policy. A container's own preStop hook is
 	// named preStop, and the request to stop is named stop.
 	Name string `json:"name"`
-	// stage is Step, Stop, Defer, Cleanup, Before or After.
+	// stage is Prepare, Undo, Step, Stop, Defer, Cleanup, Before or After.
 	Stage Stage `json:"stage"`
 	// result is Pending, Running, Succeeded, Failed, TimedOut, Missed, Cancelled, Skipped, or Unknown if it was never reported.
 	Result Result `json:"result"`

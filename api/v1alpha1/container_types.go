@@ -99,7 +99,7 @@ type Step struct {
 	// +optional
 	Signal Signal `json:"signal,omitempty"`
 
-	// awaitQuiet waits until clients have stopped opening connections.
+	// awaitQuiet waits until clients have stopped coming.
 	// +optional
 	AwaitQuiet *AwaitQuiet `json:"awaitQuiet,omitempty"`
 
@@ -174,16 +174,35 @@ type HTTPHeader struct {
 	Value string `json:"value"`
 }
 
-// AwaitQuiet ends once no client has opened a connection for a period and the
-// accept queue is empty. Probes are discounted by their declared rate.
+// QuietConnections says how connections that are already open count.
+// +kubebuilder:validation:Enum=Idle;Closed;Ignore
+type QuietConnections string
+
+// The ways to count them.
+const (
+	// ConnectionsIdle counts requests on open connections, and UDP datagrams, as clients.
+	ConnectionsIdle QuietConnections = "Idle"
+	// ConnectionsClosed also waits until no connection is open.
+	ConnectionsClosed QuietConnections = "Closed"
+	// ConnectionsIgnore counts only new connections.
+	ConnectionsIgnore QuietConnections = "Ignore"
+)
+
+// AwaitQuiet ends once no client has been seen for a period and the accept queue is empty. The kubelet's probes do not count.
 // +kubebuilder:validation:XValidation:rule="duration(self.min) <= duration(self.max)",message="min must not be longer than max, which defaults to 10s"
 // +kubebuilder:validation:XValidation:rule="duration(self.period) > duration('0s') && duration(self.period) <= duration(self.max)",message="period must be longer than 0s and not longer than max, which defaults to 10s"
 type AwaitQuiet struct {
-	// port is the TCP port that clients connect to: a number, or the name of a port of the pod.
+	// port is the port that clients use: a number, or the name of a port of the pod. Left out, it is every port that the pod serves.
 	// +kubebuilder:validation:XIntOrString
-	Port intstr.IntOrString `json:"port"`
+	// +optional
+	Port intstr.IntOrString `json:"port,omitzero"`
 
-	// period is how long no client must have connected. Defaults to 1s.
+	// connections is Idle, the default, under which requests on open connections and UDP datagrams count as
+	// clients; Closed, which also waits until none is open; or Ignore, under which only new connections count.
+	// +optional
+	Connections QuietConnections `json:"connections,omitempty"`
+
+	// period is how long no client must have been seen. Defaults to 1s.
 	// +kubebuilder:default="1s"
 	// +optional
 	Period Duration `json:"period,omitempty"`

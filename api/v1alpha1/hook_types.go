@@ -22,6 +22,7 @@ const (
 
 // Hook is an action that the controller runs at least once, outside the subject.
 // +kubebuilder:validation:XValidation:rule="has(self.job) != has(self.http)",message="set exactly one of job and http"
+// +kubebuilder:validation:XValidation:rule="!has(self.http) || !has(self.http.pod)",message="http.pod is for prepare, while the pod still runs; call a Service here"
 type Hook struct {
 	// name identifies the hook in the record.
 	// +kubebuilder:validation:MaxLength=63
@@ -118,18 +119,31 @@ func (j JobHook) DecodePodTemplate() (corev1.PodTemplateSpec, error) {
 	return template, nil
 }
 
-// HTTPHook posts a CloudEvent to a pod that a Service selects. A 2xx means "done".
-// A 202, 429 or 503 with Retry-After means "ask again", and so does any 202 where
-// a later hook needs this one. Redirects are not followed.
+// HTTPHook posts a CloudEvent to a pod. A 2xx means "done". A 202, 429 or 503 with
+// Retry-After means "ask again", and so does any 202 in prepare, or where a later
+// hook needs this one. Redirects are not followed.
+// +kubebuilder:validation:XValidation:rule="has(self.service) != has(self.pod)",message="set exactly one of service and, in prepare, pod"
 type HTTPHook struct {
 	// service selects the receiver.
-	Service ServiceReference `json:"service"`
+	// +optional
+	Service ServiceReference `json:"service,omitzero"`
+
+	// pod makes the leaving pod itself the receiver. It is for prepare, and not for a pod on the host's network.
+	// +optional
+	Pod *PodPort `json:"pod,omitempty"`
 
 	// path may carry a query. Defaults to /.
 	// +kubebuilder:validation:MaxLength=2048
-	// +kubebuilder:validation:XValidation:rule="self.startsWith('/')",message="must start with /; a hook calls a Service, never a URL"
+	// +kubebuilder:validation:XValidation:rule="self.startsWith('/')",message="must start with /; a hook calls a Service or its pod, never a URL"
 	// +optional
 	Path string `json:"path,omitempty"`
+}
+
+// PodPort names a port of the leaving pod.
+type PodPort struct {
+	// port is a number, or the name of a port of the pod.
+	// +kubebuilder:validation:XIntOrString
+	Port intstr.IntOrString `json:"port"`
 }
 
 // ServiceReference names a port of a Service with a selector, in the policy's namespace.

@@ -44,6 +44,10 @@ const (
 	// AnnotationReleased on a pod or a teardown's target is its UID, once a person has given its hooks up.
 	// It is set before they are stopped, so that no further attempt starts.
 	AnnotationReleased = "postlude.dev/released"
+	// AnnotationReleasedAt on a running pod is when its [AnnotationReleased] was first seen. Both go if the pod stays.
+	AnnotationReleasedAt = "postlude.dev/released-at"
+	// AnnotationDetached on a pod says which ReplicaSet it was taken from, to prepare for its removal.
+	AnnotationDetached = "postlude.dev/detached"
 	// AnnotationOwnerGeneration on a StatefulSet's pod is the set's latest generation that was seen to want the pod.
 	AnnotationOwnerGeneration = "postlude.dev/owner-generation"
 	// AnnotationRecorded on a finished pod says that its termination is over.
@@ -74,7 +78,7 @@ const (
 // Reasons of [ConditionReady].
 const (
 	ReasonInForce = "InForce"
-	// ReasonPending means that a finalizer which the policy needs is not in place yet.
+	// ReasonPending means that a finalizer or a webhook entry which the policy needs is not in place yet.
 	ReasonPending = "Pending"
 	// ReasonKindUnavailable means that a kind is not served, or not granted to Postlude.
 	ReasonKindUnavailable = "KindUnavailable"

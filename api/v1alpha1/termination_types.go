@@ -90,11 +90,13 @@ type PolicyReference struct {
 }
 
 // Phase sums up a termination.
-// +kubebuilder:validation:Enum=Stopping;CleaningUp;Held;Succeeded;Failed
+// +kubebuilder:validation:Enum=Preparing;Stopping;CleaningUp;Held;Succeeded;Failed;Cancelled
 type Phase string
 
 // The phases.
 const (
+	// PhasePreparing means that the pod's removal is being refused while prepare hooks, or their undo, run.
+	PhasePreparing Phase = "Preparing"
 	// PhaseStopping means that containers or pods are still running.
 	PhaseStopping Phase = "Stopping"
 	// PhaseCleaningUp means that they have stopped and hooks are running.
@@ -105,10 +107,12 @@ const (
 	PhaseSucceeded Phase = "Succeeded"
 	// PhaseFailed means that it is over, and an action failed or was missed, or a container was killed.
 	PhaseFailed Phase = "Failed"
+	// PhaseCancelled means that the removal was called off, and the pod stays.
+	PhaseCancelled Phase = "Cancelled"
 )
 
 // Finished reports whether nothing is left to do.
-func (p Phase) Finished() bool { return p == PhaseSucceeded || p == PhaseFailed }
+func (p Phase) Finished() bool { return p == PhaseSucceeded || p == PhaseFailed || p == PhaseCancelled }
 
 // TeardownStage says how far a teardown has come.
 // +kubebuilder:validation:Enum=Before;BeforeEnded;Pods;After;Closing
@@ -133,7 +137,7 @@ const CascadeUnknown metav1.DeletionPropagation = "Unknown"
 
 // TerminationStatus says why the subject ended and what ran.
 type TerminationStatus struct {
-	// phase is Stopping, CleaningUp, Held, Succeeded or Failed.
+	// phase is Preparing, Stopping, CleaningUp, Held, Succeeded, Failed or Cancelled.
 	// +optional
 	Phase Phase `json:"phase,omitempty"`
 
@@ -154,11 +158,15 @@ type TerminationStatus struct {
 	// +optional
 	Owners []Owner `json:"owners,omitempty"`
 
-	// gracePeriod is the time that a pod had to stop.
+	// preparation is set if the pod's removal was delayed for prepare hooks.
+	// +optional
+	Preparation *Preparation `json:"preparation,omitempty"`
+
+	// gracePeriod is the time that a pod had to stop. It is absent until the stop begins.
 	// +optional
 	GracePeriod *GracePeriod `json:"gracePeriod,omitempty"`
 
-	// startedAt is when the termination began.
+	// startedAt is when the stop began or, until it has, the preparation.
 	// +optional
 	StartedAt *metav1.MicroTime `json:"startedAt,omitempty"`
 
@@ -235,7 +243,7 @@ type Notice struct {
 	// deadline is the end of a pod's grace period.
 	// +optional
 	Deadline *metav1.Time `json:"deadline,omitempty"`
-	// id is the same on every retry.
+	// id is the same on every retry of an action. Each attempt to remove a pod has its own.
 	// +optional
 	ID string `json:"id,omitempty"`
 }

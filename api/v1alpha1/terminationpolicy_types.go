@@ -19,6 +19,7 @@ import (
 // +kubebuilder:printcolumn:name="Current",type=integer,JSONPath=`.status.currentPods`
 // +kubebuilder:printcolumn:name="Outdated",type=integer,JSONPath=`.status.outdatedPods`
 // +kubebuilder:printcolumn:name="Unprotected",type=integer,JSONPath=`.status.unprotectedPods`
+// +kubebuilder:printcolumn:name="Agent",type=string,JSONPath=`.status.agent.delivery`,priority=1
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
 // +kubebuilder:validation:XValidation:rule="size(self.metadata.name) <= 63",message="metadata.name must have at most 63 characters, because pods name it in a label"
 type TerminationPolicy struct {
@@ -38,6 +39,14 @@ type TerminationPolicy struct {
 
 // TerminationPolicySpec lists what happens when a pod ends, in the order that it happens.
 type TerminationPolicySpec struct {
+	// prepare runs in the order written, before the grace period begins. Postlude refuses the pod's
+	// eviction, and its delete by a StatefulSet, a DaemonSet or a Deployment, until it is over.
+	// +kubebuilder:validation:MaxItems=16
+	// +listType=map
+	// +listMapKey=name
+	// +optional
+	Prepare []PrepareHook `json:"prepare,omitempty"`
+
 	// containers says what runs inside each container and how it is stopped. It
 	// is fixed when a pod is created.
 	// +kubebuilder:validation:MaxItems=16
@@ -138,6 +147,31 @@ type TerminationPolicyStatus struct {
 	// lack what the policy would have put inside them. Restart them to protect them.
 	// +optional
 	UnprotectedPods int32 `json:"unprotectedPods"`
+
+	// agent says how new pods get the agent. It is absent if the policy puts nothing inside them.
+	// +optional
+	Agent *AgentStatus `json:"agent,omitempty"`
+}
+
+// AgentDelivery is a way to get the agent into a pod.
+// +kubebuilder:validation:Enum=ImageVolume;InitContainer
+type AgentDelivery string
+
+// The deliveries.
+const (
+	// DeliveryImageVolume mounts the agent from Postlude's image.
+	DeliveryImageVolume AgentDelivery = "ImageVolume"
+	// DeliveryInitContainer copies the agent into an emptyDir.
+	DeliveryInitContainer AgentDelivery = "InitContainer"
+)
+
+// AgentStatus says how new pods get the agent, and why.
+type AgentStatus struct {
+	// delivery is ImageVolume or InitContainer.
+	Delivery AgentDelivery `json:"delivery"`
+	// message says why.
+	// +optional
+	Message string `json:"message,omitempty"`
 }
 
 // TerminationPolicyList is a list of TerminationPolicy.

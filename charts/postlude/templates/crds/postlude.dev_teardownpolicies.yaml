@@ -77,9 +77,23 @@ spec:
                           maxLength: 2048
                           type: string
                           x-kubernetes-validations:
-                          - message: must start with /; a hook calls a Service, never
-                              a URL
+                          - message: must start with /; a hook calls a Service or
+                              its pod, never a URL
                             rule: self.startsWith('/')
+                        pod:
+                          description: pod makes the leaving pod itself the receiver.
+                            It is for prepare, and not for a pod on the host's network.
+                          properties:
+                            port:
+                              anyOf:
+                              - type: integer
+                              - type: string
+                              description: port is a number, or the name of a port
+                                of the pod.
+                              x-kubernetes-int-or-string: true
+                          required:
+                          - port
+                          type: object
                         service:
                           description: service selects the receiver.
                           properties:
@@ -99,9 +113,10 @@ spec:
                           - name
                           - port
                           type: object
-                      required:
-                      - service
                       type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of service and, in prepare, pod
+                        rule: has(self.service) != has(self.pod)
                     job:
                       description: job runs a Job in the policy's namespace.
                       properties:
@@ -270,6 +285,9 @@ spec:
                   x-kubernetes-validations:
                   - message: set exactly one of job and http
                     rule: has(self.job) != has(self.http)
+                  - message: http.pod is for prepare, while the pod still runs; call
+                      a Service here
+                    rule: '!has(self.http) || !has(self.http.pod)'
                 maxItems: 16
                 type: array
                 x-kubernetes-list-map-keys:
@@ -297,9 +315,23 @@ spec:
                           maxLength: 2048
                           type: string
                           x-kubernetes-validations:
-                          - message: must start with /; a hook calls a Service, never
-                              a URL
+                          - message: must start with /; a hook calls a Service or
+                              its pod, never a URL
                             rule: self.startsWith('/')
+                        pod:
+                          description: pod makes the leaving pod itself the receiver.
+                            It is for prepare, and not for a pod on the host's network.
+                          properties:
+                            port:
+                              anyOf:
+                              - type: integer
+                              - type: string
+                              description: port is a number, or the name of a port
+                                of the pod.
+                              x-kubernetes-int-or-string: true
+                          required:
+                          - port
+                          type: object
                         service:
                           description: service selects the receiver.
                           properties:
@@ -319,9 +351,10 @@ spec:
                           - name
                           - port
                           type: object
-                      required:
-                      - service
                       type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of service and, in prepare, pod
+                        rule: has(self.service) != has(self.pod)
                     job:
                       description: job runs a Job in the policy's namespace.
                       properties:
@@ -490,6 +523,9 @@ spec:
                   x-kubernetes-validations:
                   - message: set exactly one of job and http
                     rule: has(self.job) != has(self.http)
+                  - message: http.pod is for prepare, while the pod still runs; call
+                      a Service here
+                    rule: '!has(self.http) || !has(self.http.pod)'
                 maxItems: 16
                 type: array
                 x-kubernetes-list-map-keys:

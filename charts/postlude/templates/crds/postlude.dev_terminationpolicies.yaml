@@ -32,6 +32,10 @@ spec:
     - jsonPath: .status.unprotectedPods
       name: Unprotected
       type: integer
+    - jsonPath: .status.agent.delivery
+      name: Agent
+      priority: 1
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -81,9 +85,23 @@ spec:
                           maxLength: 2048
                           type: string
                           x-kubernetes-validations:
-                          - message: must start with /; a hook calls a Service, never
-                              a URL
+                          - message: must start with /; a hook calls a Service or
+                              its pod, never a URL
                             rule: self.startsWith('/')
+                        pod:
+                          description: pod makes the leaving pod itself the receiver.
+                            It is for prepare, and not for a pod on the host's network.
+                          properties:
+                            port:
+                              anyOf:
+                              - type: integer
+                              - type: string
+                              description: port is a number, or the name of a port
+                                of the pod.
+                              x-kubernetes-int-or-string: true
+                          required:
+                          - port
+                          type: object
                         service:
                           description: service selects the receiver.
                           properties:
@@ -103,9 +121,10 @@ spec:
                           - name
                           - port
                           type: object
-                      required:
-                      - service
                       type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of service and, in prepare, pod
+                        rule: has(self.service) != has(self.pod)
                     job:
                       description: job runs a Job in the policy's namespace.
                       properties:
@@ -274,6 +293,9 @@ spec:
                   x-kubernetes-validations:
                   - message: set exactly one of job and http
                     rule: has(self.job) != has(self.http)
+                  - message: http.pod is for prepare, while the pod still runs; call
+                      a Service here
+                    rule: '!has(self.http) || !has(self.http.pod)'
                 maxItems: 16
                 type: array
                 x-kubernetes-list-map-keys:
@@ -333,8 +355,17 @@ spec:
                             type: object
                           awaitQuiet:
                             description: awaitQuiet waits until clients have stopped
-                              opening connections.
+                              coming.
                             properties:
+                              connections:
+                                description: |-
+                                  connections is Idle, the default, under which requests on open connections and UDP datagrams count as
+                                  clients; Closed, which also waits until none is open; or Ignore, under which only new connections count.
+                                enum:
+                                - Idle
+                                - Closed
+                                - Ignore
+                                type: string
                               max:
                                 default: 10s
                                 description: max is the most time to wait, counted
@@ -358,7 +389,7 @@ spec:
                               period:
                                 default: 1s
                                 description: period is how long no client must have
-                                  connected. Defaults to 1s.
+                                  been seen. Defaults to 1s.
                                 maxLength: 32
                                 type: string
                                 x-kubernetes-validations:
@@ -369,11 +400,10 @@ spec:
                                 anyOf:
                                 - type: integer
                                 - type: string
-                                description: 'port is the TCP port that clients connect
-                                  to: a number, or the name of a port of the pod.'
+                                description: 'port is the port that clients use: a
+                                  number, or the name of a port of the pod. Left out,
+                                  it is every port that the pod serves.'
                                 x-kubernetes-int-or-string: true
-                            required:
-                            - port
                             type: object
                             x-kubernetes-validations:
                             - message: min must not be longer than max, which defaults
@@ -1002,6 +1032,396 @@ spec:
                 maxItems: 32
                 type: array
                 x-kubernetes-list-type: atomic
+              prepare:
+                description: |-
+                  prepare runs in the order written, before the grace period begins. Postlude refuses the pod's
+                  eviction, and its delete by a StatefulSet, a DaemonSet or a Deployment, until it is over.
+                items:
+                  description: PrepareHook is a hook that runs while Postlude refuses
+                    the removal of its pod.
+                  properties:
+                    awaitNodePods:
+                      description: awaitNodePods waits until other pods have left
+                        the pod's node.
+                      properties:
+                        selector:
+                          description: selector selects the pods to wait for. {} selects
+                            all.
+                          properties:
+                            matchExpressions:
+                              description: matchExpressions is a list of label selector
+                                requirements. The requirements are ANDed.
+                              items:
+                                description: |-
+                                  A label selector requirement is a selector that contains values, a key, and an operator that
+                                  relates the key and values.
+                                properties:
+                                  key:
+                                    description: key is the label key that the selector
+                                      applies to.
+                                    type: string
+                                  operator:
+                                    description: |-
+                                      operator represents a key's relationship to a set of values.
+                                      Valid operators are In, NotIn, Exists and DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: |-
+                                      values is an array of string values. If the operator is In or NotIn,
+                                      the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                      the values array must be empty. This array is replaced during a strategic
+                                      merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                    x-kubernetes-list-type: atomic
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: |-
+                                matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                                map is equivalent to an element of matchExpressions, whose key field is "key", the
+                                operator is "In", and the values array contains only "value". The requirements are ANDed.
+                              type: object
+                          type: object
+                          x-kubernetes-map-type: atomic
+                      required:
+                      - selector
+                      type: object
+                    awaitReplacement:
+                      description: awaitReplacement has a Deployment start the pod's
+                        successor, and waits until that is available.
+                      type: object
+                    http:
+                      description: http sends the notice as a CloudEvent to the pod
+                        itself, or to a Service. Any 202 means "not yet".
+                      properties:
+                        path:
+                          description: path may carry a query. Defaults to /.
+                          maxLength: 2048
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must start with /; a hook calls a Service or
+                              its pod, never a URL
+                            rule: self.startsWith('/')
+                        pod:
+                          description: pod makes the leaving pod itself the receiver.
+                            It is for prepare, and not for a pod on the host's network.
+                          properties:
+                            port:
+                              anyOf:
+                              - type: integer
+                              - type: string
+                              description: port is a number, or the name of a port
+                                of the pod.
+                              x-kubernetes-int-or-string: true
+                          required:
+                          - port
+                          type: object
+                        service:
+                          description: service selects the receiver.
+                          properties:
+                            name:
+                              description: name of the Service.
+                              maxLength: 63
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              type: string
+                            port:
+                              anyOf:
+                              - type: integer
+                              - type: string
+                              description: port is the number or the name of one of
+                                the Service's ports.
+                              x-kubernetes-int-or-string: true
+                          required:
+                          - name
+                          - port
+                          type: object
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of service and, in prepare, pod
+                        rule: has(self.service) != has(self.pod)
+                    job:
+                      description: job runs a Job in the policy's namespace.
+                      properties:
+                        parallelism:
+                          default: 10
+                          description: parallelism is how many nodes EachNode works
+                            on at once. Defaults to 10.
+                          format: int32
+                          maximum: 100
+                          minimum: 1
+                          type: integer
+                        placement:
+                          default: AnyNode
+                          description: placement is AnyNode, the default; SameNode
+                            for a pod; or EachNode for a workload.
+                          enum:
+                          - AnyNode
+                          - SameNode
+                          - EachNode
+                          type: string
+                        podTemplate:
+                          description: podTemplate is a Kubernetes pod template. It
+                            may not carry the label postlude.dev/policy.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        podVolumes:
+                          description: podVolumes names volumes of the pod that ended,
+                            claims or host paths, that the template may mount.
+                          items:
+                            maxLength: 63
+                            type: string
+                          maxItems: 16
+                          type: array
+                          x-kubernetes-list-type: set
+                      required:
+                      - podTemplate
+                      type: object
+                    name:
+                      description: name identifies the hook in the record.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    needs:
+                      description: |-
+                        needs names earlier hooks that must have Succeeded, or this hook is Missed. It is for job and http.
+                        Left out, a guarded hook needs all earlier guarded work that matches the notice. [] needs nothing.
+                      items:
+                        maxLength: 63
+                        type: string
+                      maxItems: 16
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    onFailure:
+                      description: |-
+                        onFailure is Hold, the default for job and http, which keeps the pod until a person
+                        retries the hook or releases the pod, or Continue, the default for a wait, which goes on.
+                      enum:
+                      - Continue
+                      - Hold
+                      type: string
+                    retries:
+                      description: retries is how many further attempts follow a failed
+                        one, with backoff. It is for job and http. Defaults to 3.
+                      format: int32
+                      maximum: 100
+                      minimum: 0
+                      type: integer
+                    timeout:
+                      default: 5m
+                      description: |-
+                        timeout limits all attempts together, counted from the first one. The
+                        grace period has not begun, and does not bound it. Defaults to 5m.
+                      maxLength: 32
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be at least 1s
+                        rule: duration(self) >= duration('1s')
+                      - message: must be a duration with a unit, such as 30s, 5m or
+                          1h30m
+                        rule: self.matches('^(0|([0-9]{1,6}([.][0-9]{1,3})?(ms|s|m|h)){1,2}|[0-9]{1,5}h[0-9]{1,2}m[0-9]{1,2}s)$')
+                    undo:
+                      description: undo reverses the hook if the removal is called
+                        off after it has begun. Left out, such a removal is finished
+                        instead.
+                      properties:
+                        http:
+                          description: http sends the notice as a CloudEvent to the
+                            pod itself, or to a Service.
+                          properties:
+                            path:
+                              description: path may carry a query. Defaults to /.
+                              maxLength: 2048
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must start with /; a hook calls a Service
+                                  or its pod, never a URL
+                                rule: self.startsWith('/')
+                            pod:
+                              description: pod makes the leaving pod itself the receiver.
+                                It is for prepare, and not for a pod on the host's
+                                network.
+                              properties:
+                                port:
+                                  anyOf:
+                                  - type: integer
+                                  - type: string
+                                  description: port is a number, or the name of a
+                                    port of the pod.
+                                  x-kubernetes-int-or-string: true
+                              required:
+                              - port
+                              type: object
+                            service:
+                              description: service selects the receiver.
+                              properties:
+                                name:
+                                  description: name of the Service.
+                                  maxLength: 63
+                                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                  type: string
+                                port:
+                                  anyOf:
+                                  - type: integer
+                                  - type: string
+                                  description: port is the number or the name of one
+                                    of the Service's ports.
+                                  x-kubernetes-int-or-string: true
+                              required:
+                              - name
+                              - port
+                              type: object
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set exactly one of service and, in prepare, pod
+                            rule: has(self.service) != has(self.pod)
+                        job:
+                          description: job runs a Job in the policy's namespace.
+                          properties:
+                            parallelism:
+                              default: 10
+                              description: parallelism is how many nodes EachNode
+                                works on at once. Defaults to 10.
+                              format: int32
+                              maximum: 100
+                              minimum: 1
+                              type: integer
+                            placement:
+                              default: AnyNode
+                              description: placement is AnyNode, the default; SameNode
+                                for a pod; or EachNode for a workload.
+                              enum:
+                              - AnyNode
+                              - SameNode
+                              - EachNode
+                              type: string
+                            podTemplate:
+                              description: podTemplate is a Kubernetes pod template.
+                                It may not carry the label postlude.dev/policy.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            podVolumes:
+                              description: podVolumes names volumes of the pod that
+                                ended, claims or host paths, that the template may
+                                mount.
+                              items:
+                                maxLength: 63
+                                type: string
+                              maxItems: 16
+                              type: array
+                              x-kubernetes-list-type: set
+                          required:
+                          - podTemplate
+                          type: object
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of job and http
+                        rule: has(self.job) != has(self.http)
+                    when:
+                      description: |-
+                        when limits the hook to some notices. Left out, it runs for every removal that can be delayed:
+                        ScaleDown, ScaleToZero, NodeMismatch, Update and Eviction.
+                      minProperties: 1
+                      properties:
+                        exceptReasons:
+                          description: |-
+                            exceptReasons lists the reasons not to run for. The action still runs for
+                            Unknown unless that is listed, so guard anything destructive with reasons.
+                          items:
+                            description: Reason says what happened to a pod or workload.
+                            enum:
+                            - NamespaceDeletion
+                            - OwnerDeletion
+                            - ScaleToZero
+                            - ScaleDown
+                            - NodeMismatch
+                            - Update
+                            - Eviction
+                            - IntolerableTaint
+                            - Preemption
+                            - NodePressure
+                            - NodeShutdown
+                            - NodeLost
+                            - Suspension
+                            - DeadlineExceeded
+                            - Deletion
+                            - Completion
+                            - Failure
+                            - ContainerRestart
+                            - Unknown
+                            type: string
+                          maxItems: 32
+                          minItems: 1
+                          type: array
+                          x-kubernetes-list-type: set
+                        intentions:
+                          description: intentions lists the intentions to run for.
+                          items:
+                            description: Intention says what comes next.
+                            enum:
+                            - RestartInPlace
+                            - RestartElsewhere
+                            - NoRestart
+                            - Unknown
+                            type: string
+                          maxItems: 4
+                          minItems: 1
+                          type: array
+                          x-kubernetes-list-type: set
+                        reasons:
+                          description: reasons lists the reasons to run for.
+                          items:
+                            description: Reason says what happened to a pod or workload.
+                            enum:
+                            - NamespaceDeletion
+                            - OwnerDeletion
+                            - ScaleToZero
+                            - ScaleDown
+                            - NodeMismatch
+                            - Update
+                            - Eviction
+                            - IntolerableTaint
+                            - Preemption
+                            - NodePressure
+                            - NodeShutdown
+                            - NodeLost
+                            - Suspension
+                            - DeadlineExceeded
+                            - Deletion
+                            - Completion
+                            - Failure
+                            - ContainerRestart
+                            - Unknown
+                            type: string
+                          maxItems: 32
+                          minItems: 1
+                          type: array
+                          x-kubernetes-list-type: set
+                      type: object
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set exactly one of job, http, awaitReplacement and awaitNodePods;
+                      use several hooks for several actions
+                    rule: '[has(self.job), has(self.http), has(self.awaitReplacement),
+                      has(self.awaitNodePods)].exists_one(set, set)'
+                  - message: needs, retries and undo are for job and http hooks; remove
+                      them from a wait
+                    rule: has(self.job) || has(self.http) || !(has(self.needs) ||
+                      has(self.retries) || has(self.undo))
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               recordTTL:
                 default: 24h
                 description: recordTTL is how long a Termination is kept once it has
@@ -1016,6 +1436,22 @@ spec:
             description: status says whether the policy is in force, and for which
               pods.
             properties:
+              agent:
+                description: agent says how new pods get the agent. It is absent if
+                  the policy puts nothing inside them.
+                properties:
+                  delivery:
+                    description: delivery is ImageVolume or InitContainer.
+                    enum:
+                    - ImageVolume
+                    - InitContainer
+                    type: string
+                  message:
+                    description: message says why.
+                    type: string
+                required:
+                - delivery
+                type: object
               conditions:
                 description: conditions holds Ready, which is true once the policy
                   is in force.

@@ -245,9 +245,11 @@ spec:
                         failed. Another value runs a hook that holds its subject again.
                       type: string
                     stage:
-                      description: stage is Step, Stop, Defer, Cleanup, Before or
-                        After.
+                      description: stage is Prepare, Undo, Step, Stop, Defer, Cleanup,
+                        Before or After.
                       enum:
+                      - Prepare
+                      - Undo
                       - Step
                       - Stop
                       - Defer
@@ -375,7 +377,8 @@ spec:
                 format: date-time
                 type: string
               gracePeriod:
-                description: gracePeriod is the time that a pod had to stop.
+                description: gracePeriod is the time that a pod had to stop. It is
+                  absent until the stop begins.
                 properties:
                   effective:
                     description: |-
@@ -460,6 +463,8 @@ spec:
                     stage:
                       description: stage is Before or After.
                       enum:
+                      - Prepare
+                      - Undo
                       - Step
                       - Stop
                       - Defer
@@ -496,7 +501,8 @@ spec:
                     format: date-time
                     type: string
                   id:
-                    description: id is the same on every retry.
+                    description: id is the same on every retry of an action. Each
+                      attempt to remove a pod has its own.
                     type: string
                   intention:
                     description: intention says what comes next.
@@ -542,14 +548,114 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               phase:
-                description: phase is Stopping, CleaningUp, Held, Succeeded or Failed.
+                description: phase is Preparing, Stopping, CleaningUp, Held, Succeeded,
+                  Failed or Cancelled.
                 enum:
+                - Preparing
                 - Stopping
                 - CleaningUp
                 - Held
                 - Succeeded
                 - Failed
+                - Cancelled
                 type: string
+              preparation:
+                description: preparation is set if the pod's removal was delayed for
+                  prepare hooks.
+                properties:
+                  calledOff:
+                    description: calledOff says why the removal is no longer wanted.
+                    type: string
+                  cordoned:
+                    description: cordoned is set if the eviction began under a cordon,
+                      so that lifting the cordon calls it off.
+                    type: boolean
+                  endedAt:
+                    description: endedAt is when the pod was seen to be deleted, or
+                      when the removal had been undone.
+                    format: date-time
+                    type: string
+                  eviction:
+                    description: eviction is set if the removal began as an eviction,
+                      and so ends in one.
+                    type: boolean
+                  evictionRefusedAt:
+                    description: evictionRefusedAt is when an eviction was first refused
+                      or, once the cordon is lifted, last refused.
+                    format: date-time
+                    type: string
+                  givenUp:
+                    description: givenUp says why the hooks no longer delay the pod.
+                    type: string
+                  gracePeriodSeconds:
+                    description: gracePeriodSeconds is what that eviction asked for.
+                    format: int64
+                    type: integer
+                  next:
+                    description: next is a delete by the pod's owner that came during
+                      an eviction. It takes over once the hooks under way have ended.
+                    properties:
+                      evidence:
+                        description: evidence says in a sentence how the reason was
+                          found.
+                        type: string
+                      notice:
+                        description: notice says why it is wanted.
+                        properties:
+                          actor:
+                            description: actor is the user or controller that sent
+                              the delete. It is empty for evictions.
+                            type: string
+                          deadline:
+                            description: deadline is the end of a pod's grace period.
+                            format: date-time
+                            type: string
+                          id:
+                            description: id is the same on every retry of an action.
+                              Each attempt to remove a pod has its own.
+                            type: string
+                          intention:
+                            description: intention says what comes next.
+                            enum:
+                            - RestartInPlace
+                            - RestartElsewhere
+                            - NoRestart
+                            - Unknown
+                            type: string
+                          message:
+                            description: message is a person's own words.
+                            type: string
+                          reason:
+                            description: reason says what happened. The set is open.
+                            type: string
+                        required:
+                        - intention
+                        - reason
+                        type: object
+                    required:
+                    - notice
+                    type: object
+                  readyAt:
+                    description: readyAt is when the hooks had ended, and the pod
+                      was free to go.
+                    format: date-time
+                    type: string
+                  startedAt:
+                    description: startedAt is when the removal was first refused.
+                    format: date-time
+                    type: string
+                  turnAt:
+                    description: turnAt is when the pod's turn came. From then on
+                      it counts as disrupted.
+                    format: date-time
+                    type: string
+                  uncordonedAt:
+                    description: uncordonedAt is when that cordon was seen to be lifted.
+                    format: date-time
+                    type: string
+                required:
+                - startedAt
+                type: object
               stage:
                 description: 'stage is how far an unfinished teardown has come: Before,
                   BeforeEnded, Pods, After or Closing.'
@@ -561,7 +667,8 @@ spec:
                 - Closing
                 type: string
               startedAt:
-                description: startedAt is when the termination began.
+                description: startedAt is when the stop began or, until it has, the
+                  preparation.
                 format: date-time
                 type: string
               stopConfirmed:
