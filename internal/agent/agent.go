@@ -32,12 +32,12 @@ const (
 
 const usage = `Postlude injects this program into pods. It is not meant to be run by hand.
 
-usage: postlude-agent install | prestop | supervise -- COMMAND... | defer -- COMMAND... | version
+usage: postlude-agent install | try-install | prestop | supervise -- COMMAND... | defer -- COMMAND... | version
 `
 
 // Paths says where things are in a container.
 type Paths struct {
-	Agent, RunDir, PodDir, TerminationLog string
+	Agent, Install, RunDir, PodDir, TerminationLog string
 }
 
 // Main runs the subcommand in args, which excludes the program's name, and returns the exit code.
@@ -58,7 +58,9 @@ func Main(args []string, paths Paths) int {
 	var err error
 	switch args[0] {
 	case plan.CommandInstall:
-		err = install(paths.Agent)
+		return install(paths, replacementWait)
+	case plan.CommandTryInstall:
+		return install(paths, 0)
 	case plan.CommandPreStop:
 		err = besideApplication(paths, func(a *agent) error { return a.preStop(ctx, started) })
 	case commandStop:
@@ -67,7 +69,7 @@ func Main(args []string, paths Paths) int {
 		err = besideApplication(paths, func(a *agent) error { a.awaitMainExit(ctx); return nil })
 	case commandDrain:
 		_, err = io.Copy(io.Discard, os.Stdin)
-	case "version":
+	case plan.CommandVersion:
 		fmt.Println(version.Version)
 	default:
 		fmt.Fprint(os.Stderr, usage)
@@ -160,18 +162,4 @@ func (a *agent) publishFinalResults(s session.Session, report *noticeclient.Repo
 // runningResult returns an action's result as it is at its start.
 func runningResult(stage plan.Stage, name string) plan.Result {
 	return plan.Result{Stage: stage, Name: name, Outcome: plan.Running, StartedAt: time.Now()}
-}
-
-// install copies the running program to path, for any user to run. The kubelet
-// runs init containers again when it remakes a sandbox, so path may exist.
-func install(path string) error {
-	self, err := os.Open("/proc/self/exe")
-	if err != nil {
-		return fmt.Errorf("reading the agent: %w", err)
-	}
-	defer self.Close()
-	return podfs.Replace(path, 0o555, func(w io.Writer) error {
-		_, err := io.Copy(w, self)
-		return err
-	})
 }

@@ -33,6 +33,7 @@ func TestMain(m *testing.M) {
 func pathsIn(dir string) Paths {
 	return Paths{
 		Agent:          filepath.Join(dir, "installed"),
+		Install:        filepath.Join(dir, "installed"),
 		RunDir:         filepath.Join(dir, "run"),
 		PodDir:         filepath.Join(dir, "pod"),
 		TerminationLog: filepath.Join(dir, "termination-log"),

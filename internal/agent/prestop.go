@@ -30,7 +30,8 @@ type preStopHook struct {
 // preStop gets the notice, runs the steps and the container's own preStop hook, and
 // carries out the stop. It fails only where the container's own would have.
 func (a *agent) preStop(ctx context.Context, started time.Time) error {
-	if a.plan.Announce && !a.isFirstProcess() {
+	// A first process has announced itself since it started, but the application may have cleared /dev/shm.
+	if a.plan.Announce && (!a.isFirstProcess() || !a.files.IsAlive()) {
 		warn(a.announceUntilExit())
 	}
 	a.connect()

@@ -53,7 +53,7 @@ func (f Files) IsAlive() bool {
 
 // MarkStopping tells peers that from now on a free lock means an exit.
 func (f Files) MarkStopping() error {
-	return Replace(f.Path(Stopping), 0o644, func(io.Writer) error { return nil })
+	return f.replace(Stopping, func(io.Writer) error { return nil })
 }
 
 // WrittenSince reports whether the file exists and is no older than t.
@@ -85,6 +85,9 @@ func (f Files) AwaitLock(ctx context.Context, kind Kind) (*os.File, error) {
 }
 
 func (f Files) openLock(kind Kind) (*os.File, error) {
+	if err := f.makeRunDir(); err != nil {
+		return nil, err
+	}
 	file, err := os.OpenFile(f.Path(kind), os.O_RDWR|os.O_CREATE|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0o644)
 	if err != nil {
 		return nil, err

@@ -62,7 +62,7 @@ func (f Files) Remove(kind Kind) error {
 
 // Save replaces a file with value as JSON.
 func Save[T any](f Files, kind Kind, value T) error {
-	return Replace(f.Path(kind), 0o644, func(w io.Writer) error {
+	return f.replace(kind, func(w io.Writer) error {
 		encoder := json.NewEncoder(w)
 		encoder.SetEscapeHTML(false)
 		return encoder.Encode(value)

@@ -105,7 +105,7 @@ func removeAgent(p *patch, path string, container *corev1.Container) {
 func environment(container, encodedPlan string) []corev1.EnvVar {
 	from := func(field string) *corev1.EnvVarSource { return &corev1.EnvVarSource{FieldRef: fieldRef(field)} }
 	return []corev1.EnvVar{
-		{Name: notice.EnvFile, Value: plan.NoticePath(container)},
+		{Name: notice.EnvFile, Value: plan.NoticePath(plan.RunDirInVolume, container)},
 		{Name: plan.EnvPodIP, ValueFrom: from("status.podIP")},
 		{Name: plan.EnvNodeName, ValueFrom: from("spec.nodeName")},
 		{Name: plan.EnvPlan, Value: encodedPlan},

@@ -1,6 +1,7 @@
 package inject
 
 import (
+	"path"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -31,7 +32,7 @@ func isOurVolume(name string) bool {
 func mounts() []corev1.VolumeMount {
 	return []corev1.VolumeMount{
 		{Name: volumeBin, MountPath: plan.BinDir, ReadOnly: true},
-		{Name: volumeRun, MountPath: plan.RunDir},
+		{Name: volumeRun, MountPath: plan.RunDirInVolume},
 		{Name: volumePod, MountPath: plan.PodDir, ReadOnly: true},
 	}
 }
@@ -95,6 +96,6 @@ func installer(spec *corev1.PodSpec, agent Agent) corev1.Container {
 		Resources:                installerResources(spec),
 		SecurityContext:          security,
 		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
-		VolumeMounts:             []corev1.VolumeMount{{Name: volumeBin, MountPath: plan.BinDir}},
+		VolumeMounts:             []corev1.VolumeMount{{Name: volumeBin, MountPath: path.Dir(plan.InstallPath)}, mounts()[0]},
 	}
 }
