@@ -12,7 +12,7 @@ spec:
     - name: quiet
       awaitQuiet: {port: http, min: 2s, max: 30s}
     # SIGUSR1 goes to the master, which tells its workers. Under a shell or an
-    # init that does not pass it on, use target: Children.
+    # init that does not pass it on, use target: Program.
     stop: {signal: SIGUSR1, target: Main}
 ---
 apiVersion: v1

@@ -233,12 +233,13 @@ type AwaitExit struct {
 type Signal string
 
 // StopTarget selects the processes of a container that get a signal.
-// +kubebuilder:validation:Enum=Main;Children;All;Matching
+// +kubebuilder:validation:Enum=Main;Program;Children;All;Matching
 type StopTarget string
 
 // The targets.
 const (
 	TargetMain     StopTarget = "Main"
+	TargetProgram  StopTarget = "Program"
 	TargetChildren StopTarget = "Children"
 	TargetAll      StopTarget = "All"
 	TargetMatching StopTarget = "Matching"
@@ -270,7 +271,8 @@ type Stop struct {
 	// +optional
 	Exec *ExecAction `json:"exec,omitempty"`
 
-	// target is Main, the default; Children, of the main process; All; or Matching.
+	// target is Main, the default; Program, which is the main process or, if that is
+	// a shell or an init, what it runs; Children, of the main process; All; or Matching.
 	// +kubebuilder:default=Main
 	// +optional
 	Target StopTarget `json:"target,omitempty"`

@@ -39,15 +39,18 @@ func diagnose(table Table, stop plan.Stop, signal string, handling func(Process)
 		who = "process 1"
 	}
 	children := table.ChildrenOf(main.PID)
+	if stop.Target == plan.TargetProgram && !isLauncher(main) {
+		stop.Target = plan.TargetMain
+	}
 	reachesMain := stop.Exec == nil && (stop.Target == plan.TargetMain || stop.Target == plan.TargetAll)
 	switch {
 	case main.IsShell() && stop.Exec == nil && stop.Target == plan.TargetMain && len(children) > 0:
 		if handling(main) == Handled {
 			return fmt.Sprintf("%s is a shell that catches %s, and may not have passed the signal on to %s; "+
-				"start the program with exec, or set stop.target: Children", who, signal, Names(children))
+				"start the program with exec, or set stop.target: Program", who, signal, Names(children))
 		}
 		return fmt.Sprintf("%s is a shell that did not pass the signal on to %s; "+
-			"start the program with exec, or set stop.target: Children or stop.mode: Supervisor", who, Names(children))
+			"start the program with exec, or set stop.target: Program or stop.mode: Supervisor", who, Names(children))
 	case reachesMain && handling(main) == Ignored:
 		return fmt.Sprintf("%s, %s, ignores %s; name the signal that it stops on in stop.signal", who, main.Program(), signal)
 	case reachesMain && handling(main) == Default && main.PID == 1:
@@ -66,6 +69,9 @@ func diagnose(table Table, stop plan.Stop, signal string, handling func(Process)
 func (p Process) IsShell() bool {
 	return slices.Contains([]string{"sh", "ash", "bash", "dash", "ksh", "mksh", "zsh"}, p.Program())
 }
+
+// isLauncher is true of a process that is there only to run another.
+func isLauncher(p Process) bool { return p.IsShell() || isInit(p) }
 
 func isInit(p Process) bool {
 	return slices.Contains([]string{"tini", "tini-static", "dumb-init", "docker-init", "catatonit"}, p.Program())

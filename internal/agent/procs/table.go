@@ -150,6 +150,8 @@ func (t Table) Select(target plan.Target, match string) ([]Process, error) {
 		return t.matching(match)
 	case t.Main == nil:
 		return nil, errors.New("the main process has exited")
+	case target == plan.TargetProgram:
+		return t.programsOf(*t.Main), nil
 	case target == plan.TargetChildren:
 		if children := t.ChildrenOf(t.Main.PID); len(children) > 0 {
 			return children, nil
@@ -157,6 +159,21 @@ func (t Table) Select(target plan.Target, match string) ([]Process, error) {
 		return nil, fmt.Errorf("the main process, %s, has no children", t.Main.Program())
 	}
 	return []Process{*t.Main}, nil
+}
+
+// programsOf looks past shells and inits to what they run. It goes no further, since a program stops its own workers.
+func (t Table) programsOf(p Process) []Process {
+	// A table read over time can hold a cycle, so no process is looked at twice.
+	rest := Table{All: t.filter(func(q Process) bool { return q.PID != p.PID })}
+	children := rest.ChildrenOf(p.PID)
+	if !isLauncher(p) || len(children) == 0 {
+		return []Process{p}
+	}
+	var programs []Process
+	for _, child := range children {
+		programs = append(programs, rest.programsOf(child)...)
+	}
+	return programs
 }
 
 func (t Table) matching(match string) ([]Process, error) {

@@ -59,6 +59,37 @@ func TestUnderHostPIDTargetsAreThisContainersOwn(t *testing.T) {
 	}
 }
 
+func TestTheProgramIsTheSameWhateverLaunchesIt(t *testing.T) {
+	for name, tc := range map[string]struct {
+		processes []fake
+		want      []int
+	}{
+		"process 1, without its pool": {[]fake{{1, 0, 1, "", "celery"}, {8, 1, 2, "", "celery"}}, []int{1}},
+		"process 1, without the command of a job": {
+			[]fake{{1, 0, 1, "", "sidekiq"}, {8, 1, 2, "", "sh -c convert"}, {9, 8, 3, "", "convert"}}, []int{1},
+		},
+		"under a shell": {[]fake{{1, 0, 1, "", "/bin/sh -c celery"}, {7, 1, 2, "", "celery"}, {8, 7, 3, "", "celery"}}, []int{7}},
+		"under an init and two shells": {
+			[]fake{{1, 0, 1, "", "tini"}, {5, 1, 2, "", "sh"}, {6, 5, 3, "", "bash start.sh"}, {7, 6, 4, "", "celery"}, {8, 7, 5, "", "celery"}}, []int{7},
+		},
+		"two under one shell":       {[]fake{{1, 0, 1, "", "sh"}, {6, 1, 2, "", "php-fpm"}, {7, 1, 3, "", "nginx"}}, []int{6, 7}},
+		"a shell that runs nothing": {[]fake{{1, 0, 1, "", "sh"}}, []int{1}},
+		"not a kubectl exec":        {[]fake{{1, 0, 1, "", "sh"}, {7, 1, 2, "", "celery"}, {20, 0, 9, "", "sh"}, {21, 20, 9, "", "top"}}, []int{7}},
+		"in a table with a cycle":   {[]fake{{5, 6, 1, "", "sh"}, {6, 5, 2, "", "sh"}, {7, 6, 3, "", "celery"}}, []int{7}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			table, err := Container{Self: 99, Agent: "agent", Proc: procOf(tc.processes...)}.Scan()
+			if err != nil {
+				t.Fatal(err)
+			}
+			selected, err := table.Select(plan.TargetProgram, "")
+			if err != nil || !slices.EqualFunc(selected, tc.want, func(p Process, pid int) bool { return p.PID == pid }) {
+				t.Errorf("got %s, %v; want %v", Names(selected), err, tc.want)
+			}
+		})
+	}
+}
+
 func TestASupervisorsChildIsItsOwnWhileItExits(t *testing.T) {
 	c := Container{Self: 7, Main: 8, Agent: "agent", SharedPID: true, Proc: procOf(
 		fake{1, 0, 0, "/pause", "pause"},

@@ -182,7 +182,10 @@ func stopDoes(stop *plan.Stop, last bool) string {
 	case stop == nil:
 		return "the kubelet sends the image's stop signal"
 	}
-	targets := map[plan.Target]string{plan.TargetChildren: "the main process's children", plan.TargetAll: "every process", plan.TargetMatching: "the processes that match " + stop.Match}
+	targets := map[plan.Target]string{
+		plan.TargetProgram: "the program, past any shell or init", plan.TargetChildren: "the main process's children",
+		plan.TargetAll: "every process", plan.TargetMatching: "the processes that match " + stop.Match,
+	}
 	signal := "SIGTERM"
 	if stop.Supervised != nil {
 		signal = "the image's stop signal"

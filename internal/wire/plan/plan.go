@@ -146,6 +146,7 @@ type Target string
 // The targets.
 const (
 	TargetMain     Target = "Main"
+	TargetProgram  Target = "Program"
 	TargetChildren Target = "Children"
 	TargetAll      Target = "All"
 	TargetMatching Target = "Matching"

@@ -777,10 +777,12 @@ spec:
                             rule: self.matches('^(?i)(SIG)?(HUP|INT|QUIT|ILL|TRAP|ABRT|BUS|FPE|KILL|USR1|SEGV|USR2|PIPE|ALRM|TERM|STKFLT|CHLD|CONT|STOP|TSTP|TTIN|TTOU|URG|XCPU|XFSZ|VTALRM|PROF|WINCH|IO|PWR|SYS|RTMIN([+]([1-9]|1[0-5]))?|RTMAX(-([1-9]|1[0-4]))?)$')
                         target:
                           default: Main
-                          description: target is Main, the default; Children, of the
-                            main process; All; or Matching.
+                          description: |-
+                            target is Main, the default; Program, which is the main process or, if that is
+                            a shell or an init, what it runs; Children, of the main process; All; or Matching.
                           enum:
                           - Main
+                          - Program
                           - Children
                           - All
                           - Matching
