@@ -3,26 +3,38 @@ package harness
 import (
 	"encoding/json"
 	"fmt"
+	"time"
 
 	"postlude.dev/postlude/test/load"
 )
 
-// Load is a pod that sends steady requests, each on a new connection.
+// Load is a pod that sends steady requests.
 type Load struct {
 	env *Env
 	pod string
 }
 
-// Load starts a pod named "load" and waits until url has answered it.
+// Load starts a pod named "load" that opens a connection for each request, and waits until url has answered it.
 func (e *Env) Load(url string) *Load {
+	e.T.Helper()
+	return e.startLoad(fmt.Sprintf("load, %q", url))
+}
+
+// KeepAliveLoad is like Load, with clients that use each connection for the given time.
+func (e *Env) KeepAliveLoad(url string, lifetime time.Duration) *Load {
+	e.T.Helper()
+	return e.startLoad(fmt.Sprintf("keep-alive, %q, %s", url, lifetime))
+}
+
+func (e *Env) startLoad(args string) *Load {
 	e.T.Helper()
 	e.Applyf(`
 apiVersion: v1
 kind: Pod
 metadata: {name: load}
 spec:
-  containers: [{name: load, image: %q, command: [/probe, load, %q]}]
-`, ImageProbe, url)
+  containers: [{name: load, image: %q, command: [/probe, %s]}]
+`, ImageProbe, args)
 	return e.LoadIn("load")
 }
 

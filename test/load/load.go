@@ -1,5 +1,4 @@
-// Package load is a steady client for tests. It opens a new connection for each
-// request and never retries, so that every lost request shows.
+// Package load has steady clients for tests. They never retry, so that every lost request shows.
 package load
 
 import (
@@ -22,6 +21,7 @@ const (
 
 	// interval gives 100 requests a second.
 	interval = 10 * time.Millisecond
+	timeout  = 15 * time.Second
 )
 
 // Counts is how the requests so far have ended.
@@ -34,21 +34,26 @@ type Counts struct {
 // Generator sends the load, and is the handler that reports on it.
 type Generator struct {
 	stop     func()
+	stopped  <-chan struct{}
 	inFlight sync.WaitGroup
 
 	mu     sync.Mutex
 	counts Counts
 }
 
-// Start begins to request url.
-func Start(url string) *Generator {
+func newGenerator() *Generator {
 	stopped := make(chan struct{})
-	g := &Generator{stop: sync.OnceFunc(func() { close(stopped) })}
-	client := &http.Client{Timeout: 15 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
+	return &Generator{stop: sync.OnceFunc(func() { close(stopped) }), stopped: stopped}
+}
+
+// Start begins to request url, each time on a new connection.
+func Start(url string) *Generator {
+	g := newGenerator()
+	client := &http.Client{Timeout: timeout, Transport: &http.Transport{DisableKeepAlives: true}}
 	g.inFlight.Go(func() {
 		for tick := time.Tick(interval); ; {
 			select {
-			case <-stopped:
+			case <-g.stopped:
 				return
 			case <-tick:
 				g.inFlight.Go(func() { g.count(fetch(client, url)) })
@@ -64,10 +69,14 @@ func fetch(client *http.Client, url string) error {
 		return err
 	}
 	defer response.Body.Close()
+	return consume(response)
+}
+
+func consume(response *http.Response) error {
 	if response.StatusCode != http.StatusOK {
-		return fmt.Errorf("%s answered %s", url, response.Status)
+		return fmt.Errorf("%s answered %s", response.Request.URL, response.Status)
 	}
-	_, err = io.Copy(io.Discard, response.Body)
+	_, err := io.Copy(io.Discard, response.Body)
 	return err
 }
 

@@ -17,6 +17,8 @@
 //	                         POST the body, padded to SIZE, to the controller, and print each answer
 //	probe inject             be a mutating webhook on :8443 that adds the container "mesh" to pods
 //	probe load URL           request URL steadily, each time on a new connection; see package load
+//	probe keep-alive URL DURATION
+//	                         the same on connections that are each used for that long
 //
 // ADDRESS is :8080 unless given.
 package main
@@ -78,6 +80,8 @@ func run(command string) error {
 		return serve(terminated(), arg(2, ":8080"), &sink.Server{})
 	case "load":
 		return serve(terminated(), load.Address, load.Start(arg(2, "")))
+	case "keep-alive":
+		return keepAlive(arg(2, ""), arg(3, ""))
 	case "get":
 		return call(http.MethodGet, arg(2, ""), nil)
 	case "ask":
@@ -104,6 +108,14 @@ func linger(duration string) error {
 	<-terminated().Done()
 	time.Sleep(wait)
 	return nil
+}
+
+func keepAlive(url, duration string) error {
+	lifetime, err := time.ParseDuration(duration)
+	if err != nil {
+		return err
+	}
+	return serve(terminated(), load.Address, load.StartKeepAlive(url, lifetime))
 }
 
 func exit(code, text string) error {
