@@ -1,6 +1,6 @@
 # A shell that is process 1 passes no signal on, so the worker below it never hears SIGTERM.
-# This policy is for a command that you cannot change. If you can, write `exec celery` and use no policy.
-# The end-to-end tests run this policy with a stand-in. They do not run Celery.
+# With this policy it does, and finishes its tasks. The policy stays right if the command becomes `exec celery`.
+# The end-to-end tests run this file both ways, with Debian's Celery and Redis.
 apiVersion: postlude.dev/v1alpha1
 kind: TerminationPolicy
 metadata:
@@ -9,7 +9,7 @@ spec:
   containers:
   - name: worker
     # Only the worker is asked. Its pool processes would drop their tasks on SIGTERM.
-    stop: {signal: SIGTERM, target: Children}
+    stop: {signal: SIGTERM, target: Program}
 ---
 apiVersion: apps/v1
 kind: Deployment

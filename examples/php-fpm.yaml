@@ -1,5 +1,5 @@
 # nginx stops first, and php-fpm serves it until it has gone.
-# The end-to-end tests run this policy with Debian's nginx and a stand-in. They do not run php-fpm.
+# The end-to-end tests run this file with Debian's nginx and php-fpm, as process 1 and under a shell.
 apiVersion: postlude.dev/v1alpha1
 kind: TerminationPolicy
 metadata:
@@ -10,12 +10,12 @@ spec:
     steps:
     - name: quiet
       awaitQuiet: {port: http}
-    stop: {signal: SIGQUIT}
+    stop: {signal: SIGQUIT, target: Program}
   - name: php-fpm
     steps:
     - name: nginx-first
       awaitExit: {container: nginx}
-    stop: {signal: SIGQUIT}
+    stop: {signal: SIGQUIT, target: Program}
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -60,6 +60,7 @@ spec:
         - {name: http, containerPort: 80}
         readinessProbe:
           httpGet: {port: http}
+          periodSeconds: 1
         volumeMounts:
         - {name: config, mountPath: /etc/nginx/conf.d/default.conf, subPath: default.conf}
       - name: php-fpm

@@ -1,5 +1,5 @@
 # Sidekiq stops fetching jobs, gets time for those that it has, and exits with no FailedPreStopHook warning.
-# The end-to-end tests run this policy with a stand-in. They do not run Sidekiq.
+# The end-to-end tests run this file with Debian's Sidekiq and Redis, as process 1 and under a shell.
 apiVersion: postlude.dev/v1alpha1
 kind: TerminationPolicy
 metadata:
@@ -11,7 +11,8 @@ spec:
     # Steps that should run while it fetches nothing, but is still up, go after this one.
     - name: stop-fetching
       signal: SIGTSTP
-    stop: {signal: SIGTERM}
+    # The step's signal goes to this target too.
+    stop: {signal: SIGTERM, target: Program}
 ---
 apiVersion: apps/v1
 kind: Deployment

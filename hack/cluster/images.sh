@@ -2,13 +2,14 @@
 # The test images, postlude.test/NAME:1, and loading images onto nodes.
 
 # Each of these is busybox and what fill_NAME adds from Debian's packages, with the files in test/images/NAME.
-DEBIAN_IMAGES=(busybox stopsignal pause nginx haproxy gunicorn etcd)
+DEBIAN_IMAGES=(busybox stopsignal pause nginx haproxy gunicorn etcd apps)
 # Each of these holds the Go program test/NAME as /NAME, and nothing else.
 GO_IMAGES=(probe crane)
 # Spare nodes go without these, whose import would be most of the work of booting one.
-LARGE_IMAGES=(nginx haproxy gunicorn etcd crane last-release)
+LARGE_IMAGES=(nginx haproxy gunicorn etcd apps crane last-release)
 
 # A fill function adds files to $rootfs and sets the image's $command, and perhaps its $stop_signal.
+# It sets $keep_times if the files' times matter.
 fill_busybox() { command=(sh); }
 
 fill_stopsignal() { command=(sh) stop_signal=SIGUSR1; }
@@ -35,14 +36,35 @@ fill_gunicorn() {
   local python
   python=$(readlink -f /usr/bin/python3)
   copy_programs /usr/bin/python3 /usr/bin/gunicorn "/usr/lib/${python##*/}"/lib-dynload/_{ssl,ctypes}.*.so
-  (cd / && tar -cf - --exclude={test,'config-*',lib2to3,pydoc_data,unittest,distutils,tkinter,idlelib} \
-    "usr/lib/${python##*/}" usr/lib/python3/dist-packages/{gunicorn*,pkg_resources}) | tar -C "$rootfs" -xf -
+  copy_trees "/usr/lib/${python##*/}" /usr/lib/python3/dist-packages/{gunicorn*,pkg_resources}
   command=(gunicorn --bind :8080 --chdir /app app:app)
 }
 
 fill_etcd() {
   copy_programs /usr/bin/etcd /usr/bin/etcdctl
   command=(etcd)
+}
+
+# Celery, Sidekiq, Redis, php-fpm and its nginx are one image, so that nodes unpack the libraries that they share once.
+fill_apps() {
+  fill_gunicorn # For its Python.
+  copy_programs /usr/bin/{celery,ruby,sidekiq,redis-server,redis-cli} /usr/sbin/{nginx,php-fpm*} \
+    /etc/nginx/fastcgi_params /usr/share/zoneinfo/{UTC,tzdata.zi,zone1970.tab} \
+    /usr/lib/python3.*/lib-dynload/_{uuid,bz2,lzma}.*.so /usr/lib/*-linux-gnu/ruby/*/psych.so
+  copy_trees /usr/lib/python3/dist-packages/{celery,kombu,billiard,amqp,vine,click,redis,pytz}* \
+    /usr/lib/python3/dist-packages/{packaging,async_timeout,[dD]eprecated,wrapt,prompt_toolkit,wcwidth,six}* \
+    /usr/lib/ruby/{[0-9]*,vendor_ruby,gems/*/specifications/default} /usr/lib/*-linux-gnu/ruby /usr/share/rubygems-integration
+  mv "$rootfs"/usr/sbin/php-fpm* "$rootfs/usr/sbin/php-fpm"
+  ln -s /bin/env "$rootfs/usr/bin/env"
+  mkdir -p "$rootfs"/var/{lib,log}/nginx
+  keep_times=true # Python would compile every module again at each start.
+  command=(redis-server --save '' --protected-mode no)
+}
+
+# copy_trees DIRECTORY...: copy into $rootfs, without the parts of Python and Ruby that no test needs.
+copy_trees() {
+  tar -C / -cf - --exclude={test,'config-*',lib2to3,pydoc_data,unittest,distutils,tkinter,idlelib,rdoc,bundler} "${@#/}" |
+    tar -C "$rootfs" -xf -
 }
 
 # copy_programs FILE...: copy into $rootfs, with the libraries that they load.
@@ -52,7 +74,7 @@ copy_programs() {
 }
 
 build_debian_images() {
-  local name rootfs command stop_signal applet work
+  local name rootfs command stop_signal keep_times applet work
   work=$(mktemp -d "$1.XXXX")
   for name in "${DEBIAN_IMAGES[@]}"; do
     rootfs=$work/root
@@ -62,7 +84,7 @@ build_debian_images() {
     for applet in $(/bin/busybox --list | grep -vx busybox); do ln -s busybox "$rootfs/bin/$applet"; done
     printf 'root:x:0:0::/:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n' >"$rootfs/etc/passwd"
     printf 'root:x:0:\nnogroup:x:65534:\n' >"$rootfs/etc/group"
-    stop_signal=
+    stop_signal='' keep_times=''
     "fill_$name"
     [[ ! -d $ROOT/test/images/$name ]] || cp -r "$ROOT/test/images/$name/." "$rootfs"
     pack "$name" "$rootfs" "$work" "${command[@]}"
@@ -88,7 +110,8 @@ build_test_images() {
 # pack NAME ROOTFS DIRECTORY COMMAND...: write ROOTFS as a one-layer image, DIRECTORY/NAME.tar.
 pack() {
   local name=$1 rootfs=$2 archive=$3/$1.tar work; shift 3
-  local tar=(tar --sort name --mtime @0 --owner 0 --group 0 --numeric-owner --mode a+rX)
+  local tar=(tar --sort name --owner 0 --group 0 --numeric-owner --mode a+rX)
+  [[ -n ${keep_times:-} ]] || tar+=(--mtime @0)
   work=$(mktemp -d)
   "${tar[@]}" -C "$rootfs" -cf "$work/layer.tar" .
   jq -n --arg id "sha256:$(sha256sum <"$work/layer.tar" | cut -d' ' -f1)" --arg arch "$(dpkg --print-architecture)" \

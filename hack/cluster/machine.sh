@@ -3,7 +3,8 @@
 
 CGROUP_CONTROLLERS=(cpu cpuacct cpuset memory devices freezer blkio pids)
 DEBIAN_PACKAGES=(runc containernetworking-plugins etcd-server iptables iproute2 conntrack procps socat jq
-  openssl tini busybox-static nginx-light haproxy gunicorn python3-pkg-resources etcd-client)
+  openssl tini busybox-static nginx-light haproxy gunicorn python3-pkg-resources etcd-client
+  celery python3-redis redis-server php-fpm ruby-sidekiq tzdata)
 
 cannot_run() {
   die "cannot run here: $1.

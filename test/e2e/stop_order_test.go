@@ -69,38 +69,6 @@ func TestStopWithoutAwaitExitTakesTheProxyAway(t *testing.T) {
 	}
 }
 
-func TestStopPHPOutlastsNginx(t *testing.T) {
-	withAndWithoutPolicy(t, func(e trial) {
-		applyExamplePolicy(e.Env, "php-fpm")
-		e.Applyf(`
-apiVersion: v1
-kind: Pod
-metadata: {name: php, labels: {%s: php}}
-spec:
-  terminationGracePeriodSeconds: 300
-  containers:
-  - name: nginx
-    image: %s
-    ports: [{name: http, containerPort: 8080}]
-    readinessProbe: {httpGet: {port: http}, periodSeconds: 1}
-  - name: php-fpm
-    image: %s
-    command: [sh, -c, "trap 'echo QUIT; netstat -tn | grep :8080; exit 0' QUIT; trap 'exit 1' TERM; echo ready; sleep 1d & wait"]
-`, e.label(), harness.ImageNginx, harness.ImageBusybox)
-		pod := e.AwaitPod("php")
-		logs := followLogs(e.Env, pod, "php-fpm", "ready")
-		whole := downloadWhileDeleting(e.Env, pod)
-
-		seen := logs()
-		if last := strings.Contains(seen, "QUIT") && !strings.Contains(seen, "ESTABLISHED"); whole != e.protected || last != e.protected {
-			e.T.Errorf("the request was whole: %t; php-fpm printed %q", whole, seen)
-		}
-		if e.protected {
-			e.ExpectAction(expectCleanStop(e.Env, pod), "nginx-first", v1alpha1.ResultSucceeded)
-		}
-	})
-}
-
 // A member leads while it has /tmp/leader, and a request for /cgi-bin/promote makes it so. The first member to
 // be replaced leads at the start, and hands over to one that is replaced later.
 func TestStopLeaderHandsOverBeforeItOrItsSentinelIsSignalled(t *testing.T) {

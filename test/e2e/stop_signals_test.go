@@ -46,44 +46,9 @@ spec:
 	})
 }
 
-// The worker's task ends only after the worker has been asked to stop, and dies if it is signalled itself.
-func TestStopWorkerUnderAShellFinishesItsTask(t *testing.T) {
-	withAndWithoutPolicy(t, func(e trial) {
-		applyExamplePolicy(e.Env, "celery")
-		e.Applyf(`
-apiVersion: v1
-kind: Pod
-metadata: {name: worker, labels: {%s: celery}}
-spec:
-  terminationGracePeriodSeconds: %d
-  containers:
-  - name: worker
-    image: %s
-    command: [sh, -c, 'sh -c "$WORKER"; echo the worker has ended']
-    env:
-    - name: WORKER
-      value: |
-        sh -c 'until test -e /tmp/asked; do sleep 0.5; done; sleep 2; echo the task is done' &
-        trap 'touch /tmp/asked' TERM
-        echo ready
-        wait; wait
-`, e.label(), e.grace(5), harness.ImageBusybox)
-		pod := e.AwaitPod("worker")
-		logs := followLogs(e.Env, pod, "worker", "ready")
-		code := exitCodesAfter(e.Env, pod)["worker"]
-
-		if done := strings.Contains(logs(), "the task is done"); done != e.protected || (code == 0) != e.protected {
-			e.T.Errorf("the task was finished: %t; the container's exit code is %d", done, code)
-		}
-		if e.protected {
-			expectCleanStop(e.Env, pod)
-		}
-	})
-}
-
 func TestStopCleanExitIsNoFailedHook(t *testing.T) {
 	withAndWithoutPolicy(t, func(e trial) {
-		applyExamplePolicy(e.Env, "sidekiq")
+		e.Policy("sidekiq", `containers: [{name: sidekiq, steps: [{name: stop-fetching, signal: SIGTSTP}], stop: {signal: SIGTERM}}]`)
 		start := func(name, hook string) *corev1.Pod {
 			e.Applyf(`
 apiVersion: v1

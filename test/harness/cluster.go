@@ -36,6 +36,7 @@ const (
 	ImageHAProxy    = "postlude.test/haproxy:1"
 	ImageGunicorn   = "postlude.test/gunicorn:1"
 	ImageEtcd       = "postlude.test/etcd:1"
+	ImageApps       = "postlude.test/apps:1"
 	ImageProbe      = "postlude.test/probe:1"
 	ImageStopSignal = "postlude.test/stopsignal:1"
 	ImageCrane      = "postlude.test/crane:1"

@@ -1,0 +1,1 @@
+export PYTHONPATH=/app C_FORCE_ROOT=1
