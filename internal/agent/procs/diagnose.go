@@ -59,6 +59,9 @@ func diagnose(table Table, stop plan.Stop, signal string, handling func(Process)
 	case main.IsShell() && !reachesMain:
 		return fmt.Sprintf("%s is a shell that was still running, with %s; if it loops, set stop.mode: Supervisor and stop.target: Main, "+
 			"and otherwise raise terminationGracePeriodSeconds", who, Names(children))
+	case stop.Exec == nil && stop.Target == plan.TargetChildren && !isLauncher(main):
+		return fmt.Sprintf("%s, %s, kept running, and only its children were sent %s; if it is the application, set stop.target: Program, "+
+			"and otherwise raise terminationGracePeriodSeconds", who, main.Program(), signal)
 	case stop.Exec != nil:
 		return fmt.Sprintf("%s, %s, kept running after stop.exec; raise terminationGracePeriodSeconds, or add stop.escalate", who, main.Program())
 	}

@@ -9,6 +9,8 @@ import (
 	"testing"
 	"testing/fstest"
 
+	"golang.org/x/sys/unix"
+
 	"postlude.dev/postlude/internal/wire/plan"
 )
 
@@ -87,6 +89,18 @@ func TestTheProgramIsTheSameWhateverLaunchesIt(t *testing.T) {
 				t.Errorf("got %s, %v; want %v", Names(selected), err, tc.want)
 			}
 		})
+	}
+}
+
+func TestADiagnosisKnowsWhetherTheTargetWasTheMainProcess(t *testing.T) {
+	c := Container{Self: 99, Agent: "agent", Proc: procOf(fake{1, 0, 1, "", "celery"}, fake{8, 1, 2, "", "celery"})}
+	for target, want := range map[plan.Target]string{
+		plan.TargetProgram:  "process 1, celery, has no handler for SIGTERM",
+		plan.TargetChildren: "only its children were sent SIGTERM; if it is the application, set stop.target: Program",
+	} {
+		if got := c.Diagnose(&plan.Stop{Target: target}, unix.SIGTERM); !strings.Contains(got, want) {
+			t.Errorf("%s: got %q, want it to hold %q", target, got, want)
+		}
 	}
 }
 
