@@ -62,8 +62,11 @@ func (r Runner) Run(ctx context.Context, step plan.Step, running plan.Result, en
 	result, err := r.actWithRetries(ctx, step, n, running)
 	switch {
 	case err != nil && ctx.Err() != nil:
+		if result.Message != "" { // It says how far the action came.
+			result.Message = " (" + result.Message + ")"
+		}
 		result.Outcome = plan.TimedOut
-		result.Message = fmt.Sprintf("timed out after %s; %s", rounded(end.Sub(running.StartedAt)), remedy)
+		result.Message = fmt.Sprintf("timed out after %s%s; %s", rounded(end.Sub(running.StartedAt)), result.Message, remedy)
 	case err != nil:
 		result.Outcome, result.Message = plan.Failed, err.Error()
 	}
