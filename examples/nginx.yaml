@@ -8,7 +8,8 @@ spec:
   containers:
   - name: nginx
     steps:
-    # Clients keep arriving until every node has heard that the pod is going.
+    # Clients keep arriving until every node has heard that the pod is going,
+    # and keep-alive clients stay until they next reconnect.
     - name: quiet
       awaitQuiet: {port: http}
     # On SIGQUIT nginx finishes its requests. On SIGTERM it drops them.

@@ -180,6 +180,8 @@ func TestPolicies(t *testing.T) {
 		"a supervisor mends a loop":       {withPolicy(deployment(script(endless), ""), "containers: [{name: '*', stop: {mode: Supervisor}}]"), ""},
 		"a trap on the policy's signal":   {withPolicy(deployment(script("trap exit QUIT; "+endless), ""), "containers: [{name: app, stop: {signal: quit}}]"), ""},
 		"awaitQuiet waits for traffic":    {steps("{name: q, awaitQuiet: {port: 80}}") + webService, ""},
+		"awaitQuiet needs no port":        {steps("{name: q, awaitQuiet: {connections: Closed}}") + webService, ""},
+		"awaitQuiet on no such port":      {steps("{name: q, awaitQuiet: {port: 70000}}"), "error policy-invalid"},
 		"an unknown field":                {steps("{name: s, slep: 1s}"), "error policy-invalid"},
 		"an unknown reason":               {steps("{name: s, sleep: 1s, when: {reasons: [Scaledown]}}"), "error policy-invalid"},
 		"what the webhook refuses":        {withPolicy(plain, "deferContainers: [{name: d, container: {image: i}}]"), "error policy-invalid"},

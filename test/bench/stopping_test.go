@@ -24,13 +24,13 @@ type rollouts struct {
 
 // rollNginx rolls four pods of examples/nginx.yaml under steady load. The load ends with
 // the last rollout, since it takes a sixth of the cores that the next experiment needs.
-func rollNginx(e *harness.Env, oldNew ...string) rollouts {
+func rollNginx(e *harness.Env, startLoad func(e *harness.Env, url string) *harness.Load, oldNew ...string) rollouts {
 	e.ApplyFile("examples/nginx.yaml", append(oldNew,
 		"nginx:1.28", harness.ImageNginx, "containerPort: 80", "containerPort: 8080", "replicas: 2", "replicas: 4")...)
 	e.AwaitPods("app=nginx", 4)
 	service := &corev1.Service{}
 	e.Get("nginx", service)
-	clients := e.Load("http://" + service.Spec.ClusterIP)
+	clients := startLoad(e, "http://"+service.Spec.ClusterIP)
 	clients.AwaitMore(200)
 	lostBeforeServiceWorked := clients.Counts().Lost
 
@@ -64,28 +64,53 @@ func (r rollouts) median() time.Duration {
 	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }
 
-func TestRollingNginx(t *testing.T) {
-	e := harness.Exclusive(t)
-	// Under this load, 200 ms is some twenty gaps between clients. The default is for a quieter service.
-	tuned := rollNginx(e, "awaitQuiet: {port: http}", "awaitQuiet: {port: http, period: 200ms}")
-	sleep := rollNginx(e.Another(), "postlude.dev/policy", "control",
-		"        readinessProbe:", "        lifecycle: {preStop: {exec: {command: [sleep, '5']}}}\n        readinessProbe:")
-	byDefault := rollNginx(e.Another())
+// withSleep makes the example's pods plain ones with `preStop: sleep 5`.
+var withSleep = []string{"postlude.dev/policy", "control",
+	"        readinessProbe:", "        lifecycle: {preStop: {exec: {command: [sleep, '5']}}}\n        readinessProbe:"}
 
-	plain := seconds(sleep.median()) + " with `sleep 5`"
+func (r rollouts) losses() string {
+	return fmt.Sprintf("%d of %d requests lost", r.Lost, r.Lost+r.Answered)
+}
+
+// beside returns the row, without its target, and the ratio of the times.
+func (r rollouts) beside(sleep rollouts, measure string) (row, float64) {
+	ratio := r.median().Seconds() / sleep.median().Seconds()
+	return row{
+		measure: measure,
+		figure:  fmt.Sprintf("%s, %.2f times; %s", seconds(r.median()), ratio, r.losses()),
+		plain:   fmt.Sprintf("%s with `sleep 5`; %s", seconds(sleep.median()), sleep.losses()),
+		note:    strings.TrimSpace(fmt.Sprint(r.times, " ", r.LastError)),
+	}, ratio
+}
+
+func TestRollingNginx(t *testing.T) {
+	e, startLoad := harness.Exclusive(t), (*harness.Env).Load
+	// Under this load, 200 ms is some twenty gaps between clients. The default is for a quieter service.
+	tuned := rollNginx(e, startLoad, "awaitQuiet: {port: http}", "awaitQuiet: {port: http, period: 200ms}")
+	sleep := rollNginx(e.Another(), startLoad, withSleep...)
+	byDefault := rollNginx(e.Another(), startLoad)
+
 	t.Logf("with sleep 5: %v; %+v", sleep.times, sleep.Counts)
 	for _, variant := range []struct {
 		rollouts
 		period string
 	}{{tuned, "`period: 200ms`"}, {byDefault, "the default `period`"}} {
-		ratio, counts := variant.median().Seconds()/sleep.median().Seconds(), variant.Counts
-		report(t, row{
-			measure: "Rolling four nginx pods with " + variant.period,
-			figure:  fmt.Sprintf("%s, %.2f times; %d of %d requests lost", seconds(variant.median()), ratio, counts.Lost, counts.Lost+counts.Answered),
-			plain:   plain, target: "at most 0.8 times, and none lost",
-			holds: ratio <= 0.8 && counts.Lost == 0, note: strings.TrimSpace(fmt.Sprint(variant.times, " ", counts.LastError)),
-		})
+		r, ratio := variant.beside(sleep, "Rolling four nginx pods with "+variant.period)
+		r.target, r.holds = "at most 0.75 times, and none lost", ratio <= 0.75 && variant.Lost == 0
+		report(t, r)
 	}
+}
+
+func TestRollingNginxUnderKeepAlive(t *testing.T) {
+	e := harness.Exclusive(t)
+	startLoad := func(e *harness.Env, url string) *harness.Load { return e.KeepAliveLoad(url, 3*time.Second) }
+	byDefault := rollNginx(e, startLoad)
+	sleep := rollNginx(e.Another(), startLoad, withSleep...)
+
+	t.Logf("with sleep 5: %v; %+v", sleep.times, sleep.Counts)
+	r, _ := byDefault.beside(sleep, "Rolling four nginx pods under keep-alive clients that reconnect every 3 s")
+	r.target, r.holds = "none lost", byDefault.Lost == 0
+	report(t, r)
 }
 
 func TestIdleSupervisorMemory(t *testing.T) {

@@ -4,40 +4,14 @@ package step
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"postlude.dev/postlude/internal/agent/podfs"
-	"postlude.dev/postlude/internal/agent/quiet"
 	"postlude.dev/postlude/internal/agent/session"
 	"postlude.dev/postlude/internal/wire/plan"
 )
-
-func (r Runner) awaitQuiet(ctx context.Context, spec plan.AwaitQuiet, result *plan.Result) error {
-	if spec.Port == 0 {
-		return noSuchPort(spec.PortName)
-	}
-	traffic, err := quiet.Await(ctx, r.Container.Proc, spec)
-	seen := "no client connected"
-	if traffic.Clients > 0 {
-		seen = fmt.Sprintf("client connections: %d, the last after %s", traffic.Clients, rounded(traffic.LastClient))
-	}
-	switch {
-	case errors.Is(err, quiet.ErrNoListener):
-		result.Outcome, result.Message = plan.Skipped, err.Error()
-	case err != nil:
-		return err
-	case traffic.Quiet:
-		result.Message = fmt.Sprintf("port %d was quiet after %s (%s)", spec.Port, rounded(traffic.Waited), seen)
-	default:
-		result.Outcome = plan.TimedOut
-		result.Message = fmt.Sprintf("port %d was not quiet within its max of %s (%s; %d not yet accepted); raise max, or find what still connects",
-			spec.Port, spec.Max, seen, traffic.Queued)
-	}
-	return nil
-}
 
 func (r Runner) awaitExit(ctx context.Context, spec plan.AwaitExit, result *plan.Result) error {
 	if spec.Unfit != "" {

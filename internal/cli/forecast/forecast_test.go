@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	appsv1 "k8s.io/api/apps/v1"
@@ -12,6 +13,7 @@ import (
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/reason"
+	"postlude.dev/postlude/internal/wire/plan"
 	"postlude.dev/postlude/notice"
 )
 
@@ -156,6 +158,19 @@ func TestSuppositions(t *testing.T) {
 	} {
 		if got, err := IfEndedFor(e, reason); got.Intention != want || (err != nil) != (want == "") {
 			t.Errorf("%s: got %+v and %v, want %q", reason, got, err, want)
+		}
+	}
+}
+
+func TestAWaitForQuietIsDescribedAsItWillRun(t *testing.T) {
+	for want, await := range map[string]plan.AwaitQuiet{
+		"every port that the pod serves has been quiet for 1s":      {Connections: plan.ConnectionsIdle},
+		"port web has been quiet for 1s and has no open connection": {PortName: "web", Connections: plan.ConnectionsClosed},
+		"port 80 has had no new connection for 1s":                  {Port: 80},
+	} {
+		await.Period = time.Second
+		if got := quietDoes(await); got != "wait until "+want {
+			t.Errorf("got %q, want %q", got, want)
 		}
 	}
 }

@@ -168,11 +168,25 @@ func stepDoes(step plan.Step) string {
 	case step.Signal != nil:
 		return fmt.Sprintf("send %s", step.Signal.Signal)
 	case step.AwaitQuiet != nil:
-		return fmt.Sprintf("wait until port %s has been quiet for %s", cmp.Or(step.AwaitQuiet.PortName, fmt.Sprint(step.AwaitQuiet.Port)), span(step.AwaitQuiet.Period))
+		return quietDoes(*step.AwaitQuiet)
 	case step.AwaitExit != nil:
 		return fmt.Sprintf("wait for container %s to exit", step.AwaitExit.Container)
 	}
 	return "something that this version of the plugin does not know"
+}
+
+func quietDoes(await plan.AwaitQuiet) string {
+	ports := "every port that the pod serves"
+	if await.Port != 0 || await.PortName != "" {
+		ports = "port " + cmp.Or(await.PortName, fmt.Sprint(await.Port))
+	}
+	switch await.Connections {
+	case plan.ConnectionsIdle:
+		return fmt.Sprintf("wait until %s has been quiet for %s", ports, span(await.Period))
+	case plan.ConnectionsClosed:
+		return fmt.Sprintf("wait until %s has been quiet for %s and has no open connection", ports, span(await.Period))
+	}
+	return fmt.Sprintf("wait until %s has had no new connection for %s", ports, span(await.Period))
 }
 
 func stopDoes(stop *plan.Stop, last bool) string {

@@ -81,6 +81,8 @@ func killAdvice(container, diagnosis string) string {
 func actionAdvice(a v1alpha1.Action) string {
 	inside := a.Stage == v1alpha1.StageStep || a.Stage == v1alpha1.StageDefer
 	switch {
+	case a.Result == v1alpha1.ResultTimedOut && inside && strings.Contains(a.Message, plan.NotQuietWithinMax):
+		return fmt.Sprintf("%s reached its max while clients were still there. Raise max, and the grace period with it, or find which clients stay.", a.Name)
 	case a.Result == v1alpha1.ResultTimedOut && inside:
 		return fmt.Sprintf("%s ran out of time. Raise its timeout, and the grace period with it.", a.Name)
 	case a.Result == v1alpha1.ResultTimedOut && a.Stage != v1alpha1.StageStop:

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/wire/plan"
 	"postlude.dev/postlude/notice"
 )
@@ -59,5 +60,16 @@ status: {phase: %s, notice: {reason: ScaleDown}, owners: [{kind: StatefulSet, na
 				t.Errorf("the advice has %q:%s", tc.lacks, advice)
 			}
 		})
+	}
+}
+
+func TestAWaitThatReachedMaxIsNotToldToRaiseItsTimeout(t *testing.T) {
+	for message, want := range map[string]string{
+		"port 80 was not quiet within its max of 10s": "Raise max",
+		"timed out after 5s":                          "Raise its timeout",
+	} {
+		if got := actionAdvice(v1alpha1.Action{Name: "quiet", Stage: v1alpha1.StageStep, Result: v1alpha1.ResultTimedOut, Message: message}); !strings.Contains(got, want) {
+			t.Errorf("%s: got %q, want %q in it", message, got, want)
+		}
 	}
 }

@@ -6,18 +6,14 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"postlude.dev/postlude/api/v1alpha1"
-	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/record"
 	"postlude.dev/postlude/internal/wire/plan"
 )
-
-const defaultProbePeriod = 10 * time.Second
 
 func (a *arranger) step(container *corev1.Container, step v1alpha1.Step) plan.Step {
 	planned := plan.Step{
@@ -46,13 +42,7 @@ func (a *arranger) step(container *corev1.Container, step v1alpha1.Step) plan.St
 	case step.Signal != "":
 		planned.Signal = &plan.SignalStep{Signal: signal(step.Signal)}
 	case step.AwaitQuiet != nil:
-		planned.AwaitQuiet = &plan.AwaitQuiet{
-			Period: step.AwaitQuiet.Period.Or(v1alpha1.DefaultQuietPeriod),
-			Min:    step.AwaitQuiet.Min.Or(0),
-			Max:    step.AwaitQuiet.Max.Or(v1alpha1.DefaultQuietMax),
-			Probes: a.probes(),
-		}
-		planned.AwaitQuiet.Port, planned.AwaitQuiet.PortName = a.stepPort(container, step.Name, step.AwaitQuiet.Port)
+		planned.AwaitQuiet = a.awaitQuiet(container, step)
 	case step.AwaitExit != nil:
 		planned.AwaitExit = a.awaitExit(container, step)
 	}
@@ -104,30 +94,6 @@ func (a *arranger) stepPort(container *corev1.Container, step string, port intst
 		a.warn(fmt.Sprintf("step %q uses the port %q, but the pod has no port of that name", step, name))
 	}
 	return number, name
-}
-
-// probes lists the readiness probes. The kubelet stops the other kinds when a pod terminates.
-func (a *arranger) probes() []plan.Probe {
-	var probes []plan.Probe
-	for _, container := range a.own {
-		probe := container.ReadinessProbe
-		if probe == nil {
-			continue
-		}
-		var number int32
-		switch {
-		case probe.HTTPGet != nil:
-			number, _ = a.port(container, probe.HTTPGet.Port)
-		case probe.TCPSocket != nil:
-			number, _ = a.port(container, probe.TCPSocket.Port)
-		case probe.GRPC != nil:
-			number = probe.GRPC.Port
-		}
-		if number != 0 {
-			probes = append(probes, plan.Probe{Port: number, Period: cmp.Or(kube.Seconds(int64(probe.PeriodSeconds)), defaultProbePeriod)})
-		}
-	}
-	return probes
 }
 
 func (a *arranger) awaitExit(container *corev1.Container, step v1alpha1.Step) *plan.AwaitExit {

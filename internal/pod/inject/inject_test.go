@@ -93,7 +93,7 @@ func TestPodGetsThePolicy(t *testing.T) {
 		Version: plan.Version, Container: "app", Endpoint: &testAgent.Endpoint, Announce: true,
 		Grace: 30 * time.Second, Reserve: 5 * time.Second, DeferBudget: 13 * time.Second,
 		Steps: []plan.Step{
-			{Name: "quiet", AwaitQuiet: &plan.AwaitQuiet{Port: 8080, PortName: "web", Period: time.Second, Max: 10 * time.Second, Probes: []plan.Probe{{Port: 8080, Period: 2 * time.Second}}}},
+			{Name: "quiet", AwaitQuiet: &plan.AwaitQuiet{Port: 8080, PortName: "web", Period: time.Second, Max: 10 * time.Second, Connections: plan.ConnectionsIdle, Probes: []plan.Probe{{Port: 8080, Period: 2 * time.Second}}}},
 			{Name: "say", Exec: &plan.Exec{Command: []string{"echo", "$(HOME)"}}},
 		},
 		OwnHook: &plan.Step{Name: plan.OwnHookName, HTTP: &plan.HTTP{Method: "GET", Scheme: "http", Port: 8080, PortName: "web", Path: "/bye"}},

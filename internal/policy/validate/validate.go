@@ -59,7 +59,7 @@ func container(path *field.Path, entry v1alpha1.ContainerPolicy) field.ErrorList
 		if step.HTTP != nil {
 			errs = slices.Concat(errs, port(path.Child("http", "port"), step.HTTP.Port), urlPath(path.Child("http", "path"), step.HTTP.Path))
 		}
-		if step.AwaitQuiet != nil {
+		if step.AwaitQuiet != nil && step.AwaitQuiet.Port != (intstr.IntOrString{}) {
 			errs = append(errs, port(path.Child("awaitQuiet", "port"), step.AwaitQuiet.Port)...)
 		}
 	}

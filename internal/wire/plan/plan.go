@@ -115,24 +115,6 @@ type SignalStep struct {
 	Signal Signal `json:"signal"`
 }
 
-// AwaitQuiet waits until clients have stopped opening connections.
-type AwaitQuiet struct {
-	// Port is 0 if PortName matched no port of the pod.
-	Port     int32         `json:"port"`
-	PortName string        `json:"portName,omitempty"`
-	Period   time.Duration `json:"period"`
-	Min      time.Duration `json:"min,omitempty"`
-	Max      time.Duration `json:"max"`
-	// Probes are the pod's network probes that go on during termination.
-	Probes []Probe `json:"probes,omitempty"`
-}
-
-// Probe is a declared source of connections that are not clients.
-type Probe struct {
-	Port   int32         `json:"port"`
-	Period time.Duration `json:"period"`
-}
-
 // AwaitExit waits until another container has exited.
 type AwaitExit struct {
 	Container string `json:"container"`
