@@ -57,8 +57,8 @@ rules:
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [postlude], verbs: [get, update]}
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
-# Bookkeeping: notes of deletes, lists of nodes, and revisions of policies.
-- {apiGroups: [""], resources: [configmaps], verbs: [create, update, delete]}
+# Bookkeeping: stamps, notes of deletes, lists of nodes, and revisions of policies.
+- {apiGroups: [""], resources: [configmaps], verbs: [create, update, delete, deletecollection]}
 - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list, watch, create, delete]}
 {{- range $kind := list "ClusterRole" "Role" }}
 ---
