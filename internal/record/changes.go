@@ -9,7 +9,8 @@ import (
 
 // Changes is what one write changed, for events and metrics.
 type Changes struct {
-	// Notice is set when the notice is new or has changed.
+	// Notice is set when the reason has changed, or is a teardown's and new. A pod's first one is only
+	// in its record, since an event would be one more write for every pod.
 	Notice bool
 	// Ended lists the actions that have come to an end.
 	Ended []v1alpha1.Action
@@ -27,7 +28,7 @@ func Compare(before, after *v1alpha1.Termination) Changes {
 	}
 	now := after.Status
 	changes := Changes{
-		Notice:   old.Notice.Reason != now.Notice.Reason,
+		Notice:   old.Notice.Reason != now.Notice.Reason && (old.Notice.Reason != "" || after.Spec.PolicyRef.Kind == v1alpha1.KindTeardownPolicy),
 		Held:     old.Phase != v1alpha1.PhaseHeld && now.Phase == v1alpha1.PhaseHeld,
 		Finished: !old.Phase.Finished() && now.Phase.Finished(),
 	}
