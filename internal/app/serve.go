@@ -18,6 +18,7 @@ import (
 	"postlude.dev/postlude/internal/app/certs"
 	"postlude.dev/postlude/internal/pod/podwebhook"
 	"postlude.dev/postlude/internal/pod/resolver"
+	"postlude.dev/postlude/internal/pod/stampstore"
 	"postlude.dev/postlude/internal/pod/tracker"
 	"postlude.dev/postlude/internal/policy/revision"
 	"postlude.dev/postlude/internal/reason/deletenote"
@@ -133,6 +134,7 @@ func newParts(o *options) (*parts, error) {
 		Clock:     realClock,
 		Evidence:  evidence.Gatherer{Clock: realClock, Live: live, Cached: cached, Notes: p.notes, Siblings: p.pods.Siblings},
 		Revisions: revision.Store{Client: cached, SystemNamespace: o.namespace},
+		Stamps:    stampstore.Store{Writer: cached, Live: live, SystemNamespace: o.namespace},
 	}
 	return p, nil
 }

@@ -76,7 +76,7 @@ func (p *parts) webhooks(service *corev1.Service) (http.Handler, error) {
 	mux := http.NewServeMux()
 	for path, handler := range map[string]admission.Handler{
 		webhookconfig.PathInject:      podwebhook.NewInjector(p.resolver.Evidence, p.mgr.GetEventRecorder(name), p.clock, agent),
-		webhookconfig.PathStamp:       podwebhook.Stamper{Writer: p.cached, Evidence: p.resolver.Evidence, Pods: p.pods, Clock: p.clock},
+		webhookconfig.PathStamp:       podwebhook.Stamper{Writer: p.cached, Stamps: p.resolver.Stamps, Evidence: p.resolver.Evidence, Pods: p.pods, Clock: p.clock},
 		webhookconfig.PathNoteDelete:  notewebhook.Noter{Clock: p.clock, Live: p.live, Notes: p.notes, BeforeServiceCascade: standIn},
 		webhookconfig.PathWarnHeld:    admission.HandlerFunc(reinstall.Check),
 		webhookconfig.PathCheckPolicy: policywebhook.Checker{Writer: p.cached, Mapper: p.mgr.GetRESTMapper()},

@@ -58,7 +58,8 @@ type Run struct {
 	// Wake asks for another Advance. It is called from other goroutines and must not block.
 	Wake func()
 	// Save stores Record as it now stands, with what is about to be waited for. It
-	// must fail if the stored record has changed.
+	// must fail if the stored record has changed. Where the attempt is a call that may be
+	// sent again, it may keep Record in memory instead, and pass that to the next Advance.
 	Save func(context.Context, Progress) error
 }
 

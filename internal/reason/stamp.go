@@ -4,6 +4,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/kube"
@@ -34,35 +35,36 @@ func Restamp(present *plan.Stamp, next plan.Stamp) (stamp plan.Stamp, changed bo
 
 // StampOn returns the stamp that is on the pod, whether or not it counts, or nil.
 func StampOn(pod *corev1.Pod) *plan.Stamp {
-	stamp, err := plan.DecodeStamp(pod.Annotations[v1alpha1.AnnotationStamp], string(pod.UID))
+	return ReadStamp(pod.Annotations[v1alpha1.AnnotationStamp], pod.UID)
+}
+
+// ReadStamp returns the stamp that a text holds for this pod, or nil.
+func ReadStamp(text string, pod types.UID) *plan.Stamp {
+	stamp, err := plan.DecodeStamp(text, string(pod))
 	if err != nil {
 		return nil
 	}
 	return &stamp
 }
 
-// Stamped returns the stamp of the delete that the pod is ending by, or nil. A
-// stamp left by a delete that was denied does not count.
-func Stamped(pod *corev1.Pod) *plan.Stamp {
-	stamp := StampOn(pod)
+// StampCounts reports whether a stamp, which may be nil, is that of the delete
+// that the pod is ending by, and not of one that was denied.
+func StampCounts(stamp *plan.Stamp, pod *corev1.Pod) bool {
 	if stamp == nil || pod.DeletionTimestamp == nil {
-		return nil
+		return false
 	}
 	began, exact := DeletedAt(pod)
-	window := timing.StampReuse + timing.AdmissionTimeout
+	window := timing.StampLifetime
 	if !exact {
 		window += stamp.Grace
 	}
 	// A grace period can be cut later, but never raised.
 	if began.Sub(stamp.At) > window || (exact && kube.Seconds(*pod.DeletionGracePeriodSeconds) > stamp.Grace) {
-		return nil
+		return false
 	}
 	// An eviction passes no DELETE webhook. If one came between the stamp and the deletion, it was the deletion.
-	if c := disruption(pod); c.Reason == disruptedByEviction &&
-		!c.LastTransitionTime.Time.Before(stamp.At.Truncate(time.Second)) && !c.LastTransitionTime.After(began) {
-		return nil
-	}
-	return stamp
+	c := disruption(pod)
+	return c.Reason != disruptedByEviction || c.LastTransitionTime.Time.Before(stamp.At.Truncate(time.Second)) || c.LastTransitionTime.After(began)
 }
 
 // DeletedAt returns when a deleted pod's deletion began, in whole seconds. Once

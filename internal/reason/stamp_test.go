@@ -34,7 +34,8 @@ func TestStampCountsOnlyForItsOwnDelete(t *testing.T) {
 		"it was copied from another pod":      {[]change{stamped("other", 0), terminating}, false},
 		"it is not a stamp":                   {[]change{annotated(v1alpha1.AnnotationStamp, "{"), terminating}, false},
 	} {
-		if counts := Stamped(world(c.facts...).Pod) != nil; counts != c.counts {
+		pod := world(c.facts...).Pod
+		if counts := StampCounts(StampOn(pod), pod); counts != c.counts {
 			t.Errorf("%s: the stamp counts: %t", name, counts)
 		}
 	}

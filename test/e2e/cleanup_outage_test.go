@@ -35,14 +35,41 @@ func cleanupOutage(want verdict, reach func(e *harness.Env, s *harness.Sink, pod
 	}
 }
 
+func obstructRecords(e *harness.Env) (lift func()) {
+	return obstruct(e, "{apiGroups: [postlude.dev], apiVersions: [v1alpha1], resources: [terminations], operations: [CREATE]}", "true", func() error {
+		trial := &v1alpha1.Termination{}
+		trial.Namespace, trial.Name = e.Namespace, "trial"
+		return e.Client.Create(e.Ctx, trial, client.DryRunAll)
+	})
+}
+
+// callBeforeItsRecord crashes the controller when only its memory knows of a call.
+func callBeforeItsRecord(e *harness.Env, next func()) {
+	s := e.Sink()
+	e.Policy("p", cleanupToSink)
+	pod, lift := createUnscheduled(e, "p", "app"), obstructRecords(e)
+	e.Delete(pod)
+	first := s.Await("/cleanup", 1)[0]
+	next()
+	if lift(); !e.Exists(pod) {
+		e.T.Error("the pod went before it had a record")
+	}
+	next()
+	expectActor(e, expectRecorded(e, pod, "Deletion/NoRestart").Status.Notice.Actor, byTheTest)
+	again := s.Await("/cleanup", 2)[1]
+	for _, header := range []string{"Ce-Id", "Kube-Delete-Reason", "Kube-Delete-Actor"} {
+		if before, after := first.Header.Get(header), again.Header.Get(header); before != after {
+			e.T.Errorf("%s was %q before the crash, and %q after it", header, before, after)
+		}
+	}
+	e.AwaitGone(pod)
+}
+
 func cleanupOutages() map[string]harness.Scenario {
 	return map[string]harness.Scenario{
+		"cleanup is killed between a call and its record": callBeforeItsRecord,
 		"cleanup is killed before the record": cleanupOutage("Deletion/NoRestart", func(e *harness.Env, _ *harness.Sink, pod *corev1.Pod) func() {
-			lift := obstruct(e, "{apiGroups: [postlude.dev], apiVersions: [v1alpha1], resources: [terminations], operations: [CREATE]}", "true", func() error {
-				trial := &v1alpha1.Termination{}
-				trial.Namespace, trial.Name = e.Namespace, "trial"
-				return e.Client.Create(e.Ctx, trial, client.DryRunAll)
-			})
+			lift := obstructRecords(e)
 			e.Delete(pod)
 			awaitStopped(e, pod)
 			return func() {

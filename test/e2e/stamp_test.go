@@ -10,9 +10,14 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/uuid"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/pod/stampstore"
+	"postlude.dev/postlude/internal/wire/plan"
 	"postlude.dev/postlude/notice"
 	"postlude.dev/postlude/test/harness"
 )
@@ -30,6 +35,10 @@ func TestDryRunLeavesNothing(t *testing.T) {
 	}
 	e.Evict(pod)
 	expectTold(e, pod, "Eviction/RestartElsewhere")
+}
+
+func stampBeside(pod types.UID) *corev1.ConfigMap {
+	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: harness.SystemNamespace, Name: stampstore.Name(pod)}}
 }
 
 // deleteInVain sends a delete that passes Postlude's webhook and fails at another, which has nothing to call.
@@ -64,7 +73,9 @@ webhooks:
 	if !denied() {
 		e.T.Fatal("the delete was not denied")
 	}
-	e.Await("the denied delete to leave its stamp", pod.Name, pod, func() bool { return pod.Annotations[v1alpha1.AnnotationStamp] != "" })
+	e.Await("the denied delete to leave its stamp", pod.Name, pod, func() bool {
+		return pod.Annotations[v1alpha1.AnnotationStamp] != "" || e.Exists(stampBeside(pod.UID))
+	})
 	e.Kubectl("delete", "validatingwebhookconfiguration", "zz-"+e.Namespace)
 	awaitDenial(false)
 }
@@ -104,6 +115,56 @@ func TestDeniedDeleteLeavesNothingThatCounts(t *testing.T) {
 			later(e, pod)
 		})
 	}
+}
+
+func TestADeleteChangesNoPodThatOnlyWaitsOrHasNoAgent(t *testing.T) {
+	t.Parallel()
+	for name, containers := range map[string]string{"no agent": "", "a wait": "containers: [{name: app, steps: [{name: wait, sleep: 1s}]}]"} {
+		t.Run(name, func(t *testing.T) {
+			e := harness.New(t)
+			e.Policy("witness", containers)
+			pod := startBarePod(e, "app", "")
+			e.Patch(pod, "metadata: {finalizers: [postlude.test/look]}")
+			e.Delete(pod, client.DryRunAll)
+			if e.Exists(stampBeside(pod.UID)) {
+				t.Error("a dry run left a stamp")
+			}
+			e.Delete(pod)
+			expectActor(e, expectRecorded(e, pod, "Deletion/NoRestart").Status.Notice.Actor, byTheTest)
+			if stamp, stamped := e.Pod(pod.Name).Annotations[v1alpha1.AnnotationStamp]; stamped {
+				t.Errorf("the pod was changed, which delays its stop: %s", stamp)
+			}
+			e.Patch(pod, "metadata: {finalizers: null}")
+		})
+	}
+}
+
+func TestDeniedDeleteOfAPodWithoutAnAgentLeavesNothingThatCounts(t *testing.T) {
+	e := harness.New(t)
+	e.Sink()
+	e.Policy("witness", cleanupToSink)
+	pods := witnesses{kind: "StatefulSet", replicas: 2}.start(e)
+	for _, pod := range pods {
+		if deleteInVain(e, pod); len(e.Records(pod)) > 0 {
+			t.Errorf("a denied delete gave %s a record", pod.Name)
+		}
+	}
+	e.Evict(pods[0])
+	expectRecorded(e, pods[0], "Eviction/RestartElsewhere")
+	e.Kubectl("rollout", "restart", "statefulset/app")
+	expectActor(e, expectRecorded(e, pods[1], "Update/RestartInPlace").Status.Notice.Actor, "statefulset-controller")
+}
+
+func TestOldStampsAreRemoved(t *testing.T) {
+	e := harness.New(t)
+	stamps, old, recent := stampstore.Store{Writer: e.Client, SystemNamespace: harness.SystemNamespace}, uuid.NewUUID(), uuid.NewUUID()
+	e.Must(stamps.Create(e.Ctx, plan.Stamp{UID: string(recent), At: time.Now().Add(time.Hour)}))
+	e.Must(stamps.Create(e.Ctx, plan.Stamp{UID: string(old), At: time.Now().Add(-time.Hour)}))
+	e.AwaitGone(stampBeside(old))
+	if !e.Exists(stampBeside(recent)) {
+		t.Fatal("a stamp was removed before its time")
+	}
+	e.Delete(stampBeside(recent))
 }
 
 func TestStepsRunWhereTheControllerCannotBeReached(t *testing.T) {

@@ -28,7 +28,7 @@ import (
 
 func evictedPod(t *testing.T) *corev1.Pod {
 	t.Helper()
-	encoded, err := plan.Plan{Version: plan.Version, Container: "app", Grace: time.Minute}.Encode()
+	encoded, err := plan.Plan{Version: plan.Version, Container: "app", Grace: time.Minute, Steps: []plan.Step{{Name: "leave", Exec: &plan.Exec{}}}}.Encode()
 	if err != nil {
 		t.Fatal(err)
 	}

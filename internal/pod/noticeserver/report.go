@@ -40,7 +40,8 @@ func (s *Server) beginRecord(ctx context.Context, draft *store.Draft, ref podrec
 			return false, err
 		}
 		if kube.Ending(pod) && needsRecord(pod) {
-			return true, s.Resolver.SetNotice(ctx, draft, pod)
+			_, err := s.Resolver.SetNotice(ctx, draft, pod)
+			return true, err
 		}
 	}
 	// The other replica may just have stored one.

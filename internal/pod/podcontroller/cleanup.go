@@ -31,17 +31,12 @@ type cleanup struct {
 
 // cleanUp runs the hooks of a pod that has stopped, and finishes the record
 // after them. It reports whether the pod must keep the finalizer for them.
-func (p *pass) cleanUp(ctx context.Context, draft *store.Draft, stopped bool) (owed bool, err error) {
-	spec, err := p.Resolver.Spec(ctx, draft.Record)
-	if err != nil {
-		return false, err
-	}
-	c := p.cleanupUnder(draft, spec)
+func (p *pass) cleanUp(ctx context.Context, c cleanup, stopped bool) (owed bool, err error) {
 	if !stopped {
 		return p.whyGivenUp(c) == "" && mayBeOwed(c), nil
 	}
 	if p.hasFinalizer() && hook.Retry(c.Record, c.sequence, p.pod) {
-		if c, err = p.repin(ctx, draft); err != nil {
+		if c, err = p.repin(ctx, c.Draft); err != nil {
 			return false, err
 		}
 	}
@@ -97,6 +92,9 @@ func (p *pass) runOf(c cleanup, revised *reason.Verdict) hook.Run {
 		Namespace: p.ref.Namespace, Notice: record.Notice(rec, nil), Pod: p.pod, Wake: p.wakeFunc(),
 		Save: func(ctx context.Context, progress hook.Progress) error {
 			record.Wait(rec, v1alpha1.PhaseCleaningUp, progress.Waiting, progress.Until)
+			if p.postpone(c) {
+				return nil
+			}
 			return c.Save(ctx)
 		},
 	}

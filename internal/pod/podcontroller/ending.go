@@ -4,6 +4,7 @@ import (
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
@@ -17,11 +18,11 @@ import (
 // reconcileEnding runs the stages of a termination in order. Each is safe to repeat after
 // a crash, and the finalizer is removed only once the stored record allows it.
 func (p *pass) reconcileEnding(ctx context.Context) error {
-	draft, err := p.Records.Open(ctx, podrecord.Blank(p.ref, ""))
+	draft, err := p.openRecord(ctx)
 	if err != nil {
 		return err
 	}
-	if !draft.Exists() {
+	if !draft.Begun() {
 		if p.pod == nil || p.state == stateUnlabelled || podrecord.WasRecorded(p.pod) {
 			return p.endWithoutRecord(ctx)
 		}
@@ -32,6 +33,9 @@ func (p *pass) reconcileEnding(ctx context.Context) error {
 	owed := false
 	if !draft.Record.Status.Phase.Finished() {
 		if owed, err = p.advance(ctx, draft); err != nil {
+			if apierrors.IsNotFound(err) { // The engine has lost a postponed call, and goes by the stored record.
+				p.postponed.forget(p.ref.UID)
+			}
 			return err
 		}
 	}
@@ -76,24 +80,36 @@ func (p *pass) addLateFinalizer(ctx context.Context) (added bool, err error) {
 
 // advance updates the record and stores it. It reports whether the pod is still owed cleanup.
 func (p *pass) advance(ctx context.Context, draft *store.Draft) (owed bool, err error) {
+	isNew := !draft.Begun()
 	if p.pod != nil {
-		if err := p.Resolver.SetNotice(ctx, draft, p.pod); err != nil {
+		if unsaved, err := p.Resolver.SetNotice(ctx, draft, p.pod); err != nil {
 			return false, err
+		} else if !unsaved {
+			p.storedReason = draft.Record.Status.Notice.Reason
 		}
 	}
-	if !draft.Exists() {
+	if isNew {
 		draft.Record.Status.NoFinalizer = neverHadFinalizer(p.pod)
 	}
 	stopped, err := p.awaitStop(ctx, draft)
 	if err != nil {
 		return false, err
 	}
-	if owed, err = p.cleanUp(ctx, draft, stopped); err != nil {
+	spec, err := p.Resolver.Spec(ctx, draft.Record)
+	if err != nil {
 		return false, err
+	}
+	c := p.cleanupUnder(draft, spec)
+	if owed, err = p.cleanUp(ctx, c, stopped); err != nil {
+		return false, err
+	}
+	if owed && p.postpone(c) {
+		return true, nil
 	}
 	if err := draft.Save(ctx); err != nil {
 		return false, err
 	}
+	p.postponed.forget(p.ref.UID)
 	return owed, p.Hooks.Sweep(ctx, draft.Record)
 }
 

@@ -43,7 +43,8 @@ type Reconciler struct {
 	Clock    clock.PassiveClock
 
 	// queue is set before the first reconcile.
-	queue queue
+	queue     queue
+	postponed postponedRecords
 }
 
 // pass is one reconciliation of one pod.
@@ -56,6 +57,8 @@ type pass struct {
 	pod *corev1.Pod
 	// open lists the pod's unfinished records, from the cache. They must not be changed.
 	open []v1alpha1.Termination
+	// storedReason is the reason that a stamp or the stored record holds, or "".
+	storedReason string
 
 	recheckIn time.Duration
 }
@@ -92,6 +95,9 @@ func (p *pass) observe(ctx context.Context) (err error) {
 	if seen.Pod != nil && podrecord.RefOf(seen.Pod) != p.ref {
 		return nil // A hand-made record or Job has paired this UID with another name.
 	}
+	if seen.Pod == nil {
+		p.postponed.forget(p.ref.UID)
+	}
 	if p.open, err = store.List(ctx, p.Client, indexOpenPodUID, string(p.ref.UID)); err != nil || (seen.Pod == nil && len(p.open) == 0) {
 		return err
 	}
@@ -119,9 +125,13 @@ func (p *pass) hasFinalizer() bool {
 }
 
 func (p *pass) removeFinalizer(ctx context.Context) error {
-	if !p.hasFinalizer() && p.state != stateUnlabelled {
+	switch {
+	case !p.hasFinalizer() && p.state != stateUnlabelled:
 		return nil
+	case p.state == stateEnding:
+		return kubeclient.FreePod(ctx, p.Client, p.pod)
 	}
+	// It may be owed cleanup by now, so this write is conditional on the version that was read.
 	return kubeclient.RemoveFinalizers(ctx, p.Client, p.metadata(), v1alpha1.FinalizerCleanup)
 }
 

@@ -21,6 +21,7 @@ import (
 	"postlude.dev/postlude/internal/kube/kubeclient"
 	"postlude.dev/postlude/internal/pod/podrecord"
 	"postlude.dev/postlude/internal/pod/resolver"
+	"postlude.dev/postlude/internal/pod/stampstore"
 	"postlude.dev/postlude/internal/pod/tracker"
 	"postlude.dev/postlude/internal/policy/revision"
 	"postlude.dev/postlude/internal/reason/evidence"
@@ -36,7 +37,8 @@ func (h *twoStepHooks) Advance(ctx context.Context, run hook.Run) (hook.Progress
 		status.Actions[0].Result = v1alpha1.ResultSucceeded
 		return hook.Progress{Done: true}, nil
 	}
-	status.Actions = []v1alpha1.Action{{Name: run.Hooks[0].Name, Stage: run.Stage, Result: v1alpha1.ResultRunning}}
+	now := &metav1.MicroTime{Time: time.Now()}
+	status.Actions = []v1alpha1.Action{{Name: run.Hooks[0].Name, Stage: run.Stage, Result: v1alpha1.ResultRunning, Attempts: 1, StartedAt: now, Deadline: now}}
 	progress := hook.Progress{Waiting: "the hook"}
 	if err := run.Save(ctx, progress); err != nil {
 		return hook.Progress{}, err
@@ -106,16 +108,28 @@ func (r *fixture) check(err error) {
 	}
 }
 
-// pass runs a controller that remembers nothing, as after a crash, and returns the record, if there is one.
+// newController returns one that remembers nothing, as after a crash.
+func (r *fixture) newController(clk clock.PassiveClock) *Reconciler {
+	return &Reconciler{
+		Client: r.cluster, Live: r.cluster, Pods: tracker.New("system", clk), Hooks: &r.hooks, Clock: clk,
+		Records: store.New(r.cluster, r.cluster, "system", noEvents{}, clk),
+		Resolver: resolver.Resolver{
+			Clock: clk, Evidence: evidence.Gatherer{Clock: clk, Live: r.cluster, Cached: r.cluster},
+			Revisions: revision.Store{Client: r.cluster, SystemNamespace: "system"},
+			Stamps:    stampstore.Store{Writer: r.cluster, Live: r.cluster, SystemNamespace: "system"},
+		},
+	}
+}
+
+// pass runs a new controller once, and returns the record, if there is one.
 func (r *fixture) pass() *v1alpha1.Termination {
 	r.t.Helper()
+	return r.passOf(r.newController(clock.RealClock{}))
+}
+
+func (r *fixture) passOf(controller *Reconciler) *v1alpha1.Termination {
+	r.t.Helper()
 	ctx, ref := r.t.Context(), podrecord.RefOf(r.pod)
-	controller := &Reconciler{
-		Client: r.cluster, Live: r.cluster, Pods: tracker.New("system", clock.RealClock{}), Hooks: &r.hooks,
-		Records:  store.New(r.cluster, r.cluster, "system", noEvents{}, clock.RealClock{}),
-		Clock:    clock.RealClock{},
-		Resolver: resolver.Resolver{Clock: clock.RealClock{}, Evidence: evidence.Gatherer{Clock: clock.RealClock{}, Live: r.cluster, Cached: r.cluster}, Revisions: revision.Store{Client: r.cluster, SystemNamespace: "system"}},
-	}
 	controller.Pods.Observe(r.pod.DeepCopy(), time.Time{})
 	if _, err := controller.Reconcile(ctx, ref); err != nil && r.writes != r.failAt {
 		r.t.Fatal(err)

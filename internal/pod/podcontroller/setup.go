@@ -48,6 +48,9 @@ func (r *Reconciler) Setup(ctx context.Context, mgr manager.Manager) error {
 	if err := mgr.Add(periodic.Loop{Sync: r.removeUnlabelledFinalizers, RetryAfter: 5 * time.Second, Failure: failure}); err != nil {
 		return err
 	}
+	if err := mgr.Add(manager.RunnableFunc(r.sweepStamps)); err != nil {
+		return err
+	}
 	return builder.TypedControllerManagedBy[request](mgr).
 		Named("pod").
 		WithLogConstructor(func(ref *request) logr.Logger {

@@ -62,6 +62,9 @@ type Beginning struct {
 	Now    time.Time
 }
 
+// Stamped reports whether the verdict is the stamp's, and so the same for every reader.
+func (b Beginning) Stamped() bool { return b.Stamp != nil && b.Stamp.Reason == b.Verdict.Reason }
+
 // Begin fills in a blank record. It starts a container's record afresh.
 func Begin(rec *v1alpha1.Termination, b Beginning) {
 	pod := b.Pod

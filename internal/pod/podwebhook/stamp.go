@@ -5,6 +5,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -17,6 +18,7 @@ import (
 	"postlude.dev/postlude/internal/kube/review"
 	"postlude.dev/postlude/internal/kube/text"
 	"postlude.dev/postlude/internal/pod/podrecord"
+	"postlude.dev/postlude/internal/pod/stampstore"
 	"postlude.dev/postlude/internal/pod/tracker"
 	"postlude.dev/postlude/internal/policy/binding"
 	"postlude.dev/postlude/internal/policy/lookup"
@@ -28,12 +30,13 @@ import (
 )
 
 // Stamper decides why a pod is being deleted, while the request still shows who deletes it,
-// and writes that on the pod as a stamp. It admits every delete.
+// and writes that down as a stamp. It admits every delete.
 //
-// A DELETE cannot be mutated, so the stamp is a patch of its own. That makes the
-// API server read the pod again and call us once more, and then the stamp is there.
+// A pod's first stamp is stored beside it, unless its agent acts on the notice. Any other is patched onto the pod. That
+// makes the API server admit again every delete that is under way, so the one that ends the pod has seen its own stamp.
 type Stamper struct {
 	Writer   client.Writer
+	Stamps   stampstore.Store
 	Evidence evidence.Gatherer
 	Pods     *tracker.Pods
 	Clock    clock.PassiveClock
@@ -58,11 +61,38 @@ func (s Stamper) stamp(ctx context.Context, request admission.Request) error {
 		return err
 	}
 	pod, err := s.stored(ctx, named)
-	if err != nil || pod == nil || !wantsStamp(pod, options, request.UserInfo.Username) {
+	if err != nil || pod == nil || !wantsStamp(pod) {
 		return err
 	}
 	decided := s.decide(ctx, pod, request.UserInfo.Username)
 	decided.Grace = graceOf(pod, options)
+	if reason.StampOn(pod) == nil && !podrecord.AgentActsOnNotice(pod) {
+		if done, err := s.storeBeside(ctx, pod, decided); done {
+			return nil
+		} else if err != nil {
+			log.FromContext(ctx).Error(err, "Could not store a stamp, so it is put on the pod")
+		}
+	}
+	if !survivesPatch(options, request.UserInfo.Username) {
+		return nil
+	}
+	return s.annotate(ctx, pod, decided)
+}
+
+// storeBeside stores the stamp beside the pod. It is not done if another delete has left a different one there.
+func (s Stamper) storeBeside(ctx context.Context, pod *corev1.Pod, decided plan.Stamp) (done bool, err error) {
+	if watched := s.Pods.Get(pod.UID).Pod; watched != nil && watched.DeletionTimestamp != nil {
+		return true, nil // Something else has ended the pod while the evidence was read.
+	}
+	if err := s.Stamps.Create(ctx, decided); !apierrors.IsAlreadyExists(err) {
+		return err == nil, err
+	}
+	present, err := s.Stamps.Get(ctx, pod.UID)
+	_, changed := reason.Restamp(present, decided)
+	return !changed, err
+}
+
+func (s Stamper) annotate(ctx context.Context, pod *corev1.Pod, decided plan.Stamp) error {
 	stamp, changed := reason.Restamp(reason.StampOn(pod), decided)
 	if !changed {
 		return nil
@@ -95,11 +125,12 @@ func (s Stamper) stored(ctx context.Context, named *metav1.PartialObjectMetadata
 	return pod, nil
 }
 
-func wantsStamp(pod *corev1.Pod, options *metav1.DeleteOptions, user string) bool {
-	if pod.DeletionTimestamp != nil || podrecord.WasRecorded(pod) || kube.IsMirror(pod) || kube.IsWindows(&pod.Spec) {
-		return false
-	}
-	// Our patch would fail a delete that has a precondition on the resource version.
+func wantsStamp(pod *corev1.Pod) bool {
+	return pod.DeletionTimestamp == nil && !podrecord.WasRecorded(pod) && !kube.IsMirror(pod) && !kube.IsWindows(&pod.Spec)
+}
+
+// survivesPatch is false for a delete with a precondition on the resource version, unless its sender tries again.
+func survivesPatch(options *metav1.DeleteOptions, user string) bool {
 	conditional := options.Preconditions != nil && options.Preconditions.ResourceVersion != nil
 	return !conditional || reason.RetriesOnConflict(user)
 }

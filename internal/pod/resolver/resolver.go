@@ -15,6 +15,7 @@ import (
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/pod/podrecord"
+	"postlude.dev/postlude/internal/pod/stampstore"
 	"postlude.dev/postlude/internal/policy/binding"
 	"postlude.dev/postlude/internal/policy/lookup"
 	"postlude.dev/postlude/internal/policy/revision"
@@ -29,6 +30,7 @@ import (
 type Resolver struct {
 	Evidence  evidence.Gatherer
 	Revisions revision.Store
+	Stamps    stampstore.Store
 	Clock     clock.PassiveClock
 }
 
@@ -36,7 +38,11 @@ type Resolver struct {
 // otherwise from its conditions, owners and events. container is the one whose
 // agent is asking, if one is.
 func (r Resolver) Resolve(ctx context.Context, pod *corev1.Pod, container string) (podrecord.Beginning, error) {
-	b := podrecord.Beginning{Pod: pod, Stamp: reason.Stamped(pod), Now: r.Clock.Now()}
+	stamp, err := r.Stamps.Find(ctx, pod)
+	if err != nil {
+		return podrecord.Beginning{}, fmt.Errorf("finding the stamp of pod %s: %w", client.ObjectKeyFromObject(pod), err)
+	}
+	b := podrecord.Beginning{Pod: pod, Stamp: stamp, Now: r.Clock.Now()}
 	b.Owners, _ = evidence.Lineage(pod)
 	if owner := evidence.Controller(pod); owner != nil && (len(b.Owners) == 0 || b.Owners[0].Kind != owner.Kind) {
 		b.Owners = []v1alpha1.Owner{*owner}
@@ -67,19 +73,20 @@ func (r Resolver) Resolve(ctx context.Context, pod *corev1.Pod, container string
 
 // SetNotice puts the notice into the draft of a pod that is ending. It begins a new
 // record, and replaces an Unknown reason for as long as the containers are waited for.
-func (r Resolver) SetNotice(ctx context.Context, draft *store.Draft, pod *corev1.Pod) error {
-	if draft.Exists() && (!podrecord.IsUnknown(draft.Record) || draft.Record.Status.StoppedAt != nil) {
-		return nil
+// unsaved reports that the reason is new and in no stamp, so that only saving the draft keeps it.
+func (r Resolver) SetNotice(ctx context.Context, draft *store.Draft, pod *corev1.Pod) (unsaved bool, err error) {
+	if draft.Begun() && (!podrecord.IsUnknown(draft.Record) || draft.Record.Status.StoppedAt != nil) {
+		return false, nil
 	}
 	b, err := r.Resolve(ctx, pod, "")
 	if err != nil {
-		return err
+		return false, err
 	}
-	if draft.Exists() {
+	if draft.Begun() {
 		podrecord.Refine(draft.Record, b.Verdict)
-		return nil
+		return !podrecord.IsUnknown(draft.Record), nil
 	}
-	return r.Begin(ctx, draft, b)
+	return !b.Stamped(), r.Begin(ctx, draft, b)
 }
 
 // Begin starts the draft's record under the pod's current policy.

@@ -137,6 +137,9 @@ func (s *Store) remember(stored *v1alpha1.Termination) {
 // Exists reports whether the record has been stored.
 func (d *Draft) Exists() bool { return d.stored != nil }
 
+// Begun reports whether the record has been filled in, whether or not it has been stored.
+func (d *Draft) Begun() bool { return d.Exists() || d.Record.Status.Phase != "" }
+
 // Save stores the record if it has changed. An error for which [kube.IsStale]
 // holds means that another writer came first: open the record again.
 func (d *Draft) Save(ctx context.Context) error {

@@ -14,6 +14,8 @@ const (
 	// StampReuse is how long an equal stamp is left alone. Writing a stamp restarts the delete's
 	// admission, so with less, a slow webhook beside ours would send the delete round until it times out.
 	StampReuse = MaxWebhookTimeout
+	// StampLifetime is how long after a stamp was written a delete that relies on it may take effect.
+	StampLifetime = StampReuse + AdmissionTimeout
 )
 
 // What waits inside the webhooks that inject, stamp and write delete notes.
