@@ -31,6 +31,13 @@ const (
 	clock             = "15:04:05.000"
 )
 
+// The policies that the workloads without disks share.
+const (
+	stepAndCall = "call"
+	stepAndJob  = "job"
+	onlyCall    = "only-call"
+)
+
 func TestChaos(t *testing.T) {
 	schedule, wanted := fullSchedule, *terminations
 	if testing.Short() {
@@ -44,10 +51,10 @@ func TestChaos(t *testing.T) {
 		e, began := top.Another(), time.Now()
 		s := r.prepare(e)
 		t.Logf("%s round %d is ready after %s", time.Now().Format(clock), number+1, time.Since(began).Round(time.Second))
-		stopWatching := watchFreed(e)
+		stopWatching := watchEnds(e)
 		log := r.play(e)
 		seen := settle(e, s, log)
-		seen.Freed = stopWatching()
+		seen.Ending, seen.Freed = stopWatching()
 		readJournals(e, r, &seen)
 		if broken := Judge(log, seen); len(broken) > 0 {
 			t.Errorf("round %d of seed %d, in the namespace %s:\n%s", number+1, *seed, e.Namespace, strings.Join(broken, "\n"))
@@ -78,8 +85,9 @@ func (r *round) prepare(e *harness.Env) *harness.Sink {
 		return fmt.Sprintf("[/probe, notice, 'http://%s:8080/%s']", e.Pod("sink").Status.PodIP, source)
 	}
 	step := "containers: [{name: app, steps: [{name: tell, timeout: 3s, exec: {command: " + tell(FromStep) + "}}]}]\n"
-	e.Policy(string(FromCall), step+"cleanup: ["+callHook+"]")
-	e.Policy(string(FromJob), step+fmt.Sprintf("cleanup: [{name: job, job: {podTemplate: {spec: {nodeSelector: {kubernetes.io/hostname: %s}, "+
+	e.Policy(onlyCall, "cleanup: ["+callHook+"]")
+	e.Policy(stepAndCall, step+"cleanup: ["+callHook+"]")
+	e.Policy(stepAndJob, step+fmt.Sprintf("cleanup: [{name: job, job: {podTemplate: {spec: {nodeSelector: {kubernetes.io/hostname: %s}, "+
 		"containers: [{name: hook, image: %q, command: %s}]}}}}]", harness.SafeNode, harness.ImageProbe, tell(FromJob)))
 	e.Apply(`
 apiVersion: postlude.dev/v1alpha1

@@ -24,6 +24,8 @@ type Subject struct {
 	Undone bool
 	// Silent means that it has no hook that calls the sink.
 	Silent bool
+	// Deleted means that it is a pod that ends by a delete, which shows Postlude who asks.
+	Deleted bool
 }
 
 // Log is all that the test did in one round.
@@ -68,6 +70,8 @@ type Outcome struct {
 	Unfinished []string
 	// Freed has the time by which each pod or DaemonSet was seen to have gone.
 	Freed map[string]time.Time
+	// Ending has the time by which each pod was seen to have been deleted.
+	Ending map[string]time.Time
 	// Journals go by the disk's name.
 	Journals map[string]Journal
 	// Explained has the ID of each subject whose record says why its wipe failed or was missed.
@@ -85,6 +89,9 @@ func Judge(log Log, seen Outcome) []string {
 		for _, subject := range ask.Subjects {
 			subjects[subject.ID] = subject
 			if fault := judgeCleanup(subject, heard[subject.ID], seen.Present[subject.ID]); fault != "" {
+				broken = append(broken, fmt.Sprintf("%s: %s, after %s", fault, subject.Name, ask.What))
+			}
+			if fault := judgeMemory(subject, log.Faults, seen); fault != "" {
 				broken = append(broken, fmt.Sprintf("%s: %s, after %s", fault, subject.Name, ask.What))
 			}
 		}
@@ -137,6 +144,31 @@ func judgeCleanup(subject Subject, heard []Source, present bool) string {
 		return "cleanup lost"
 	case !present && !slices.Contains(heard, FromRecord):
 		return "record lost"
+	}
+	return ""
+}
+
+// judgeMemory finds what Postlude knew of a pod and its record lacks. It knew all that it told, and the
+// actor of each delete that took effect before the first fault of the controller or the API server.
+func judgeMemory(subject Subject, faults []Fault, seen Outcome) string {
+	tellings := slices.DeleteFunc(slices.Clone(seen.Tellings), func(t Telling) bool { return t.Notice.ID != subject.ID })
+	i := slices.IndexFunc(tellings, func(t Telling) bool { return t.Source == FromRecord })
+	if i < 0 {
+		return ""
+	}
+	recorded := tellings[i].Notice
+	for _, telling := range tellings {
+		switch told := telling.Notice; {
+		case told.Reason != notice.ReasonUnknown && recorded.Reason == notice.ReasonUnknown:
+			return fmt.Sprintf("reason lost, though the %s was told %s", telling.Source, told.Reason)
+		case told.Actor != "" && recorded.Actor == "":
+			return fmt.Sprintf("actor lost, though the %s was told %s", telling.Source, told.Actor)
+		}
+	}
+	ending, wasSeen := seen.Ending[subject.ID]
+	inTheDark := slices.ContainsFunc(faults, func(f Fault) bool { return f.Node == "" && !f.At.After(ending) })
+	if subject.Deleted && wasSeen && !inTheDark && recorded.Actor == "" {
+		return "actor lost, though Postlude was up for the delete"
 	}
 	return ""
 }

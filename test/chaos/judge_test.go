@@ -3,6 +3,7 @@ package chaos
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"postlude.dev/postlude/notice"
 )
@@ -56,6 +57,28 @@ func TestJudgeGoesByTheLog(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			log := Log{Asks: []Ask{{Subjects: []Subject{tc.subject}, Disks: tc.disks}}}
 			expectVerdict(t, Judge(log, Outcome{Tellings: []Telling{{FromRecord, tc.recorded}}}), tc.want)
+		})
+	}
+}
+
+func TestJudgeFindsWhatACrashHasLost(t *testing.T) {
+	crash := time.Unix(1e9, 0)
+	log := Log{Faults: []Fault{{At: crash}}, Asks: []Ask{{Subjects: []Subject{{Reason: notice.ReasonDeletion, Deleted: true}}}}}
+	whole, anonymous, unknown := notice.Notice{Reason: "Deletion", Actor: "admin"}, notice.Notice{Reason: "Deletion"}, notice.Notice{Reason: "Unknown"}
+	for name, tc := range map[string]struct {
+		called, recorded notice.Notice
+		sinceCrash       time.Duration
+		want             string
+	}{
+		"nothing is lost":                  {whole, whole, -time.Second, ""},
+		"the delete came in the outage":    {unknown, unknown, time.Second, ""},
+		"the delete came before the crash": {unknown, unknown, -time.Second, "actor lost"},
+		"a call knew the reason":           {whole, unknown, time.Second, "reason lost"},
+		"a call knew the actor":            {whole, anonymous, time.Second, "actor lost"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			seen := Outcome{Tellings: []Telling{{FromCall, tc.called}, {FromRecord, tc.recorded}}, Ending: map[string]time.Time{"": crash.Add(tc.sinceCrash)}}
+			expectVerdict(t, Judge(log, seen), tc.want)
 		})
 	}
 }

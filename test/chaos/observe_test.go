@@ -80,13 +80,20 @@ func explainsWipe(action v1alpha1.Action) bool {
 	return action.Name == wipeHook && slices.Contains(loud, action.Result) && action.Message != ""
 }
 
-// watchFreed notes when pods and DaemonSets go, until stop is called. A watch can only be late, which accuses nobody.
-func watchFreed(e *harness.Env) (stop func() map[string]time.Time) {
+// watchEnds notes when pods and DaemonSets are deleted and when they go, until stop is called. A watch can only be late, which accuses nobody.
+func watchEnds(e *harness.Env) (stop func() (ending, freed map[string]time.Time)) {
 	var mu sync.Mutex
-	freed := map[string]time.Time{}
+	ending, freed := map[string]time.Time{}, map[string]time.Time{}
+	updated := func(before, after any) {
+		if object := after.(metav1.Object); object.GetDeletionTimestamp() != nil && before.(metav1.Object).GetDeletionTimestamp() == nil {
+			mu.Lock()
+			defer mu.Unlock()
+			ending[string(object.GetUID())] = time.Now()
+		}
+	}
 	factory := informers.NewSharedInformerFactoryWithOptions(e.Clientset, 0, informers.WithNamespace(e.Namespace))
 	for _, informer := range []cache.SharedInformer{factory.Core().V1().Pods().Informer(), factory.Apps().V1().DaemonSets().Informer()} {
-		_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{DeleteFunc: func(object any) {
+		_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{UpdateFunc: updated, DeleteFunc: func(object any) {
 			if missed, ok := object.(cache.DeletedFinalStateUnknown); ok {
 				object = missed.Obj
 			}
@@ -99,10 +106,10 @@ func watchFreed(e *harness.Env) (stop func() map[string]time.Time) {
 	ctx, cancel := context.WithCancel(e.T.Context())
 	factory.Start(ctx.Done())
 	factory.WaitForCacheSync(ctx.Done())
-	return func() map[string]time.Time {
+	return func() (_, _ map[string]time.Time) {
 		cancel()
 		factory.Shutdown()
-		return freed
+		return ending, freed
 	}
 }
 

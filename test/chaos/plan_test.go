@@ -18,6 +18,8 @@ const (
 	// and make calls.
 	scheduledShare = 0.5
 	jobShare       = 0.3
+	// Of those that make calls, this share has no agent, so that their records are written late.
+	agentlessShare = 0.5
 )
 
 // An outline is what a round has whatever the seed. One without faults has only moves on disks, and shows what holds
@@ -107,11 +109,13 @@ func planRounds(random *rand.Rand, schedule []outline, terminations int, spare s
 
 // planWorkload plans a workload without disks.
 func planWorkload(random *rand.Rand, m move) *workload {
-	w := &workload{move: m, replicas: 2, policy: FromCall, scheduled: random.Float64() < scheduledShare}
+	w := &workload{move: m, replicas: 2, policy: stepAndCall, scheduled: random.Float64() < scheduledShare}
 	if random.Float64() < jobShare {
-		w.policy = FromJob
+		w.policy = stepAndJob
+	} else if random.Float64() < agentlessShare {
+		w.policy = onlyCall
 	}
-	if !w.scheduled && w.policy == FromCall {
+	if !w.scheduled && w.policy != stepAndJob {
 		w.replicas += 3 + random.IntN(5)
 	}
 	return w

@@ -25,8 +25,8 @@ type workload struct {
 	name      string
 	replicas  int
 	scheduled bool
-	// policy is also the source that its cleanup is heard by. A workload with disks has a policy of its own instead.
-	policy Source
+	// policy is one of the shared ones. A workload with disks has a policy of its own instead.
+	policy string
 	// node has its disks.
 	node string
 	// The move is made at this time of the round, or in the outage.
@@ -122,6 +122,7 @@ func (w *workload) ask() Ask {
 		case i < w.spared && w.kind == "StatefulSet":
 			subject = Subject{Name: subject.Name, ID: subject.ID}
 		}
+		subject.Deleted = !slices.Contains([]notice.Reason{"", notice.ReasonEviction, notice.ReasonNodeLost}, subject.Reason)
 		if w.podsHeld() {
 			ask.Subjects = append(ask.Subjects, subject)
 		}
