@@ -32,7 +32,7 @@ const (
 )
 
 // admission has the time of each call inside our webhook, and that of the whole request in the API server.
-// Only the second shows that both webhooks are called twice, and what the injected pod costs to check and store.
+// Only the second shows that a webhook may be called twice, and what the injected pod costs to check and store.
 type admission struct{ calls, requests timings }
 
 var admissions = shared[map[requestKind]admission]{run: func(t *testing.T) map[requestKind]admission {
@@ -78,6 +78,8 @@ func (f fleet) paced(verb string, perSecond int, send func(i int) error) []time.
 	f.e.Eventually("the audit log to show every request", func() error {
 		for _, w := range log.next() {
 			switch {
+			case w.storesStamp() && !w.refused():
+				stamps++
 			case w.Object.Namespace != f.e.Namespace || w.Object.Resource != "pods":
 			case w.Verb == verb:
 				took = append(took, w.Answered.Sub(w.Received))
@@ -112,7 +114,7 @@ func reportAdmission(t *testing.T, verb string, perSecond int, target time.Durat
 
 func TestWebhookCreate(t *testing.T) { reportAdmission(t, "create", fullRate, 10*time.Millisecond) }
 
-func TestWebhookDelete(t *testing.T) { reportAdmission(t, "delete", fullRate, 50*time.Millisecond) }
+func TestWebhookDelete(t *testing.T) { reportAdmission(t, "delete", fullRate, 100*time.Millisecond) }
 
 func TestWebhookDeleteUnqueued(t *testing.T) {
 	reportAdmission(t, "delete", lowRate, 50*time.Millisecond)

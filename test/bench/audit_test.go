@@ -15,6 +15,7 @@ import (
 	"strings"
 	"time"
 
+	"postlude.dev/postlude/internal/pod/stampstore"
 	"postlude.dev/postlude/test/harness"
 )
 
@@ -25,7 +26,7 @@ type write struct {
 	Verb   string                    `json:"verb"`
 	User   struct{ Username string } `json:"user"`
 	Object struct {
-		Resource, Subresource, Namespace string
+		Resource, Subresource, Namespace, Name string
 	} `json:"objectRef"`
 	Response struct{ Code int } `json:"responseStatus"`
 	Received time.Time          `json:"requestReceivedTimestamp"`
@@ -33,6 +34,16 @@ type write struct {
 }
 
 func (w write) refused() bool { return w.Response.Code >= 300 }
+
+func (w write) storesStamp() bool {
+	return w.Verb == "create" && w.Object.Resource == "configmaps" && strings.HasPrefix(w.Object.Name, stampstore.Name(""))
+}
+
+// forPod reports whether the write is one of those that each pod's end costs, whether or not it was refused.
+// A policy's status is written at most every 2 s, and old stamps are deleted every 30 s, however many pods there are.
+func (w write) forPod() bool {
+	return w.storesStamp() || slices.Contains([]string{"pods", "terminations", "events"}, w.Object.Resource)
+}
 
 func (w write) String() string {
 	text := w.Verb + " " + path.Join(w.Object.Resource, w.Object.Subresource)

@@ -46,9 +46,9 @@ var strangers = shared[bystander]{run: func(t *testing.T) (b bystander) {
 	return b
 }}
 
-// sweepsLeftovers recognises the removal of what the controller stored for the policies of earlier tests.
+// sweepsLeftovers recognises the removal of what the controller stored for the policies and pods of earlier tests.
 func sweepsLeftovers(w write) bool {
-	return w.Verb == "delete" && w.Object.Namespace == harness.SystemNamespace &&
+	return strings.HasPrefix(w.Verb, "delete") && w.Object.Namespace == harness.SystemNamespace &&
 		(w.Object.Resource == "controllerrevisions" || w.Object.Resource == "configmaps")
 }
 
@@ -70,6 +70,6 @@ func TestMemoryNotOurs(t *testing.T) {
 	report(t, row{
 		measure: fmt.Sprintf("Memory with %d pods that are not ours", b.pods),
 		figure:  fmt.Sprintf("%s, from %s", mebibytes(b.fullMemory), mebibytes(b.emptyMemory)),
-		target:  "at most 70 MiB, and flat within 5", holds: b.fullMemory <= 70*mib && b.fullMemory-b.emptyMemory <= flat,
+		target:  "at most 40 MiB, and flat within 5", holds: b.fullMemory <= 40*mib && b.fullMemory-b.emptyMemory <= flat,
 	})
 }

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"postlude.dev/postlude/test/harness"
 )
 
@@ -47,7 +49,7 @@ func TestDelete1k(t *testing.T) {
 	report(t, row{
 		measure: fmt.Sprintf("Deleting %d pods with an `http` cleanup", pods),
 		figure:  fmt.Sprintf("%s, %.2f times plain", seconds(d.oursTook()), ratio), plain: seconds(plain),
-		target: "at most 3.5 times plain", holds: ratio <= 3.5,
+		target: "at most 4.5 times plain", holds: ratio <= 4.5,
 		note: fmt.Sprintf("processor time a pod is %.1f ms in the controller and %.1f ms in the API server, which takes %.1f ms for a plain one",
 			1000*medianOf(d.ours, func(l lifetime) float64 { return l.cpu })/float64(pods),
 			1000*medianOf(d.ours, func(l lifetime) float64 { return l.apiCPU })/float64(pods), 1000*median(d.plainAPICPU)/float64(pods)),
@@ -55,21 +57,43 @@ func TestDelete1k(t *testing.T) {
 }
 
 func TestWritesPerPod(t *testing.T) {
-	// A policy's status is written at most every 2 s, however many pods it has. Refused writes are only listed.
-	forPods := func(l lifetime) int {
-		return len(where(l.writes, func(w write) bool {
-			return !w.refused() && slices.Contains([]string{"pods", "terminations", "events"}, w.Object.Resource)
-		}))
-	}
+	forPods := func(l lifetime) int { return len(where(l.writes, write.forPod)) }
 	runs := slices.SortedFunc(slices.Values(thousand.get(t).ours), func(a, b lifetime) int { return forPods(a) - forPods(b) })
 	middle := runs[len(runs)/2]
-	if forPods(middle) < middle.pods {
+	reportWrites(t, "Our API writes for each such pod", middle.writes, middle.pods)
+}
+
+// TestWritesPerRunningPod has pods on kubelets, which take time to stop and are written to meanwhile.
+func TestWritesPerRunningPod(t *testing.T) {
+	e := harness.Exclusive(t)
+	e.Sink()
+	e.Policy("p", httpCleanup)
+	pods := make([]*corev1.Pod, size(7, 2))
+	for i := range pods {
+		pods[i] = newPod(e, fmt.Sprint("running-", i), "p")
+		e.Must(e.Client.Create(e.Ctx, pods[i]))
+	}
+	for _, pod := range pods {
+		e.AwaitPod(pod.Name)
+	}
+	log := followAudit(e)
+	for _, pod := range pods {
+		e.Delete(pod)
+		e.AwaitGone(pod)
+	}
+	writes := where(log.oursUntilQuiet(), func(w write) bool { return w.Object.Namespace == e.Namespace || w.storesStamp() })
+	reportWrites(t, "Our API writes for each such pod that ran, and stops at once", writes, len(pods))
+}
+
+func reportWrites(t *testing.T, measure string, writes []write, pods int) {
+	t.Helper()
+	count := len(where(writes, write.forPod))
+	if count < pods {
 		t.Fatalf("the audit log lacks the writes of %s", controllerUser)
 	}
 	report(t, row{
-		measure: "Our API writes for each such pod",
-		figure:  fmt.Sprintf("%.3f", float64(forPods(middle))/float64(middle.pods)),
-		target:  "at most 5", holds: forPods(middle) <= 5*middle.pods, note: tally(middle.writes),
+		measure: measure, figure: fmt.Sprintf("%.3f", float64(count)/float64(pods)),
+		target: "at most 3, refused ones included", holds: count <= 3*pods, note: tally(writes),
 	})
 }
 

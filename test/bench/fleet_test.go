@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/pod/stampstore"
 	"postlude.dev/postlude/test/harness"
 )
 
@@ -97,11 +98,14 @@ func (f fleet) remove(others int) time.Duration {
 	}
 }
 
-// purge removes now what the namespace's deletion would remove during the next experiment.
+// purge removes now what the namespace's deletion and the controller would remove during the next experiment.
 func purge(e *harness.Env) {
 	for _, kind := range []client.Object{&v1alpha1.TerminationPolicy{}, &v1alpha1.Termination{}, &corev1.Event{}} {
 		e.Eventually("a collection to be deleted", func() error { return e.Client.DeleteAllOf(e.Ctx, kind, client.InNamespace(e.Namespace)) })
 	}
+	e.Eventually("the stamps to be deleted", func() error {
+		return e.Client.DeleteAllOf(e.Ctx, &corev1.ConfigMap{}, client.InNamespace(harness.SystemNamespace), client.MatchingLabels{v1alpha1.LabelState: stampstore.State})
+	})
 	dropPolicies(e)
 }
 
