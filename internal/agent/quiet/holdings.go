@@ -5,11 +5,11 @@ package quiet
 import (
 	"bytes"
 	"errors"
-	"io"
 	"os"
 	"slices"
 	"strconv"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -57,28 +57,31 @@ func readHoldings(pids []int, found servers) holdings {
 	return h
 }
 
-// readSocketInodes reads a process's open files in batches, since a server may have very many.
+// readSocketInodes allocates nothing for each open file, since a server may have very many. The
+// usual ways to list a directory and read a link would leave a megabyte of garbage for 20,000.
 func readSocketInodes(pid int, visit func(inode uint32)) error {
-	const batch = 256
-	dir, err := os.Open("/proc/" + strconv.Itoa(pid) + "/fd")
+	const atLength, atName = unsafe.Offsetof(unix.Dirent{}.Reclen), unsafe.Offsetof(unix.Dirent{}.Name)
+	dir, err := unix.Open("/proc/"+strconv.Itoa(pid)+"/fd", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return err
 	}
-	defer dir.Close()
-	fd, target := int(dir.Fd()), make([]byte, len("socket:[18446744073709551615]"))
+	defer unix.Close(dir)
+	buffer := pages.Get().(*page)
+	defer pages.Put(buffer)
+	var target [len("socket:[18446744073709551615]")]byte
 	for {
-		names, err := dir.Readdirnames(batch)
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
+		size, err := unix.Getdents(dir, buffer[:])
+		if size <= 0 {
 			return err
 		}
-		for _, name := range names {
-			n, err := unix.Readlinkat(fd, name, target)
-			if errors.Is(err, unix.ENOENT) { // It has just been closed.
+		for entries := buffer[:size]; len(entries) > 0; entries = entries[native.Uint16(entries[atLength:]):] {
+			n, _, errno := unix.Syscall6(unix.SYS_READLINKAT, uintptr(dir), uintptr(unsafe.Pointer(&entries[atName])),
+				uintptr(unsafe.Pointer(&target)), uintptr(len(target)), 0, 0)
+			if errno == unix.EINVAL || errno == unix.ENOENT { // It is "." or "..", or has just been closed.
 				continue
-			} else if err != nil {
-				return err
+			}
+			if errno != 0 {
+				return errno
 			}
 			if number, found := bytes.CutPrefix(target[:n], []byte("socket:[")); found {
 				inode, _ := strconv.ParseUint(string(bytes.TrimSuffix(number, []byte("]"))), 10, 64)

@@ -13,6 +13,7 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"sync"
 )
 
 // procSource stands in where there are no socket diagnostics. The tables in /proc
@@ -49,6 +50,11 @@ func (p *procSource) closed(visit func(socket)) (more bool, err error) {
 	return false, nil
 }
 
+type page [4096]byte
+
+// pages are buffers for reading /proc. Garbage from each look would add to the container's memory until the next collection.
+var pages = sync.Pool{New: func() any { return new(page) }}
+
 // readLines shows a file line by line. A line is valid only during its visit.
 func readLines(proc fs.FS, name string, visit func(line []byte)) error {
 	file, err := proc.Open(name)
@@ -56,7 +62,10 @@ func readLines(proc fs.FS, name string, visit func(line []byte)) error {
 		return fmt.Errorf("reading /proc: %w", err)
 	}
 	defer file.Close()
+	buffer := pages.Get().(*page)
+	defer pages.Put(buffer)
 	lines := bufio.NewScanner(file)
+	lines.Buffer(buffer[:], bufio.MaxScanTokenSize)
 	for lines.Scan() {
 		visit(lines.Bytes())
 	}
@@ -108,8 +117,8 @@ func parseAddress(field []byte) netip.AddrPort {
 		return netip.AddrPort{}
 	}
 	size, _ := hex.Decode(raw[:], host) // Any fault leaves a size that no address has.
-	for word := range slices.Chunk(raw[:], 4) {
-		native.PutUint32(word, binary.BigEndian.Uint32(word))
+	for i := 0; i < size; i += 4 {
+		native.PutUint32(raw[i:], binary.BigEndian.Uint32(raw[i:]))
 	}
 	ip, _ := netip.AddrFromSlice(raw[:size])
 	return netip.AddrPortFrom(ip.Unmap(), uint16(number))

@@ -88,7 +88,7 @@ func newTally(spec plan.AwaitQuiet, ports servedPorts) *tally {
 
 func (t *tally) lookAtTCP(tcp tcpSource) error {
 	t.Remaining = Remaining{}
-	t.listed = [3][]uint32{t.listed[2][:0], t.listed[0], t.listed[1]}
+	t.listed = [3][]uint32{slices.Grow(t.listed[2][:0], len(t.listed[0])), t.listed[0], t.listed[1]}
 	if err := tcp.list(listening|open|closing, t.addListed); err != nil {
 		return err
 	}
