@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/kube"
@@ -125,6 +126,11 @@ func (p *pass) awaitStop(ctx context.Context, draft *store.Draft) (stopped bool,
 		}
 	}
 	p.mergeContainerRecords(draft)
+	if podrecord.MayHaveLostAHook(rec, p.pod) {
+		if seen.Events, err = p.Resolver.Evidence.Events(ctx, p.pod); err != nil {
+			log.FromContext(ctx).Error(err, "Could not check whether a preStop hook was lost") // Cleanup must not wait for that.
+		}
+	}
 	stopped, until := podrecord.AwaitStop(rec, seen)
 	p.recheckAt(until)
 	if overdue := podrecord.Overdue(rec); !stopped && p.now.Before(overdue) {

@@ -17,6 +17,8 @@ import (
 const (
 	exitSignalled = 128
 	exitKilled    = exitSignalled + 9
+
+	reasonOutOfMemory = "OOMKilled"
 )
 
 // exitPicker picks the exit that a record is about from a container's status.
@@ -35,7 +37,7 @@ type containerExit struct {
 }
 
 // closeStop records the exits, and ends the actions that were never reported as ended. pod may be nil.
-func closeStop(rec *v1alpha1.Termination, pod *corev1.Pod, confirmed bool, now time.Time, pick exitPicker) {
+func closeStop(rec *v1alpha1.Termination, pod *corev1.Pod, confirmed bool, now time.Time, pick exitPicker, events []corev1.Event) {
 	rec.Status.StoppedAt, rec.Status.StopConfirmed = record.Instant(now), &confirmed
 	for i := range rec.Status.Containers {
 		container := &rec.Status.Containers[i]
@@ -43,11 +45,14 @@ func closeStop(rec *v1alpha1.Termination, pod *corev1.Pod, confirmed bool, now t
 		if ended.exit != nil {
 			container.ExitCode, container.FinishedAt = new(ended.exit.ExitCode), record.Second(ended.exit.FinishedAt.Time)
 			container.Killed = container.Killed || wasKilled(rec, ended)
+			if !ended.idle && isSilent(rec, pod, *container) && hookFailed(events, container.Name, ended.exit) {
+				noteLostHook(rec, container, ended.exit)
+			}
 		}
 		if !container.Killed {
 			container.Diagnosis = ""
 		} else if container.Diagnosis == "" {
-			container.Diagnosis = diagnose(rec, pod, container.Name)
+			container.Diagnosis = diagnose(rec, pod, *container)
 		}
 	}
 	for i := range rec.Status.Actions {
@@ -84,7 +89,7 @@ func exitOf(rec *v1alpha1.Termination, pod *corev1.Pod, name string, confirmed b
 }
 
 func wasKilled(rec *v1alpha1.Termination, ended containerExit) bool {
-	if ended.idle || ended.exit.ExitCode != exitKilled || ended.exit.Reason == "OOMKilled" {
+	if ended.idle || ended.exit.ExitCode != exitKilled || ended.exit.Reason == reasonOutOfMemory {
 		return false
 	}
 	return !ended.exit.FinishedAt.Add(time.Second).Before(deadline(rec))
@@ -116,13 +121,17 @@ func closeAction(action *v1alpha1.Action, ended containerExit, container *v1alph
 }
 
 // diagnose explains the kill of a container whose agent gave no diagnosis, or that has no agent.
-func diagnose(rec *v1alpha1.Termination, pod *corev1.Pod, name string) string {
+func diagnose(rec *v1alpha1.Termination, pod *corev1.Pod, killed v1alpha1.ContainerResult) string {
 	if period := rec.Status.GracePeriod; period != nil && period.Effective != "" && Grace(rec) <= time.Second {
 		return "it was given a grace period of " + string(period.Effective) + "; give it longer, and avoid force deletes"
 	}
+	if mayNotHaveBeenAsked(rec, pod, killed) {
+		return "nothing shows that it was asked to stop in time, since Postlude's agent never reported the end of its preStop hook; " +
+			"see that the container has memory to spare, and that the pod can reach Postlude"
+	}
 	shells := []string{"sh", "bash", "dash", "ash", "ksh", "zsh"}
 	for _, container := range kube.LongRunning(&pod.Spec) {
-		if container.Name == name && len(container.Command) > 0 && slices.Contains(shells, path.Base(container.Command[0])) {
+		if container.Name == killed.Name && len(container.Command) > 0 && slices.Contains(shells, path.Base(container.Command[0])) {
 			return "process 1 is a shell, which probably did not pass the signal on; start the application with exec, or set stop.mode: Supervisor"
 		}
 	}

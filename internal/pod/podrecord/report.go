@@ -39,7 +39,12 @@ func containerResult(rec *v1alpha1.Termination, name string) *v1alpha1.Container
 
 func applyResult(action *v1alpha1.Action, result plan.Result, stopped bool) {
 	switch result.Outcome {
-	case plan.Succeeded, plan.Failed, plan.TimedOut, plan.Missed, plan.Skipped, plan.Cancelled:
+	case plan.Succeeded, plan.Failed, plan.TimedOut, plan.Cancelled:
+	case plan.Missed, plan.Skipped:
+		// An action that began has run, whatever a process that could not read the agent's files makes of it.
+		if action.StartedAt != nil && result.StartedAt.IsZero() {
+			return
+		}
 	case plan.Running:
 		// The message of a running action only grows, so a shorter one is from a report that was overtaken.
 		if stopped || !action.Result.Open() || len(result.Message) < len(action.Message) {

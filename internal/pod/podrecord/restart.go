@@ -39,13 +39,13 @@ func AwaitRestart(rec *v1alpha1.Termination, pod *corev1.Pod, now time.Time) {
 			return status.LastTerminationState.Terminated
 		}
 		return nil
-	})
+	}, nil)
 	record.Finish(rec, now)
 }
 
 // GiveUpRestart finishes a container's record whose end will never be seen.
 func GiveUpRestart(rec *v1alpha1.Termination, now time.Time) {
-	closeStop(rec, nil, false, now, nil)
+	closeStop(rec, nil, false, now, nil, nil)
 	record.Finish(rec, now)
 }
 

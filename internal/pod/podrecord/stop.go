@@ -21,7 +21,9 @@ type Observation struct {
 	Gone bool
 	// Node ends the wait only if it is lost: a pod on an unreachable node may still run.
 	Node kube.NodeState
-	Now  time.Time
+	// Events are those of the pod. They are needed only if [MayHaveLostAHook].
+	Events []corev1.Event
+	Now    time.Time
 }
 
 // AwaitStop is for a record without stoppedAt, and records the exits once the pod has stopped. It returns
@@ -33,7 +35,7 @@ func AwaitStop(rec *v1alpha1.Termination, s Observation) (stopped bool, until ti
 		record.Wait(rec, v1alpha1.PhaseStopping, awaited, shown)
 		return false, stop.ForcedUntil
 	}
-	closeStop(rec, s.Pod, stop.Exited, s.Now, currentExit)
+	closeStop(rec, s.Pod, stop.Exited, s.Now, currentExit, s.Events)
 	return true, time.Time{}
 }
 
