@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"time"
 
@@ -37,7 +38,7 @@ usage: postlude-agent install | try-install | prestop | supervise -- COMMAND... 
 
 // Paths says where things are in a container.
 type Paths struct {
-	Agent, Install, RunDir, PodDir, TerminationLog string
+	Agent, Install, RunDir, PodDir, Cgroups, TerminationLog string
 }
 
 // Main runs the subcommand in args, which excludes the program's name, and returns the exit code.
@@ -94,8 +95,9 @@ type agent struct {
 	plan      plan.Plan
 	files     podfs.Files
 	container procs.Container
+	cgroups   fs.FS
 	children  *child.Reaper
-	// client is nil until connect is called, and where there is no endpoint.
+	// client is nil until connect is called, and where there is no endpoint or no memory for it.
 	client *noticeclient.Client
 }
 
@@ -109,6 +111,7 @@ func newAgent(paths Paths) (*agent, error) {
 		plan:      p,
 		files:     podfs.Files{RunDir: paths.RunDir, PodDir: paths.PodDir, Container: p.Container},
 		container: procs.Container{Proc: os.DirFS("/proc"), Self: os.Getpid(), Agent: os.Args[0], SharedPID: p.SharedPID},
+		cgroups:   os.DirFS(paths.Cgroups),
 		children:  child.NewReaper(),
 	}, err
 }
@@ -125,7 +128,7 @@ func besideApplication(paths Paths, run func(*agent) error) error {
 
 // connect is not called until a stop begins, so that an idle process holds no TLS client.
 func (a *agent) connect() {
-	if a.plan.Endpoint == nil {
+	if a.plan.Endpoint == nil || a.room() < roomToConnect {
 		return
 	}
 	var err error
@@ -150,7 +153,10 @@ func (a *agent) runner(s session.Session) step.Runner {
 
 // publish writes the notice for the application and the session for the agent's other processes.
 func (a *agent) publish(s session.Session) {
-	warn(errors.Join(podfs.Save(a.files, podfs.Notice, s.NoticeWithResults()), podfs.Save(a.files, podfs.Session, s)))
+	warn(podfs.Save(a.files, podfs.Notice, s.NoticeWithResults()))
+	if err := podfs.Save(a.files, podfs.Session, s); err != nil {
+		warn(errors.Join(err, a.markUnsaved(s)))
+	}
 }
 
 // publishFinalResults leaves the result of the stop or of the deferred command for later deferred containers.

@@ -36,6 +36,7 @@ func pathsIn(dir string) Paths {
 		Install:        filepath.Join(dir, "installed"),
 		RunDir:         filepath.Join(dir, "run"),
 		PodDir:         filepath.Join(dir, "pod"),
+		Cgroups:        filepath.Join(dir, "cgroups"),
 		TerminationLog: filepath.Join(dir, "termination-log"),
 	}
 }

@@ -27,35 +27,50 @@ type preStopHook struct {
 	report  *noticeclient.Reporter
 }
 
-// preStop gets the notice, runs the steps and the container's own preStop hook, and
-// carries out the stop. It fails only where the container's own would have.
+// preStop gets the notice, runs the steps and the container's own preStop hook, and carries
+// out the stop. Unless it has to give way, it fails only where the container's own would have.
 func (a *agent) preStop(ctx context.Context, started time.Time) error {
+	if room := a.room(); room < roomToWork {
+		return a.giveWay(ctx, started, room)
+	}
 	// A first process has announced itself since it started, but the application may have cleared /dev/shm.
 	if a.plan.Announce && (!a.isFirstProcess() || !a.files.IsAlive()) {
 		warn(a.announceUntilExit())
 	}
 	a.connect()
 	s := a.beginSession(ctx, started)
-	if a.plan.Announce && !s.IsRestart() {
+	if a.plan.Announce && !s.IsRestart() && a.files.IsAlive() { // Without the lock, peers would take the marker for an exit.
 		warn(a.files.MarkStopping())
 	}
 	unlock := a.acquireLock(ctx, podfs.StepsLock, s.Notice.Deadline)
-	if earlier, found := podfs.Load[session.Session](a.files, podfs.Session); found && s.Continues(earlier) {
-		s = s.Resume(earlier)
-	} else {
-		warn(errors.Join(a.files.Remove(podfs.Progress), a.files.Remove(podfs.Ending)))
+	h := a.openHook(s)
+	h.runSteps(ctx, "")
+	var ownHookErr error
+	if own, due := h.dueOwnHook(); due {
+		if len(h.plan.Steps) > 0 {
+			h.report.Flush() // The preStop hook may end the container, and this process with it.
+		}
+		ownHookErr = h.runOwnHook(ctx, own)
 	}
-	a.publish(s)
-
-	h := preStopHook{agent: a, session: s, report: a.reporter(s)}
-	h.runSteps(ctx)
-	ownHookErr := h.runOwnHook(ctx)
 	h.session.HookDone = true
 	h.save()
 	unlock()
 
 	h.finish(ctx)
 	return ownHookErr
+}
+
+// openHook takes over from an earlier preStop hook of the same stop, or clears what another stop has left.
+func (a *agent) openHook(s session.Session) *preStopHook {
+	if earlier, found := podfs.Load[session.Session](a.files, podfs.Session); found && s.Continues(earlier) {
+		s = s.Resume(earlier)
+	} else {
+		for _, kind := range []podfs.Kind{podfs.Progress, podfs.Ending, podfs.HookBegan, podfs.HookEnded} {
+			warn(a.files.Remove(kind))
+		}
+	}
+	a.publish(s)
+	return &preStopHook{agent: a, session: s, report: a.reporter(s)}
 }
 
 // beginSession gets the notice. If that is slow, it writes an Unknown notice
@@ -102,11 +117,11 @@ func (a *agent) acquireLock(ctx context.Context, kind podfs.Kind, deadline time.
 	return func() { warn(lock.Close()) }
 }
 
-func (h *preStopHook) runSteps(ctx context.Context) {
+// runSteps runs no step if there is an obstacle, and gives that as the cause.
+func (h *preStopHook) runSteps(ctx context.Context, obstacle string) {
 	runner := h.runner(h.session)
 	runner.OnPipeLeftOpen = func(pipe *os.File) { warn(child.Detach(commandDrain, pipe, nil)) }
 	end := h.plan.StepsEnd(h.session.Notice.Deadline, h.session.Grace, h.session.IsRestart())
-	obstacle := ""
 	for _, s := range h.plan.WithNeeds(h.session.Needs).Steps {
 		if obstacle == "" && !time.Now().Before(end) {
 			obstacle = fmt.Sprintf("the grace period of %s left no time for it", h.session.Grace)
@@ -133,19 +148,21 @@ func (h *preStopHook) runStep(ctx context.Context, runner step.Runner, s plan.St
 	}
 }
 
-func (h *preStopHook) runOwnHook(ctx context.Context) error {
+// dueOwnHook returns the container's own preStop hook, unless it has none or that has run.
+func (h *preStopHook) dueOwnHook() (own plan.Step, due bool) {
 	if h.plan.OwnHook == nil || h.session.Result(plan.StageStep, plan.OwnHookName).Outcome != plan.Pending {
-		return nil
+		return plan.Step{}, false
 	}
-	own := *h.plan.OwnHook
+	own = *h.plan.OwnHook
 	own.Name = plan.OwnHookName
+	return own, true
+}
+
+func (h *preStopHook) runOwnHook(ctx context.Context, own plan.Step) error {
 	runner := h.runner(h.session)
 	runner.AsKubelet, runner.OpenEnded = true, h.session.GraceAssumed
 	// What the preStop hook leaves in the background keeps the runtime waiting, as it would without the agent.
 	runner.OnPipeLeftOpen = func(pipe *os.File) { warn(child.Detach(commandDrain, pipe, os.Stdout)) }
-	if len(h.plan.Steps) > 0 {
-		h.report.Flush() // The preStop hook may end the container, and this process with it.
-	}
 	result := h.run(ctx, runner, own, h.session.Notice.Deadline)
 	fmt.Print(result.Output)
 	if result.Outcome == plan.Failed { // The kubelet does not call an overrun a failure.

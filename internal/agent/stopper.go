@@ -22,6 +22,8 @@ import (
 // diagnosisLead is how long before the kill the diagnosis is refreshed.
 const diagnosisLead = 1500 * time.Millisecond
 
+const usualSignalInstead = "; the container gets its usual stop signal instead"
+
 // progress is kept on disk, so that a second preStop hook repeats no signal: many
 // programs take a second request to stop as an order to drop their work.
 type progress struct {
@@ -50,6 +52,12 @@ func (a *agent) requestSignal(otherwise unix.Signal) unix.Signal {
 		return otherwise
 	}
 	return cmp.Or(procs.Number(a.plan.Stop.Signal), otherwise)
+}
+
+// wasAskedToStop reports whether an earlier preStop hook has made the request.
+func (a *agent) wasAskedToStop() bool {
+	_, found := podfs.Load[progress](a.files, podfs.Progress)
+	return found
 }
 
 func (a *agent) newStopper(s session.Session, report *noticeclient.Reporter, otherwise unix.Signal) *stopper {
@@ -85,7 +93,7 @@ func (st *stopper) request(ctx context.Context) (made bool) {
 		result.ExitCode, result.Output, result.Message = outcome.ExitCode, outcome.Output, outcome.Message
 		if failed {
 			result.Outcome, result.FinishedAt = plan.Failed, time.Now()
-			result.Message += "; the container gets its usual stop signal instead"
+			result.Message += usualSignalInstead
 		}
 	})
 	if failed {

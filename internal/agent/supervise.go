@@ -67,7 +67,7 @@ func supervise(ctx context.Context, paths Paths, command []string) int {
 
 // beginRun clears what an earlier run of the container left, and announces this one.
 func (a *agent) beginRun() (end func()) {
-	for _, kind := range []podfs.Kind{podfs.Notice, podfs.Session, podfs.Progress, podfs.Ending, podfs.Stopping} {
+	for _, kind := range []podfs.Kind{podfs.Notice, podfs.Session, podfs.Progress, podfs.Ending, podfs.Stopping, podfs.HookBegan, podfs.HookEnded} {
 		if !a.files.WrittenSince(kind, containerrun.Started()) { // The preStop hook of a very early delete may have written it already.
 			warn(a.files.Remove(kind))
 		}
@@ -81,19 +81,6 @@ func (a *agent) beginRun() (end func()) {
 		return func() {}
 	}
 	return func() { warn(lock.Close()) }
-}
-
-// isHookDone is how the image's STOPSIGNAL is recognised: it is the signal that follows the preStop hook.
-func (a *agent) isHookDone() bool {
-	s, found := a.hookSession()
-	return found && s.HookDone
-}
-
-// hookSession ignores the session of a stop that never came: a kubelet that restarts
-// between the preStop hook of a failed probe and its signal forgets about it.
-func (a *agent) hookSession() (s session.Session, found bool) {
-	s, found = podfs.Load[session.Session](a.files, podfs.Session)
-	return s, found && time.Since(s.Notice.Deadline) < time.Minute
 }
 
 // terminalHandover gives the command the container's terminal, if it has one,
@@ -157,18 +144,6 @@ func (sv supervisor) stop(ctx context.Context, received unix.Signal) int {
 			return sv.kill(st)
 		}
 	}
-}
-
-// joinSession returns the preStop hook's session, or begins one where no hook ran.
-func (a *agent) joinSession(ctx context.Context) (s session.Session, hookRan bool) {
-	a.connect()
-	if s, hookRan = a.hookSession(); hookRan {
-		return s, true
-	}
-	s = a.source().Begin(ctx, time.Now())
-	s = s.WithoutHook(a.plan)
-	warn(podfs.Save(a.files, podfs.Notice, s.NoticeWithResults()))
-	return s, false
 }
 
 // killTime is when the supervisor stops waiting. It kills a running command

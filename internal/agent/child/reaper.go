@@ -98,12 +98,9 @@ type Process struct {
 
 // Start starts a command, found through PATH, with files as its first descriptors.
 func (r *Reaper) Start(command, env []string, files []*os.File, attr syscall.SysProcAttr) (Process, error) {
-	if len(command) == 0 {
-		return Process{}, fmt.Errorf("the command is empty: %w", exec.ErrNotFound)
-	}
-	path, err := exec.LookPath(command[0])
-	if err != nil && !errors.Is(err, exec.ErrDot) {
-		return Process{}, fmt.Errorf("cannot start %q: %w", command[0], errors.Unwrap(err))
+	path, err := find(command)
+	if err != nil {
+		return Process{}, err
 	}
 	attr.Setpgid = true
 	r.mu.Lock() // The child may end before it is listed.
@@ -115,6 +112,26 @@ func (r *Reaper) Start(command, env []string, files []*os.File, attr syscall.Sys
 	done := make(chan Exit, 1)
 	r.started[pid] = done
 	return Process{PID: pid, Done: done}, nil
+}
+
+// Become replaces this process with a command, and returns only if it cannot.
+func Become(command, env []string) error {
+	path, err := find(command)
+	if err != nil {
+		return err
+	}
+	return fmt.Errorf("cannot start %q: %w", command[0], unix.Exec(path, command, env))
+}
+
+func find(command []string) (path string, err error) {
+	if len(command) == 0 {
+		return "", fmt.Errorf("the command is empty: %w", exec.ErrNotFound)
+	}
+	path, err = exec.LookPath(command[0])
+	if err != nil && !errors.Is(err, exec.ErrDot) {
+		return "", fmt.Errorf("cannot start %q: %w", command[0], errors.Unwrap(err))
+	}
+	return path, nil
 }
 
 // StartFailureCode is a shell's exit code for an error from [Reaper.Start].

@@ -90,21 +90,32 @@ func (r *Reporter) Results() []plan.Result {
 // Flush sends the present state at once, and waits a short while for it to
 // arrive. It does not wait for an endpoint that was out of reach when last tried.
 func (r *Reporter) Flush() {
+	ctx, cancel := context.WithTimeout(context.Background(), flushWait)
+	defer cancel()
+	r.FlushWithin(ctx)
+}
+
+// FlushWithin is [Reporter.Flush] with the caller's limit, and reports whether the state has arrived.
+func (r *Reporter) FlushWithin(ctx context.Context) (arrived bool) {
 	r.mu.Lock()
 	flushed, reachable := r.flushed, r.reachable
 	r.mu.Unlock()
 	if r.client == nil || flushed == nil {
-		return
+		return r.client != nil && reachable
 	}
 	// Do not queue behind an earlier report: with a slow API server, the container would end first.
 	go r.sendLatest()
 	if !reachable {
-		return
+		return false
 	}
 	select {
 	case <-flushed:
-	case <-time.After(flushWait):
+	case <-ctx.Done():
+		return false
 	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.reachable
 }
 
 func (r *Reporter) wake() {

@@ -20,6 +20,9 @@ const (
 	Alive Kind = "alive"
 	// Stopping is written once Alive is locked, when the container is being stopped.
 	Stopping Kind = "stopping"
+	// HookBegan and HookEnded stand in for a Session that there was no space for. An empty file needs none.
+	HookBegan Kind = "hook.began"
+	HookEnded Kind = "hook.ended"
 	// StepsLock and StopLock keep apart two preStop hooks, which a restarted kubelet causes.
 	StepsLock Kind = "steps.lock"
 	StopLock  Kind = "stop.lock"
@@ -52,14 +55,24 @@ func (f Files) IsAlive() bool {
 }
 
 // MarkStopping tells peers that from now on a free lock means an exit.
-func (f Files) MarkStopping() error {
-	return f.replace(Stopping, func(io.Writer) error { return nil })
+func (f Files) MarkStopping() error { return f.Mark(Stopping) }
+
+// Mark writes an empty file.
+func (f Files) Mark(kind Kind) error { return f.replace(kind, func(io.Writer) error { return nil }) }
+
+// WrittenAt returns when a file was written, if it exists.
+func (f Files) WrittenAt(kind Kind) (at time.Time, found bool) {
+	info, err := os.Lstat(f.Path(kind))
+	if err != nil || !info.Mode().IsRegular() {
+		return time.Time{}, false
+	}
+	return info.ModTime(), true
 }
 
 // WrittenSince reports whether the file exists and is no older than t.
 func (f Files) WrittenSince(kind Kind, t time.Time) bool {
-	info, err := os.Lstat(f.Path(kind))
-	return err == nil && info.Mode().IsRegular() && !info.ModTime().Before(t)
+	at, found := f.WrittenAt(kind)
+	return found && !at.Before(t)
 }
 
 // AwaitLock waits until no other process has this lock, and keeps it until the file is closed.

@@ -60,7 +60,7 @@ func (s Session) WithoutHook(p plan.Plan) Session {
 			return step.Name == result.Name && step.IsGuarded() && step.Excludes(s.Notice.Reason, s.Notice.Intention) == ""
 		})
 		if result.Stage == plan.StageStep {
-			s.Results[i] = blocked(owed, "the container was signalled without its preStop hook").Result(result.Stage, result.Name)
+			s.Results[i] = blocked(owed, "the container was signalled without its preStop hook, which was lost or never started").Result(result.Stage, result.Name)
 		}
 	}
 	return s

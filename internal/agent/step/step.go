@@ -119,13 +119,18 @@ func (r Runner) act(ctx context.Context, step plan.Step, n notice.Notice, result
 	return errors.New("this pod's agent does not know the step's action; recreate the pod")
 }
 
-func (r Runner) exec(ctx context.Context, action plan.Exec, n notice.Notice, result *plan.Result) error {
-	env := append(n.Environ(), notice.EnvFile+"="+r.Files.Path(podfs.Notice))
+// Environ is the environment of an action's command.
+func Environ(action plan.Exec, n notice.Notice, files podfs.Files) []string {
+	env := append(n.Environ(), notice.EnvFile+"="+files.Path(podfs.Notice))
 	if action.ReasonEnv != "" {
 		env = append(env, action.ReasonEnv+"="+string(n.Reason))
 	}
+	return child.Environ(env...)
+}
+
+func (r Runner) exec(ctx context.Context, action plan.Exec, n notice.Notice, result *plan.Result) error {
 	var tail plan.Tail
-	job := child.Job{Command: action.Command, Env: child.Environ(env...), Output: &tail, OnPipeLeftOpen: r.OnPipeLeftOpen}
+	job := child.Job{Command: action.Command, Env: Environ(action, n, r.Files), Output: &tail, OnPipeLeftOpen: r.OnPipeLeftOpen}
 	if r.Mirror != nil {
 		job.Output = io.MultiWriter(&tail, r.Mirror)
 	}
