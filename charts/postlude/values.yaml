@@ -15,6 +15,8 @@ imagePullSecrets: []
 agent:
   # Pull secrets to add to injected pods, each as {name: NAME}. They must exist in each pod's namespace.
   imagePullSecrets: []
+  # What is added to the memory limit of a container that gets the agent. Set 0 if an admission policy of yours would refuse that.
+  memoryAllowance: 10Mi
 
 # Further kinds that policies can target and keep, and whose deletion Postlude can see above a pod. Each is
 # {group: argoproj.io, kind: Rollout, resource: rollouts}, and grants get, list, watch, patch and delete in every namespace.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
@@ -38,6 +39,7 @@ type options struct {
 	agentImage       string
 	agentPullPolicy  string
 	agentPullSecrets []string
+	agentMemory      resource.QuantityValue
 	maxJobs          int
 	maxRecords       int
 	shutdownDelay    time.Duration
@@ -50,7 +52,7 @@ type options struct {
 
 // Command returns the program's command line.
 func Command() *cobra.Command {
-	o := &options{}
+	o := &options{agentMemory: resource.QuantityValue{Quantity: resource.MustParse("10Mi")}}
 	root := &cobra.Command{
 		Use: name, Short: "Run Postlude's webhooks, notice endpoint and controllers", Version: version.Version,
 		Args: cobra.NoArgs, SilenceUsage: true, SilenceErrors: true,
@@ -76,6 +78,7 @@ func Command() *cobra.Command {
 	flags.StringVar(&o.agentImage, "agent-image", "", "the image that pods copy the agent from")
 	flags.StringVar(&o.agentPullPolicy, "agent-pull-policy", "IfNotPresent", "that image's pull policy")
 	flags.StringSliceVar(&o.agentPullSecrets, "agent-pull-secrets", nil, "pull secrets to add to injected pods")
+	flags.Var(&o.agentMemory, "agent-memory-allowance", "what is added to a memory limit that the agent runs under")
 	flags.IntVar(&o.maxJobs, "max-jobs", hook.DefaultMaxJobs, "how many hook Jobs run at once")
 	flags.IntVar(&o.maxRecords, "max-records", expiry.DefaultMaxRecords, "how many finished records a namespace keeps")
 	flags.DurationVar(&o.shutdownDelay, "shutdown-delay", 3*time.Second, "how long to go on serving after SIGTERM, while the Service forgets this pod")

@@ -64,6 +64,7 @@ func (p *parts) webhooks(service *corev1.Service) (http.Handler, error) {
 	agent := func() inject.Agent {
 		return inject.Agent{
 			Image: p.agentImage, PullPolicy: corev1.PullPolicy(p.agentPullPolicy), PullSecrets: p.agentPullSecrets, CA: p.certs.CA(),
+			MemoryAllowance: p.agentMemory.Quantity,
 			Endpoint: plan.Endpoint{
 				Addresses:  []string{net.JoinHostPort(service.Spec.ClusterIP, noticePort), net.JoinHostPort(p.certs.ServerName, noticePort)},
 				ServerName: p.certs.ServerName,

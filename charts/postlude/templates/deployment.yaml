@@ -37,6 +37,7 @@ spec:
         {{- range .Values.agent.imagePullSecrets }}
         - --agent-pull-secrets={{ .name }}
         {{- end }}
+        - --agent-memory-allowance={{ dig "memoryAllowance" "10Mi" .Values.agent }}
         - --max-jobs={{ int .Values.hooks.maxJobs }}
         - --max-records={{ int .Values.records.maxPerNamespace }}
         {{- range .Values.extraArgs }}

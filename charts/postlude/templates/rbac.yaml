@@ -21,6 +21,8 @@ rules:
 - {apiGroups: [""], resources: [namespaces, nodes], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [replicationcontrollers], verbs: [get]}
 - {apiGroups: [""], resources: [events], verbs: [list]}
+# Whether a new pod has room for the agent's memory allowance.
+- {apiGroups: [""], resources: [resourcequotas, limitranges], verbs: [list]}
 # Hooks: their Jobs, their output, and whether their claims are being deleted.
 - {apiGroups: [batch], resources: [jobs], verbs: [create]}
 - {apiGroups: [""], resources: [pods/log, persistentvolumeclaims], verbs: [get]}

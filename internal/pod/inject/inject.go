@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/wire/plan"
@@ -38,6 +39,8 @@ type Agent struct {
 	Endpoint    plan.Endpoint
 	// CA is the PEM certificate that the controller's own is signed by.
 	CA string
+	// MemoryAllowance is what is added to a memory limit that the agent runs under.
+	MemoryAllowance resource.Quantity
 }
 
 // Input is all that injection depends on.
@@ -47,6 +50,8 @@ type Input struct {
 	// Owners is nil if they could not be traced, and empty if there are none.
 	Owners []v1alpha1.Owner
 	Agent  Agent
+	// Bounds is nil if they are not known. No memory limit is then raised.
+	Bounds *Bounds
 }
 
 // Result is the change to make.
@@ -76,6 +81,7 @@ func Pod(in Input) (Result, error) {
 	} else {
 		removeAll(p, pathVolumes, &pod.Spec.Volumes, func(v corev1.Volume) bool { return isOurVolume(v.Name) })
 	}
+	allowMemory(p, pod, layout, in.Agent.MemoryAllowance, in.Bounds)
 	setKey(p, pathAnnotations, &pod.Annotations, v1alpha1.AnnotationInjected, digest)
 	if err := recordOwners(p, pod, in.Owners); err != nil {
 		return Result{}, err

@@ -87,14 +87,14 @@ func (i *Injector) Handle(ctx context.Context, request admission.Request) admiss
 		}
 		return withoutPolicy(pod, why)
 	}
-	owners := i.lineage(ctx, pod)
+	owners, bounds := i.lineage(ctx, pod), i.bounds(ctx, pod, policy)
 	if !dryRun {
 		timeout := timing.PredecessorWait - i.clock.Since(began)
 		if refusal := awaitPredecessors(ctx, i.gatherer.Cached, successor{pod, owners}, timeout); refusal != "" {
 			return admission.Denied(refusal)
 		}
 	}
-	response, err := i.inject(pod, policy, owners)
+	response, err := i.inject(pod, policy, owners, bounds)
 	if err != nil {
 		return notApplied(ctx, pod, err)
 	}
@@ -106,9 +106,9 @@ func (i *Injector) Handle(ctx context.Context, request admission.Request) admiss
 	return response
 }
 
-func (i *Injector) inject(pod *corev1.Pod, policy *v1alpha1.TerminationPolicy, owners []v1alpha1.Owner) (admission.Response, error) {
+func (i *Injector) inject(pod *corev1.Pod, policy *v1alpha1.TerminationPolicy, owners []v1alpha1.Owner, bounds *inject.Bounds) (admission.Response, error) {
 	response := admission.Allowed("")
-	result, err := inject.Pod(inject.Input{Pod: pod, Policy: policy, Owners: owners, Agent: i.agent()})
+	result, err := inject.Pod(inject.Input{Pod: pod, Policy: policy, Owners: owners, Agent: i.agent(), Bounds: bounds})
 	if err != nil {
 		return response, err
 	}
