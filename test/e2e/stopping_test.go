@@ -145,7 +145,7 @@ func expectCleanStop(e *harness.Env, pod *corev1.Pod) *v1alpha1.Termination {
 	warnings := slices.DeleteFunc(e.Warnings(pod), func(w string) bool {
 		return strings.HasPrefix(w, "Unhealthy: Readiness") || strings.Contains(w, "failed to sync configmap cache")
 	})
-	// This race within containerd 1.6 is a limit of Hook mode, which docs/stopping-containers.md states.
+	// containerd has this race with any hook that ends with its container, as docs/stopping-containers.md explains.
 	warnings = slices.DeleteFunc(warnings, func(w string) bool {
 		return strings.HasPrefix(w, "FailedKillPod:") && strings.Contains(w, "ttrpc: closed")
 	})

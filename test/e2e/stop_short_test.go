@@ -1,0 +1,174 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"path"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/wire/plan"
+	"postlude.dev/postlude/test/harness"
+)
+
+// nearLimit fills 32 MiB but for its headroom. It exits with 0 only if its own preStop hook, should it have one, came before the signal.
+const nearLimit = `
+import os, signal, sys, time
+headroom, awaited = int(sys.argv[1]), sys.argv[2]
+signal.signal(signal.SIGTERM, lambda *_: os._exit(0 if os.path.exists(awaited) else 3))
+stat = next(filter(os.path.exists, ["/sys/fs/cgroup/memory/memory.stat", "/sys/fs/cgroup/memory.stat"]))
+def used(): return next(int(line.split()[1]) for line in open(stat) if line.startswith(("rss ", "anon ")))
+buffers = []
+while used() < (32 - headroom) << 20: buffers.append(b"x" * 65536)
+print("ready")
+while True: time.sleep(60)
+`
+
+// startNearLimit starts a pod with two containers for each headroom in MiB, of which one has a preStop hook of its own.
+func startNearLimit(e *harness.Env, headrooms ...int) *corev1.Pod {
+	e.T.Helper()
+	var containers strings.Builder
+	for _, headroom := range headrooms {
+		const container = "  - {name: %s-%d, image: %q, resources: {limits: {memory: 32Mi}}, command: [python3, -uc, %q, '%[2]d', %[5]s], lifecycle: {%s}}\n"
+		fmt.Fprintf(&containers, container, "bare", headroom, harness.ImageGunicorn, nearLimit, "/", "")
+		fmt.Fprintf(&containers, container, "own", headroom, harness.ImageGunicorn, nearLimit, "/dev/own", "preStop: {exec: {command: [sh, -c, ': >/dev/own']}}")
+	}
+	e.Applyf(`
+apiVersion: v1
+kind: Pod
+metadata: {name: app, labels: {postlude.dev/policy: p}}
+spec:
+  terminationGracePeriodSeconds: 300
+  restartPolicy: Never
+  containers:
+%s`, containers.String())
+	pod := e.AwaitPod("app")
+	for _, container := range pod.Spec.Containers {
+		awaitLogged(e, pod, container.Name, "ready")
+	}
+	return pod
+}
+
+func expectCleanExits(e *harness.Env, record *v1alpha1.Termination) {
+	e.T.Helper()
+	for _, container := range record.Status.Containers {
+		if code := *containerResult(e, record, container.Name).ExitCode; code != 0 {
+			e.T.Errorf("%s exited with %d", container.Name, code)
+		}
+	}
+}
+
+func inBothModes(t *testing.T, run func(e *harness.Env, mode string)) {
+	t.Parallel()
+	for _, mode := range []string{"Hook", "Supervisor"} {
+		t.Run(mode, func(t *testing.T) { run(harness.New(t), mode) })
+	}
+}
+
+func TestStopNearTheMemoryLimitCostsTheApplicationNothing(t *testing.T) {
+	inBothModes(t, func(e *harness.Env, mode string) {
+		e.Policy("p", `containers: [{name: "*", steps: [{name: wait, sleep: 1s}], stop: {mode: `+mode+`}}]`)
+		pod := startNearLimit(e, 1, 2, 4, 16)
+		if request := pod.Spec.Containers[0].Resources.Requests.Memory().String(); request != "32Mi" {
+			e.T.Errorf("the request has become %s", request)
+		}
+		e.Delete(pod)
+		record := e.AwaitRecord(pod)
+		expectCleanExits(e, record)
+		for _, action := range record.Status.Actions {
+			// On a busy node, the report of a stop can lose the race with the exit.
+			if action.Result != v1alpha1.ResultSucceeded && action.Result != v1alpha1.ResultUnknown {
+				e.T.Errorf("%s of %s is %s: %s", action.Name, action.Container, action.Result, action.Message)
+			}
+		}
+	})
+}
+
+// The step is longer than any wait here, so the pod goes only if the agent gives way.
+func TestStopGivesWayWhereAQuotaKeepsTheLimit(t *testing.T) {
+	inBothModes(t, func(e *harness.Env, mode string) {
+		e.Apply(`{apiVersion: v1, kind: ResourceQuota, metadata: {name: quota}, spec: {hard: {limits.memory: 128Mi}}}`)
+		quota := &corev1.ResourceQuota{}
+		e.Await("the quota to be counted", "quota", quota, func() bool { return len(quota.Status.Used) > 0 })
+		e.Policy("p", `containers: [{name: "*", steps: [{name: wait, sleep: 250s}], stop: {mode: `+mode+`}}]`)
+		pod := startNearLimit(e, 3, 5)
+		e.Delete(pod)
+		record := e.AwaitRecord(pod)
+		expectCleanExits(e, record)
+		for _, action := range record.Status.Actions {
+			if action.Name == "wait" && action.Result != v1alpha1.ResultUnknown {
+				expectText(e, "the step of "+action.Container, action.Message, "too little for Postlude's agent")
+			}
+		}
+	})
+}
+
+func TestAdmissionKeepsTheAllowanceWithinALimitRange(t *testing.T) {
+	e := harness.New(t)
+	e.Apply(`{apiVersion: v1, kind: LimitRange, metadata: {name: limits}, spec: {limits: [{type: Container, max: {cpu: 100m, memory: 64Mi}}]}}`)
+	e.Policy("p", `containers: [{name: "*", stop: {}}]`)
+	e.Applyf(`
+apiVersion: v1
+kind: Pod
+metadata: {name: app, labels: {postlude.dev/policy: p}}
+spec:
+  schedulerName: nobody
+  containers:
+  - {name: small, image: %[1]q, resources: {limits: {cpu: 100m, memory: 32Mi}}}
+  - {name: large, image: %[1]q, resources: {limits: {cpu: 100m, memory: 64Mi}}}
+`, harness.ImageProbe)
+	pod := e.Pod("app")
+	got := fmt.Sprint(pod.Status.QOSClass, " ", pod.Spec.Containers[0].Resources.Limits.Memory(), " ", pod.Spec.Containers[1].Resources.Limits.Memory())
+	if want := "Guaranteed 42Mi 64Mi"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+// startBroken starts a pod whose application does something to the agent first.
+func startBroken(e *harness.Env, harm string) *corev1.Pod {
+	e.T.Helper()
+	e.Applyf(`
+apiVersion: v1
+kind: Pod
+metadata: {name: app, labels: {postlude.dev/policy: p}}
+spec:
+  terminationGracePeriodSeconds: 300
+  containers:
+  - name: app
+    image: %s
+    securityContext: {capabilities: {add: [SYS_ADMIN]}}
+    command: [sh, -c, %q]
+    lifecycle: {preStop: {exec: {command: ["true"]}}}
+`, harness.ImageBusybox, "trap 'exit 0' TERM; "+harm+" && echo ready; sleep 1d & wait")
+	pod := e.AwaitPod("app")
+	awaitLogged(e, pod, "app", "ready")
+	return pod
+}
+
+func TestStopSaysThatTheHookWasLost(t *testing.T) {
+	inBothModes(t, func(e *harness.Env, mode string) {
+		e.Policy("p", `containers: [{name: app, steps: [{name: wait, sleep: 250s}], stop: {mode: `+mode+`}}]`)
+		pod := startBroken(e, "mount -o remount,bind,ro,noexec "+path.Dir(plan.AgentPath))
+		e.Delete(pod)
+		record := e.AwaitRecord(pod)
+		expectCleanExits(e, record)
+		expectText(e, "the message of the container's own hook", e.Action(record, "preStop").Message, "was lost")
+	})
+}
+
+func TestStopWithAFullRunDirectory(t *testing.T) {
+	inBothModes(t, func(e *harness.Env, mode string) {
+		e.Policy("p", `containers: [{name: app, steps: [{name: step, exec: {command: ["true"]}}], stop: {mode: `+mode+`}}]`)
+		pod := startBroken(e, "mkdir -p ${KUBE_DELETE_FILE%/*} && ! cat /dev/zero >${KUBE_DELETE_FILE%/*}/fill")
+		e.Delete(pod)
+		record := e.AwaitRecord(pod)
+		expectCleanExits(e, record)
+		for _, action := range []string{"step", "preStop", "stop"} {
+			e.ExpectAction(record, action, v1alpha1.ResultSucceeded)
+		}
+	})
+}
