@@ -85,7 +85,7 @@ func (r rollouts) beside(sleep rollouts, measure string) (row, float64) {
 
 func TestRollingNginx(t *testing.T) {
 	e, startLoad := harness.Exclusive(t), (*harness.Env).Load
-	// Under this load, 200 ms is some twenty gaps between clients. The default is for a quieter service.
+	// Under this load, 200 ms is twenty gaps between the Service's clients, and five between a pod's. The default is for a quieter service.
 	tuned := rollNginx(e, startLoad, "awaitQuiet: {port: http}", "awaitQuiet: {port: http, period: 200ms}")
 	sleep := rollNginx(e.Another(), startLoad, withSleep...)
 	byDefault := rollNginx(e.Another(), startLoad)

@@ -110,8 +110,12 @@ func TestWhenAWaitEnds(t *testing.T) {
 		after               time.Duration
 		clients, open, used int
 	}{
-		"one period with no client": {verdict: Quiet, after: second},
-		"no less than min":          {spec: spec{Min: 3 * second}, verdict: Quiet, after: 3 * second},
+		"one period with no client":                 {verdict: Quiet, after: second},
+		"no less than min":                          {spec: spec{Min: 3 * second}, verdict: Quiet, after: 3 * second},
+		"a short period outlasts kube-proxy's sync": {spec: spec{Period: 200 * milli}, verdict: Quiet, after: second},
+		"unless the time runs out":                  {spec: spec{Period: 200 * milli}, timeout: 550 * milli, verdict: Quiet, after: 550 * milli},
+		"a short period after the last client": {
+			spec: spec{Period: 250 * milli}, script: script{connections: steady[:10]}, verdict: Quiet, after: 2100 * milli, clients: 10},
 		"a period after the last client": {
 			script: script{connections: steady[:10]}, verdict: Quiet, after: 2850 * milli, clients: 10},
 		"clients that keep coming":   {script: script{connections: steady}, verdict: Busy, after: 10 * second, clients: 50},
@@ -180,7 +184,7 @@ func TestWhenAWaitEnds(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				ctx, cancel := context.WithTimeout(t.Context(), cmp.Or(tc.timeout, never))
 				defer cancel()
-				tc.spec.Period, tc.spec.Max, tc.spec.Connections = second, 10*second, cmp.Or(tc.spec.Connections, plan.ConnectionsIdle)
+				tc.spec.Period, tc.spec.Max, tc.spec.Connections = cmp.Or(tc.spec.Period, second), 10*second, cmp.Or(tc.spec.Connections, plan.ConnectionsIdle)
 				tc.started = time.Now()
 				tally := newTally(tc.spec, servedPorts{tcp: addresses{onAnyAddress(80): true}})
 				got, err := await(ctx, tally, func() error {

@@ -14,6 +14,10 @@ import (
 // shows that its client still means to use this pod.
 const minSilence = 3 * time.Second
 
+// proxySync is how long kube-proxy may hold a change back, by default. Until then clients
+// may still be sent here, and a pause of a shorter period between them is mere chance.
+const proxySync = time.Second
+
 // Verdict is how a wait ended.
 type Verdict int
 
@@ -175,11 +179,12 @@ func (t *tally) heldOpen() bool {
 func (t *tally) judge(last bool) Verdict {
 	t.served = t.served || t.listening || t.heldOpen()
 	noneNew := t.Queued == 0 && !t.Unread && t.Waited-max(t.LastClient, t.LastDatagram) >= t.spec.Period
+	calm := noneNew && t.Waited-t.LastRequest >= t.spec.Period && (t.Waited >= proxySync || last)
 	switch {
 	case t.Waited < t.spec.Min:
 	case !t.served:
 		return NothingServed
-	case !t.heldOpen() && (!t.listening || (noneNew && t.Waited-t.LastRequest >= t.spec.Period)):
+	case !t.heldOpen() && (calm || !t.listening):
 		return Quiet
 	case last && noneNew && (t.spec.Connections == plan.ConnectionsIdle || t.Open == 0):
 		return OnlyOld
@@ -192,7 +197,7 @@ func (t *tally) judge(last bool) Verdict {
 
 // nextChance is when the wait ends if nothing more happens, as far as the clock decides that.
 func (t *tally) nextChance() time.Duration {
-	if quiet := max(t.spec.Min, max(t.LastClient, t.LastRequest, t.LastDatagram)+t.spec.Period); quiet > t.Waited {
+	if quiet := max(t.spec.Min, proxySync, max(t.LastClient, t.LastRequest, t.LastDatagram)+t.spec.Period); quiet > t.Waited {
 		return min(quiet, t.spec.Max)
 	}
 	return t.spec.Max
