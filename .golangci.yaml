@@ -47,7 +47,7 @@ linters:
           - "**/internal/{kube,reason,record}/*.go"
           - "**/internal/kube/{endpoint,finalizer,text}/*.go"
           - "**/internal/policy/{binding,needs,validate}/*.go"
-          - "**/internal/pod/{inject,podrecord}/*.go"
+          - "**/internal/pod/{inject,podrecord,prepare}/*.go"
           - "**/internal/cli/{drill,forecast,screen,view}/*.go"
           - "**/internal/teardown/decide/*.go"
           - "**/internal/lint/**"
@@ -67,6 +67,7 @@ linters:
           - postlude.dev/postlude/internal/policy/validate
           - postlude.dev/postlude/internal/pod/inject
           - postlude.dev/postlude/internal/pod/podrecord
+          - postlude.dev/postlude/internal/pod/prepare
           - postlude.dev/postlude/internal/cli/drill
           - postlude.dev/postlude/internal/cli/forecast
           - postlude.dev/postlude/internal/cli/screen

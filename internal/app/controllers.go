@@ -36,12 +36,12 @@ func (p *parts) addControllers(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	pods := &podcontroller.Reconciler{Client: p.cached, Live: p.live, Pods: p.pods, Records: p.records, Resolver: p.resolver, Hooks: hooks, Clock: p.clock}
+	pods := &podcontroller.Reconciler{Client: p.cached, Live: p.live, Pods: p.pods, Records: p.records, Resolver: p.resolver, Preparations: p.preparations, Hooks: hooks, Clock: p.clock}
 	records := &expiry.Records{Client: p.cached, Max: p.maxRecords, Clock: p.clock}
 	return errors.Join(
 		pods.Setup(ctx, mgr),
 		policycontroller.Setup(mgr, policycontroller.Deps{
-			Client: p.cached, Clock: p.clock, Revisions: revisions, Keep: keeps, Pods: p.pods, Targets: targets,
+			Client: p.cached, Clock: p.clock, Revisions: revisions, Keep: keeps, Pods: p.pods, Targets: targets, Covers: p.configurations.Covers,
 		}),
 		records.Setup(mgr),
 		mgr.Add(&expiry.Bookkeeping{Client: p.cached, Live: p.live, SystemNamespace: p.namespace, Clock: p.clock}),

@@ -16,6 +16,7 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"postlude.dev/postlude/internal/app/certs"
+	"postlude.dev/postlude/internal/app/webhookconfig"
 	"postlude.dev/postlude/internal/pod/podwebhook"
 	"postlude.dev/postlude/internal/pod/resolver"
 	"postlude.dev/postlude/internal/pod/stampstore"
@@ -43,13 +44,16 @@ type parts struct {
 	cached client.Client
 	live   client.Reader
 	// clientset is for what those cannot do: logs, discovery, raw requests and watches of our own.
-	clientset kubernetes.Interface
-	clock     clock.Clock
-	certs     *certs.Rotator
-	pods      *tracker.Pods
-	records   *store.Store
-	notes     deletenote.Store
-	resolver  resolver.Resolver
+	clientset    kubernetes.Interface
+	clock        clock.Clock
+	certs        *certs.Rotator
+	pods         *tracker.Pods
+	records      *store.Store
+	notes        deletenote.Store
+	resolver     resolver.Resolver
+	preparations resolver.Preparations
+	// configurations is set by addServers.
+	configurations *webhookconfig.Reconciler
 }
 
 // everyReplica is a runnable that does not wait for leadership.
@@ -72,6 +76,7 @@ func serve(stop context.Context, o *options) error {
 	err = errors.Join(
 		watchAll(ctx, p.mgr.GetCache()),
 		podwebhook.IndexRecords(ctx, p.mgr.GetFieldIndexer()),
+		resolver.IndexPreparations(ctx, p.mgr.GetFieldIndexer()),
 		p.mgr.Add(everyReplica{p.certs.Run}),
 		p.mgr.Add(everyReplica{func(ctx context.Context) error { return p.pods.Run(ctx, p.mgr.GetCache()) }}),
 		p.mgr.AddHealthzCheck("ping", healthz.Ping),
@@ -130,6 +135,7 @@ func newParts(o *options) (*parts, error) {
 			ServerName: name + "." + o.namespace + ".svc",
 		},
 	}
+	p.preparations = resolver.Preparations{Client: cached, Records: p.records, Pods: p.pods}
 	p.resolver = resolver.Resolver{
 		Clock:     realClock,
 		Evidence:  evidence.Gatherer{Clock: realClock, Live: live, Cached: cached, Notes: p.notes, Siblings: p.pods.Siblings},

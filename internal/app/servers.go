@@ -39,8 +39,9 @@ func (p *parts) addServers(ctx context.Context, stopping <-chan struct{}) error 
 		return fmt.Errorf("reading Postlude's own Service: %w", err)
 	}
 	configurations := webhookconfig.NewReconciler(webhookconfig.Options{
-		Writer: p.cached, Live: p.live, Credentials: p.certs, Clock: p.clock, Service: service,
+		Writer: p.cached, Cached: p.cached, Live: p.live, Credentials: p.certs, Clock: p.clock, Service: service,
 	})
+	p.configurations = configurations
 	webhooks, err := p.webhooks(service)
 	if err != nil {
 		return err
@@ -53,7 +54,7 @@ func (p *parts) addServers(ctx context.Context, stopping <-chan struct{}) error 
 	return errors.Join(
 		p.mgr.Add(everyReplica{tokens.KeepFresh}),
 		p.mgr.Add(everyReplica{configurations.Run}),
-		p.mgr.Add(everyReplica{func(ctx context.Context) error { return configurations.Watch(ctx, p.config) }}),
+		p.mgr.Add(everyReplica{func(ctx context.Context) error { return configurations.Watch(ctx, p.config, p.mgr.GetCache()) }}),
 		p.mgr.AddReadyzCheck("webhooks", func(*http.Request) error { return configurations.Ready() }),
 		p.addServer(ctx, "webhooks", webhookAddress, draining(stopping, configurations.Guard(webhooks))),
 		p.addServer(ctx, "notices", noticeAddress, draining(stopping, notices)),
@@ -74,13 +75,16 @@ func (p *parts) webhooks(service *corev1.Service) (http.Handler, error) {
 	standIn := func(ctx context.Context, namespace, name string) error {
 		return keep.BeforeDelete(ctx, p.cached, p.live, namespace, name)
 	}
+	delayer := &podwebhook.Delayer{Resolver: p.resolver, Preparations: p.preparations}
 	mux := http.NewServeMux()
 	for path, handler := range map[string]admission.Handler{
-		webhookconfig.PathInject:      podwebhook.NewInjector(p.resolver.Evidence, p.mgr.GetEventRecorder(name), p.clock, agent),
-		webhookconfig.PathStamp:       podwebhook.Stamper{Writer: p.cached, Stamps: p.resolver.Stamps, Evidence: p.resolver.Evidence, Pods: p.pods, Clock: p.clock},
-		webhookconfig.PathNoteDelete:  notewebhook.Noter{Clock: p.clock, Live: p.live, Notes: p.notes, BeforeServiceCascade: standIn},
-		webhookconfig.PathWarnHeld:    admission.HandlerFunc(reinstall.Check),
-		webhookconfig.PathCheckPolicy: policywebhook.Checker{Writer: p.cached, Mapper: p.mgr.GetRESTMapper()},
+		webhookconfig.PathInject:        podwebhook.NewInjector(p.resolver.Evidence, p.mgr.GetEventRecorder(name), p.clock, agent),
+		webhookconfig.PathStamp:         podwebhook.Stamper{Writer: p.cached, Stamps: p.resolver.Stamps, Evidence: p.resolver.Evidence, Pods: p.pods, Records: p.records, Clock: p.clock},
+		webhookconfig.PathDelayDelete:   admission.HandlerFunc(delayer.HandleDelete),
+		webhookconfig.PathDelayEviction: admission.HandlerFunc(delayer.HandleEviction),
+		webhookconfig.PathNoteDelete:    notewebhook.Noter{Clock: p.clock, Live: p.live, Notes: p.notes, BeforeServiceCascade: standIn},
+		webhookconfig.PathWarnHeld:      admission.HandlerFunc(reinstall.Check),
+		webhookconfig.PathCheckPolicy:   policywebhook.Checker{Writer: p.cached, Mapper: p.mgr.GetRESTMapper()},
 	} {
 		// With a path, this also exports controller-runtime's latency histogram.
 		served, err := admission.StandaloneWebhook(&admission.Webhook{Handler: handler}, admission.StandaloneOptions{MetricsPath: path})

@@ -62,10 +62,10 @@ func applyOutcome(a *v1alpha1.Action, h v1alpha1.Hook, seen driver.Outcome, now 
 	}
 	switch {
 	case seen.State == driver.Succeeded:
-		end(a, v1alpha1.ResultSucceeded, "", now)
+		record.EndAction(a, v1alpha1.ResultSucceeded, "", now)
 		a.Job = ""
 	case seen.State == driver.Failed && a.Failures > ptr.Deref(h.Retries, v1alpha1.DefaultRetries):
-		end(a, v1alpha1.ResultFailed, a.Message, now)
+		record.EndAction(a, v1alpha1.ResultFailed, a.Message, now)
 	case driver.Overdue(a, now):
 		timeOut(a, h, now)
 	case seen.State == driver.Failed:
@@ -75,22 +75,7 @@ func applyOutcome(a *v1alpha1.Action, h v1alpha1.Hook, seen driver.Outcome, now 
 
 func timeOut(a *v1alpha1.Action, h v1alpha1.Hook, now time.Time) {
 	why := cmp.Or(a.Message, "it was still running; raise its timeout or see its output")
-	end(a, v1alpha1.ResultTimedOut, fmt.Sprintf("timed out after %s: %s", timeoutOf(h), why), now)
-}
-
-// end leaves the name of the Job, which goes once its pod has stopped.
-func end(a *v1alpha1.Action, result v1alpha1.Result, message string, now time.Time) {
-	a.Result, a.Message, a.FinishedAt = result, clip(message), record.Instant(now)
-	a.Deadline, a.NextAttemptAt, a.Holds = nil, nil, false
-}
-
-// drop ends a hook that is no longer wanted. One that began is never Skipped.
-func drop(a *v1alpha1.Action, why string, now time.Time) {
-	result := v1alpha1.ResultSkipped
-	if a.Attempts > 0 {
-		result = v1alpha1.ResultCancelled
-	}
-	end(a, result, why, now)
+	record.EndAction(a, v1alpha1.ResultTimedOut, fmt.Sprintf("timed out after %s: %s", timeoutOf(h), why), now)
 }
 
 // excluded says why the hook does not run for this notice, or returns "".
@@ -103,15 +88,6 @@ func Owed(hooks []v1alpha1.Hook, n notice.Notice) bool {
 	return slices.ContainsFunc(hooks, func(h v1alpha1.Hook) bool { return excluded(h, n) == "" })
 }
 
-// actionOf returns the one action of a hook, adding it if need be. The pointer
-// is good until the next action is added.
-func actionOf(rec *v1alpha1.Termination, stage v1alpha1.Stage, name string) *v1alpha1.Action {
-	if record.FindAction(rec, stage, "", name) == nil {
-		rec.Status.Actions = append(rec.Status.Actions, v1alpha1.Action{Name: name, Stage: stage, Result: v1alpha1.ResultPending})
-	}
-	return record.FindAction(rec, stage, "", name)
-}
-
 // list makes sure that the record has a place for the hook.
 func list(rec *v1alpha1.Termination, stage v1alpha1.Stage, h v1alpha1.Hook) {
 	begunOnEachNode := record.NodeProgress(rec, stage, h.Name) != nil
@@ -121,7 +97,7 @@ func list(rec *v1alpha1.Termination, stage v1alpha1.Stage, h v1alpha1.Hook) {
 	if begunOnEachNode { // A retry has brought another placement.
 		unlist(rec, stage, h.Name)
 	}
-	actionOf(rec, stage, h.Name)
+	record.ListAction(rec, stage, h.Name)
 }
 
 func unlist(rec *v1alpha1.Termination, stage v1alpha1.Stage, name string) {

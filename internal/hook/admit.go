@@ -24,7 +24,7 @@ func (p *pass) admit(t driver.Task, a *v1alpha1.Action) {
 	}
 	switch {
 	case why != "":
-		drop(a, why, p.now)
+		record.DropAction(a, why, p.now)
 	case a.Result == v1alpha1.ResultPending:
 		doubt, needs := p.run.Doubt, t.Sequence.Needs(t.InSequence())
 		if a.NeedsIgnored { // It still needs the hooks that were reopened along with it.
@@ -45,9 +45,9 @@ func (p *pass) block(t driver.Task, a *v1alpha1.Action, o driver.Obstacle) {
 		o.Why += "; before that, " + a.Message
 	}
 	if o.Needless {
-		drop(a, o.Why, p.now)
+		record.DropAction(a, o.Why, p.now)
 		return
 	}
-	end(a, v1alpha1.ResultMissed, o.Why, p.now)
+	record.EndAction(a, v1alpha1.ResultMissed, o.Why, p.now)
 	a.Holds, a.Retry = o.Fixable && mayHold(t), clip(p.run.Retry)
 }

@@ -73,7 +73,7 @@ func (p *pass) advanceInOrder(ctx context.Context) (done bool, err error) {
 
 // advanceOnce advances a hook that has one action.
 func (p *pass) advanceOnce(ctx context.Context, h v1alpha1.Hook) (done bool, err error) {
-	t, a := p.run.taskFor(h, ""), actionOf(p.run.Record, p.run.Stage, h.Name)
+	t, a := p.run.taskFor(h, ""), record.ListAction(p.run.Record, p.run.Stage, h.Name)
 	if driver.IsPlaced(t.Hook, v1alpha1.SameNode) {
 		t.Node, a.NodeName = t.Record.Spec.NodeName, t.Record.Spec.NodeName
 	}
@@ -159,7 +159,7 @@ func (p *pass) start(ctx context.Context, t driver.Task, a *v1alpha1.Action) err
 		p.block(t, a, *blocked)
 		return nil
 	}
-	if gate := p.run.gate(t.Node); gate.Why != "" {
+	if gate := p.run.gate(t); gate.Why != "" {
 		p.stopAtGate(t, a, gate)
 		return nil
 	}
@@ -178,12 +178,15 @@ func (p *pass) start(ctx context.Context, t driver.Task, a *v1alpha1.Action) err
 }
 
 func (p *pass) stopAtGate(t driver.Task, a *v1alpha1.Action, gate Gate) {
-	if p.now.Before(gate.Until) {
-		p.jobs.FreeSlot(t.Record, a)
+	p.jobs.FreeSlot(t.Record, a)
+	switch {
+	case gate.Patient:
+		p.await(fmt.Sprintf("%s has yet to start: %s", t, gate.Why), time.Time{}, p.now.Add(timing.HookRecheck))
+	case p.now.Before(gate.Until):
 		p.await(gate.Why, gate.Until, gate.Until)
-		return
+	default:
+		record.EndAction(a, v1alpha1.ResultTimedOut, "not run: "+gate.Why, p.now)
 	}
-	end(a, v1alpha1.ResultTimedOut, "not run: "+gate.Why, p.now)
 }
 
 // confirmCurrent fails unless the record is the stored one. An attempt whose

@@ -33,9 +33,9 @@ const (
 // starts, and if it never does, one action without a node stands for it.
 func (p *pass) advanceEachNode(ctx context.Context, h v1alpha1.Hook) (done bool, err error) {
 	if record.NodeProgress(p.run.Record, p.run.Stage, h.Name) == nil {
-		t, a := p.run.taskFor(h, ""), actionOf(p.run.Record, p.run.Stage, h.Name)
+		t, a := p.run.taskFor(h, ""), record.ListAction(p.run.Record, p.run.Stage, h.Name)
 		if p.admit(t, a); a.Result.Open() && len(p.run.Nodes) == 0 {
-			drop(a, "the target's pods have run on no node", p.now)
+			record.DropAction(a, "the target's pods have run on no node", p.now)
 		}
 		if !a.Result.Open() {
 			held, err := p.holdFor(ctx, t, a)
@@ -137,7 +137,7 @@ func (e *eachNode) advance(ctx context.Context) error {
 	}
 	for _, node := range append(queued, idle...) {
 		// A node that waits at its gate takes no room from the others.
-		if gate := e.run.gate(node); gate.Why != "" && e.now.Before(gate.Until) {
+		if gate := e.run.gate(e.run.taskFor(e.hook, node)); gate.Why != "" && e.now.Before(gate.Until) {
 			e.await(gate.Why, gate.Until, gate.Until)
 		} else if room > 0 {
 			if err := e.stepNode(ctx, node, &room); err != nil {

@@ -31,7 +31,7 @@ func (w *world) expectNodes(want string) {
 func TestANodeAtItsGateHoldsUpNoOther(t *testing.T) {
 	w := eachNodeWorld(t, "")
 	until := w.clock.Now().Add(time.Minute)
-	w.run.Gate = func(node string) Gate {
+	w.run.Gate = func(_, node string) Gate {
 		if node == "a" {
 			return Gate{Why: "its pod is there", Until: until}
 		}

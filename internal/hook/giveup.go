@@ -22,7 +22,7 @@ func abandon(rec *v1alpha1.Termination, chosen func(v1alpha1.Stage) bool, why st
 	for i := range rec.Status.Actions {
 		if a := &rec.Status.Actions[i]; chosen(a.Stage) {
 			if a.Holds = false; a.Result.Open() {
-				drop(a, why, now)
+				record.DropAction(a, why, now)
 			}
 		}
 	}
@@ -49,12 +49,12 @@ func Miss(rec *v1alpha1.Termination, stage v1alpha1.Stage, hooks []v1alpha1.Hook
 		if list(rec, stage, h); record.NodeProgress(rec, stage, h.Name) != nil {
 			continue
 		}
-		switch a, filter := actionOf(rec, stage, h.Name), excluded(h, record.Notice(rec, nil)); {
+		switch a, filter := record.ListAction(rec, stage, h.Name), excluded(h, record.Notice(rec, nil)); {
 		case a.Result != v1alpha1.ResultPending:
 		case filter != "":
-			drop(a, filter, now)
+			record.DropAction(a, filter, now)
 		default:
-			end(a, v1alpha1.ResultMissed, why, now)
+			record.EndAction(a, v1alpha1.ResultMissed, why, now)
 		}
 	}
 	Abandon(rec, why, now)

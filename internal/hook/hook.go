@@ -1,5 +1,5 @@
 // Package hook is the engine that runs the hooks of both kinds of policy. What differs
-// between types of hook is behind [driver.Driver], in packages job and httpcall.
+// between types of hook is behind [driver.Driver], in packages job, httpcall and await.
 //
 // A hook's state lives in its subject's record. An attempt is stored there
 // before it is started, so a crash loses none, and its Job's name follows from
@@ -51,8 +51,10 @@ type Run struct {
 	Pod *corev1.Pod
 	// Nodes is what EachNode works on, in the order in which they were stored.
 	Nodes []string
-	// Gate, if set, is asked before each attempt, with the node under EachNode and otherwise "".
-	Gate func(node string) Gate
+	// Gate, if set, is asked before each attempt, with the hook's name and the node that it is pinned to, or "".
+	Gate func(hook, node string) Gate
+	// Waits holds, by name, what each hook that is neither a Job nor a call waits for.
+	Waits map[string]driver.Wait
 	// Retry is the value of the subject's retry annotation.
 	Retry string
 	// Wake asks for another Advance. It is called from other goroutines and must not block.
@@ -69,6 +71,8 @@ type Gate struct {
 	Why string
 	// Until is when the hook stops waiting and has timed out.
 	Until time.Time
+	// Patient makes the hook wait however long it takes. The caller sees to the next Advance.
+	Patient bool
 }
 
 // Progress says how far a stage has come.
@@ -87,14 +91,14 @@ type Progress struct {
 
 func (r *Run) taskFor(h v1alpha1.Hook, node string) driver.Task {
 	return driver.Task{
-		Hook: h, Node: node,
+		Hook: h, Node: node, Wait: r.Waits[h.Name],
 		Record: r.Record, Stage: r.Stage, Sequence: r.Sequence, Namespace: r.Namespace, Notice: r.Notice, Pod: r.Pod, Wake: r.Wake,
 	}
 }
 
-func (r *Run) gate(node string) Gate {
+func (r *Run) gate(t driver.Task) Gate {
 	if r.Gate == nil {
 		return Gate{}
 	}
-	return r.Gate(node)
+	return r.Gate(t.Hook.Name, t.Node)
 }

@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/hook/await"
 	"postlude.dev/postlude/internal/hook/driver"
 	"postlude.dev/postlude/internal/hook/httpcall"
 	"postlude.dev/postlude/internal/hook/job"
@@ -63,10 +64,13 @@ func newRunner(cached client.Client, live client.Reader, logs job.LogOpener, opt
 
 // driverOf picks the driver for the hook's type.
 func (r *Runner) driverOf(t driver.Task) driver.Driver {
-	if t.Hook.Job != nil {
+	switch {
+	case t.Hook.Job != nil:
 		return r.jobs
+	case t.Hook.HTTP != nil:
+		return r.calls
 	}
-	return r.calls
+	return await.Driver{}
 }
 
 // Sweep deletes the Jobs and cancels the calls that the stored record no longer

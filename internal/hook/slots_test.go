@@ -30,7 +30,7 @@ func TestANodeWhoseGateOpensDoesNotStrandAnothersSlot(t *testing.T) {
 	w := eachNodeWorld(t, "")
 	w.maxJobs = 2
 	w.restart()
-	w.run.Gate = func(node string) Gate {
+	w.run.Gate = func(_, node string) Gate {
 		if node < "c" {
 			return Gate{Why: "its pod is there", Until: w.clock.Now().Add(time.Minute)}
 		}

@@ -36,3 +36,10 @@ func Runtime(node *corev1.Node) string {
 func Unreachable(node *corev1.Node) bool {
 	return ReadyCondition(node).Status == corev1.ConditionUnknown
 }
+
+// TaintedForRemoval reports whether the cluster autoscaler or Karpenter is removing the node.
+func TaintedForRemoval(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool {
+		return t.Key == "ToBeDeletedByClusterAutoscaler" || t.Key == "karpenter.sh/disrupted" || t.Key == "karpenter.sh/disruption"
+	})
+}

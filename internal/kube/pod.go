@@ -43,6 +43,14 @@ func Running(pod *corev1.Pod) []string {
 	return names
 }
 
+// HasAddress reports whether the address in the pod's status is still the pod's: it has not begun to end, and its sandbox is up.
+func HasAddress(pod *corev1.Pod) bool {
+	sandboxDown := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReadyToStartContainers && c.Status != corev1.ConditionTrue
+	})
+	return pod.Status.PodIP != "" && !Ending(pod) && !sandboxDown
+}
+
 // IsSidecar reports whether an init container is a native sidecar.
 func IsSidecar(container *corev1.Container) bool {
 	return container.RestartPolicy != nil && *container.RestartPolicy == corev1.ContainerRestartPolicyAlways

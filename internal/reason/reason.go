@@ -79,10 +79,7 @@ func Decide(e Evidence) Verdict {
 
 // Unwanted reports whether the pod's owner provably no longer wants this very
 // pod, so that it is due for removal even if nobody has deleted it yet.
-func Unwanted(e Evidence) bool {
-	e.Owners = attached(e.Owners)
-	return unwanted(e).ok()
-}
+func Unwanted(e Evidence) bool { return WhyUnwanted(e) != nil }
 
 func (e Evidence) verdict(f finding, actor string) Verdict {
 	v := Verdict{Reason: f.reason, Intention: intention(e, f.reason), Actor: actor, Evidence: f.evidence, PodEnds: true}

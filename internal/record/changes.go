@@ -15,22 +15,26 @@ type Changes struct {
 	// Ended lists the actions that have come to an end.
 	Ended []v1alpha1.Action
 	// Killed lists the containers that are newly known to have been killed.
-	Killed   []v1alpha1.ContainerResult
-	Held     bool
-	Finished bool
+	Killed []v1alpha1.ContainerResult
+	// Preparing is set when a removal has been refused for the first time, and CalledOff when its pod stays after all.
+	Preparing, CalledOff bool
+	Held                 bool
+	Finished             bool
 }
 
 // Compare finds the changes between two states of a record. before is nil for a new one.
 func Compare(before, after *v1alpha1.Termination) Changes {
 	var old v1alpha1.TerminationStatus
-	if before != nil && before.Status.Notice.ID == after.Status.Notice.ID {
+	if before != nil && (before.Status.Notice.ID == after.Status.Notice.ID || before.Status.Preparing()) {
 		old = before.Status
 	}
 	now := after.Status
 	changes := Changes{
-		Notice:   old.Notice.Reason != now.Notice.Reason && (old.Notice.Reason != "" || after.Spec.PolicyRef.Kind == v1alpha1.KindTeardownPolicy),
-		Held:     old.Phase != v1alpha1.PhaseHeld && now.Phase == v1alpha1.PhaseHeld,
-		Finished: !old.Phase.Finished() && now.Phase.Finished(),
+		Notice:    old.Notice.Reason != now.Notice.Reason && (old.Notice.Reason != "" || after.Spec.PolicyRef.Kind == v1alpha1.KindTeardownPolicy),
+		Preparing: now.Preparing() && !old.Preparing(),
+		CalledOff: old.Preparing() && now.Phase.Finished() && now.GracePeriod == nil && now.StoppedAt == nil,
+		Held:      old.Phase != v1alpha1.PhaseHeld && now.Phase == v1alpha1.PhaseHeld,
+		Finished:  !old.Phase.Finished() && now.Phase.Finished(),
 	}
 	type identity struct {
 		stage                 v1alpha1.Stage
@@ -60,6 +64,8 @@ func Compare(before, after *v1alpha1.Termination) Changes {
 // The reasons of the events that Postlude emits about a termination.
 const (
 	EventTerminating     = "Terminating"
+	EventPreparing       = "Preparing"
+	EventCalledOff       = "RemovalCalledOff"
 	EventActionFailed    = "ActionFailed"
 	EventActionMissed    = "ActionMissed"
 	EventActionCancelled = "ActionCancelled"
@@ -74,6 +80,8 @@ type Event struct {
 	// Action keeps events with the same reason from being folded into one.
 	Action  string
 	Message string
+	// ForOwner has the event go to the pod's top owner too.
+	ForOwner bool
 }
 
 // Events returns the events for the changes of a record.
@@ -82,6 +90,13 @@ func (c Changes) Events(rec *v1alpha1.Termination) []Event {
 	if status := rec.Status; c.Notice {
 		events = append(events, Event{Reason: EventTerminating, Action: status.Notice.Reason,
 			Message: fmt.Sprintf("%s, %s: %s", status.Notice.Reason, status.Notice.Intention, status.Evidence)})
+	}
+	if c.Preparing {
+		events = append(events, Event{Reason: EventPreparing, Action: rec.Status.Notice.Reason, Message: RefusalOf(rec), ForOwner: true})
+	}
+	if c.CalledOff {
+		events = append(events, Event{Reason: EventCalledOff, Action: rec.Status.Notice.Reason, ForOwner: true,
+			Message: fmt.Sprintf("Pod %s stays, since %s", rec.Spec.Subject.Name, Awaited(rec))})
 	}
 	for _, action := range c.Ended {
 		// A stop that timed out is reported as the kill that it ended in.
@@ -93,7 +108,9 @@ func (c Changes) Events(rec *v1alpha1.Termination) []Event {
 	for _, container := range c.Killed {
 		events = append(events, Event{Warning: true, Reason: EventKilled, Action: container.Name, Message: describeKill(container)})
 	}
-	if c.Held {
+	if c.Held && rec.Status.Preparing() {
+		events = append(events, Event{Warning: true, Reason: EventHeld, Action: "Hold", Message: RefusalOf(rec), ForOwner: true})
+	} else if c.Held {
 		object := fmt.Sprintf("%s/%s -n %s", strings.ToLower(rec.Spec.Subject.Kind), rec.Spec.Subject.Name, rec.Spec.Subject.Namespace)
 		events = append(events, Event{Warning: true, Reason: EventHeld, Action: "Hold", Message: fmt.Sprintf(
 			"A hook with onFailure: Hold failed or was missed; run `kubectl postlude retry %s`, or `kubectl postlude release %s` to give it up", object, object)})

@@ -5,6 +5,7 @@ package record
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/kube/text"
@@ -91,10 +93,13 @@ func Notice(rec *v1alpha1.Termination, subject metav1.Object) notice.Notice {
 }
 
 // Results lists the actions that have ended. An EachNode hook appears once, and
-// has succeeded only if it has on every node.
+// has succeeded only if it has on every node. A prepare hook whose undo has begun is Cancelled.
 func Results(rec *v1alpha1.Termination) []notice.Action {
 	var results []notice.Action
 	for _, a := range rec.Status.Actions {
+		if undo := FindAction(rec, v1alpha1.StageUndo, "", a.Name); a.Stage == v1alpha1.StagePrepare && undo != nil && undo.Attempts > 0 {
+			a.Result = v1alpha1.ResultCancelled
+		}
 		if !a.Result.Open() && NodeProgress(rec, a.Stage, a.Name) == nil {
 			results = append(results, notice.Action{Name: a.Name, Stage: string(a.Stage), Container: a.Container, Result: string(a.Result)})
 		}
@@ -194,6 +199,32 @@ func GiveUp(rec *v1alpha1.Termination, why string, now time.Time) {
 	setFinished(rec, metav1.ConditionTrue, why)
 }
 
+// Cancel closes the record of a removal that was called off. It is Failed if an undo has failed.
+func Cancel(rec *v1alpha1.Termination, why string, now time.Time) {
+	rec.Status.Phase, rec.Status.WaitingUntil, rec.Status.FinishedAt = v1alpha1.PhaseCancelled, nil, Instant(now)
+	message := "the removal was called off: " + why
+	if i := slices.IndexFunc(rec.Status.Actions, func(a v1alpha1.Action) bool { return a.Stage == v1alpha1.StageUndo && a.Result.Bad() }); i >= 0 {
+		rec.Status.Phase, message = v1alpha1.PhaseFailed, "the removal was called off, but "+describeAction(rec.Status.Actions[i])
+	}
+	setFinished(rec, metav1.ConditionTrue, message)
+}
+
+// Awaited says what an unfinished record waits for, or how a finished one ended.
+func Awaited(rec *v1alpha1.Termination) string {
+	return ptr.Deref(meta.FindStatusCondition(rec.Status.Conditions, v1alpha1.ConditionFinished), metav1.Condition{}).Message
+}
+
+// Refusal tells whoever removes a pod what it waits for, and how to let it go.
+func Refusal(namespace, pod string, reason notice.Reason, awaited string) string {
+	return fmt.Sprintf("pod %s must prepare for its removal (%s): %s. To let it go now, run `kubectl postlude release pod/%s -n %s`",
+		pod, reason, text.Head(awaited, MaxMessageBytes/2), pod, namespace)
+}
+
+// RefusalOf is the [Refusal] for a pod that is preparing.
+func RefusalOf(rec *v1alpha1.Termination) string {
+	return Refusal(rec.Spec.Subject.Namespace, rec.Spec.Subject.Name, notice.Reason(rec.Status.Notice.Reason), Awaited(rec))
+}
+
 func setFinished(rec *v1alpha1.Termination, status metav1.ConditionStatus, message string) {
 	condition := metav1.Condition{
 		Type:    v1alpha1.ConditionFinished,
@@ -223,4 +254,27 @@ func FindAction(rec *v1alpha1.Termination, stage v1alpha1.Stage, container, name
 		}
 	}
 	return nil
+}
+
+// ListAction returns the one action of a hook, adding it if need be. The pointer is good until the next action is added.
+func ListAction(rec *v1alpha1.Termination, stage v1alpha1.Stage, name string) *v1alpha1.Action {
+	if FindAction(rec, stage, "", name) == nil {
+		rec.Status.Actions = append(rec.Status.Actions, v1alpha1.Action{Name: name, Stage: stage, Result: v1alpha1.ResultPending})
+	}
+	return FindAction(rec, stage, "", name)
+}
+
+// EndAction ends a hook. It leaves the name of the Job, which goes once its pod has stopped.
+func EndAction(a *v1alpha1.Action, result v1alpha1.Result, message string, now time.Time) {
+	a.Result, a.Message, a.FinishedAt = result, text.Head(message, MaxMessageBytes), Instant(now)
+	a.Deadline, a.NextAttemptAt, a.Holds = nil, nil, false
+}
+
+// DropAction ends a hook that is no longer wanted. One that began is never Skipped.
+func DropAction(a *v1alpha1.Action, why string, now time.Time) {
+	result := v1alpha1.ResultSkipped
+	if a.Attempts > 0 {
+		result = v1alpha1.ResultCancelled
+	}
+	EndAction(a, result, why, now)
 }

@@ -78,7 +78,7 @@ func (p *pass) continuePodsWait(ctx context.Context, t *teardown) error {
 	case p.watch.refusal != nil && !progress.Held:
 		record.Wait(t.Record, v1alpha1.PhaseStopping, "the pods cannot be removed: "+p.watch.refusal.Error(), t.podsDeadline())
 	case progress.Done:
-		record.Wait(t.Record, v1alpha1.PhaseStopping, gateOf(left)("").Why, t.podsDeadline())
+		record.Wait(t.Record, v1alpha1.PhaseStopping, gateOf(left)("", "").Why, t.podsDeadline())
 	}
 	return nil
 }
@@ -90,15 +90,15 @@ func (p *pass) podsLeft(t *teardown) decide.PodsLeft {
 	})
 }
 
-func gateOf(left decide.PodsLeft) func(node string) hook.Gate {
-	return func(node string) (gate hook.Gate) {
+func gateOf(left decide.PodsLeft) func(name, node string) hook.Gate {
+	return func(_, node string) (gate hook.Gate) {
 		gate.Why, gate.Until = left.Gate(node)
 		return gate
 	}
 }
 
 // runHooks advances the hooks of one stage, and makes the record say what they wait for.
-func (p *pass) runHooks(ctx context.Context, t *teardown, stage v1alpha1.Stage, hooks []v1alpha1.Hook, gate func(string) hook.Gate) (hook.Progress, error) {
+func (p *pass) runHooks(ctx context.Context, t *teardown, stage v1alpha1.Stage, hooks []v1alpha1.Hook, gate func(name, node string) hook.Gate) (hook.Progress, error) {
 	t.Record.Status.Phase = workingPhase(t.Record)
 	progress, err := p.Hooks.Advance(ctx, hook.Run{
 		Record: t.Record, Stage: stage, Hooks: hooks, Sequence: needs.OfTeardown(t.spec), Doubt: t.doubt(),

@@ -63,6 +63,12 @@ namespaceSelector:
   - {key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ .Release.Namespace | quote }}]}
 {{- end }}
 
+{{- define "postlude.noNamespace" -}}
+namespaceSelector:
+  matchExpressions:
+  - {key: kubernetes.io/metadata.name, operator: DoesNotExist}
+{{- end }}
+
 {{/* Match conditions for an update of an object that is deleted and held, unless it changes the finalizers. */}}
 {{- define "postlude.staysHeld" -}}
 - name: deleted-and-held

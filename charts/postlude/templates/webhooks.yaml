@@ -1,6 +1,7 @@
 {{- /*
 These entries are templates: the controller adds a copy of each with a secret in its path, and takes the original out of
 force with a match condition of its own. An entry that is renamed lacks the CA for a moment, in which its calls fail.
+Those for prepare select no namespace. Their copies select the pods of the policies that have such hooks.
 */ -}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -27,6 +28,41 @@ webhooks:
   - name: not-a-mirror-pod
     expression: "!has(object.metadata.annotations) || !('kubernetes.io/config.mirror' in object.metadata.annotations)"
 {{- end }}
+
+{{- /* These mutate nothing. They are here so that they come before the stamp, which a refused delete must not get. */}}
+{{- range $hold := list false true }}
+- name: {{ ternary "prepare-hold" "prepare" $hold }}.postlude.dev
+  {{- include "postlude.call" (list $ "/delay-delete") | nindent 2 }}
+  failurePolicy: {{ ternary "Fail" "Ignore" $hold }}
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 10
+  rules:
+  - {operations: [DELETE], scope: Namespaced, apiGroups: [""], apiVersions: [v1], resources: [pods]}
+  {{- include "postlude.noNamespace" $ | nindent 2 }}
+  objectSelector:
+    matchExpressions:
+    - {key: postlude.dev/policy, operator: Exists}
+  matchConditions:
+  - name: by-a-workload-controller
+    expression: >-
+      request.userInfo.username in ['system:kube-controller-manager', 'system:serviceaccount:kube-system:statefulset-controller',
+        'system:serviceaccount:kube-system:daemon-set-controller', 'system:serviceaccount:kube-system:replicaset-controller']
+  # The next two tell those three from the other controllers, where all share one user name.
+  - name: not-a-cascade
+    expression: "!has(request.options) || request.options == null || !has(request.options.propagationPolicy)"
+  - name: not-a-disruption
+    expression: "!has(oldObject.status.conditions) || !oldObject.status.conditions.exists(c, c.type == 'DisruptionTarget' && c.status == 'True' && c.reason != 'TerminationByKubelet')"
+  - name: of-such-a-workload
+    expression: >-
+      has(oldObject.metadata.ownerReferences) && oldObject.metadata.ownerReferences.exists(o, has(o.controller) && o.controller && o.apiVersion == 'apps/v1'
+        && (o.kind != 'ReplicaSet' || 'pod-template-hash' in oldObject.metadata.labels))
+  - name: first-delete
+    expression: "!has(oldObject.metadata.deletionTimestamp)"
+  - name: not-released
+    expression: >-
+      !has(oldObject.metadata.annotations) || !('postlude.dev/released' in oldObject.metadata.annotations)
+      || oldObject.metadata.annotations['postlude.dev/released'] != oldObject.metadata.uid
+{{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -48,6 +84,18 @@ webhooks:
   matchConditions:
   - name: first-delete
     expression: "!has(oldObject.metadata.deletionTimestamp)"
+
+- name: prepare-eviction.postlude.dev
+  {{- include "postlude.call" (list . "/delay-eviction") | nindent 2 }}
+  failurePolicy: Ignore
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 10
+  rules:
+  - {operations: [CREATE], scope: Namespaced, apiGroups: [""], apiVersions: [v1], resources: [pods/eviction]}
+  {{- include "postlude.noNamespace" . | nindent 2 }}
+  matchConditions:
+  - name: not-our-own-eviction
+    expression: "request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:postlude'"
 
 - name: note.postlude.dev
   {{- include "postlude.call" (list . "/note-delete") | nindent 2 }}

@@ -58,7 +58,7 @@ func (s Session) belongsToPodsEnd(own Session, podUID string) bool {
 	if s.IsRestart() {
 		return false
 	}
-	return (s.Answered && s.Notice.ID == podUID) || own.Began.Sub(s.Started) < MaxPeerDelay
+	return (s.Answered && plan.IsPodsEnd(s.Notice.ID, podUID)) || own.Began.Sub(s.Started) < MaxPeerDelay
 }
 
 // peerActions lists how the actions of containers that have exited went.

@@ -19,7 +19,7 @@ const peerSkew = 2 * time.Second
 // Session is one stop of one container.
 type Session struct {
 	Container string `json:"container"`
-	// Notice has the container's deadline. [Session.NoticeWithResults] adds the actions.
+	// Notice has the container's deadline, and the prepare hooks as its actions. [Session.NoticeWithResults] adds the others.
 	Notice notice.Notice `json:"notice"`
 	// BeforeUpdate is what the notice said before it became Update.
 	BeforeUpdate *Cause `json:"undone,omitempty"`
@@ -57,7 +57,7 @@ type Cause struct {
 // NoticeWithResults returns the notice for the next action, which lists those that came before it.
 func (s Session) NoticeWithResults() notice.Notice {
 	told := s.Notice
-	told.Actions = slices.Clone(s.PeerActions)
+	told.Actions = slices.Concat(s.Notice.Actions, s.PeerActions)
 	for _, result := range s.Results {
 		if result.Outcome.Open() {
 			break
@@ -147,6 +147,9 @@ func (s *Session) mergeNotice(later notice.Notice) {
 	}
 	if len(later.Containers) > 0 {
 		s.Notice.Containers = later.Containers
+	}
+	if len(later.Actions) > 0 {
+		s.Notice.Actions = later.Actions
 	}
 	s.Notice.Deadline = first.Deadline
 }

@@ -1,10 +1,12 @@
 package webhookconfig
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
@@ -20,6 +22,8 @@ type entry struct {
 	name       *string
 	client     *admissionv1.WebhookClientConfig
 	conditions *[]admissionv1.MatchCondition
+	namespaces **metav1.LabelSelector
+	onFailure  *admissionv1.FailurePolicyType
 }
 
 func (e entry) isCopy() bool { return strings.HasPrefix(*e.name, copyPrefix) }
@@ -40,13 +44,13 @@ type configuration[W any] struct {
 
 func mutating(object *admissionv1.MutatingWebhookConfiguration) configuration[admissionv1.MutatingWebhook] {
 	return configuration[admissionv1.MutatingWebhook]{object, &object.Webhooks, func(w *admissionv1.MutatingWebhook) entry {
-		return entry{&w.Name, &w.ClientConfig, &w.MatchConditions}
+		return entry{&w.Name, &w.ClientConfig, &w.MatchConditions, &w.NamespaceSelector, w.FailurePolicy}
 	}}
 }
 
 func validating(object *admissionv1.ValidatingWebhookConfiguration) configuration[admissionv1.ValidatingWebhook] {
 	return configuration[admissionv1.ValidatingWebhook]{object, &object.Webhooks, func(w *admissionv1.ValidatingWebhook) entry {
-		return entry{&w.Name, &w.ClientConfig, &w.MatchConditions}
+		return entry{&w.Name, &w.ClientConfig, &w.MatchConditions, &w.NamespaceSelector, w.FailurePolicy}
 	}}
 }
 
@@ -61,8 +65,8 @@ func (c configuration[W]) called() []path {
 	return paths
 }
 
-// complete gives each template the CA, and writes its copy afresh. For unsigned paths it puts the templates back in force.
-func (c configuration[W]) complete(r rotation, ca, key []byte) {
+// complete gives each template the CA, and writes its copies afresh. For unsigned paths it puts the templates back in force.
+func (c configuration[W]) complete(r rotation, ca, key []byte, policies delaying) {
 	var templates, copies []W
 	for _, template := range *c.webhooks {
 		t := c.entry(&template)
@@ -72,7 +76,9 @@ func (c configuration[W]) complete(r rotation, ca, key []byte) {
 		t.client.CABundle = ca
 		*t.conditions = slices.DeleteFunc(slices.Clone(*t.conditions), func(m admissionv1.MatchCondition) bool { return m.Name == superseded.Name })
 		if r.current != unsigned && t.client.Service != nil {
-			copies = append(copies, c.signedCopy(template, r, key))
+			for i, s := range policies.scopesOf(t.path().handler, ptr.Deref(t.onFailure, admissionv1.Fail) == admissionv1.Fail) {
+				copies = append(copies, c.signedCopy(template, i, s, r, key))
+			}
 			*t.conditions = append(*t.conditions, superseded)
 		}
 		templates = append(templates, template)
@@ -81,11 +87,20 @@ func (c configuration[W]) complete(r rotation, ca, key []byte) {
 	*c.webhooks = slices.Concat(templates, copies)
 }
 
-func (c configuration[W]) signedCopy(webhook W, r rotation, key []byte) W {
+func (c configuration[W]) signedCopy(webhook W, number int, s scope, r rotation, key []byte) W {
 	e := c.entry(&webhook)
 	signed := path{handler: e.path().handler, entry: *e.name, rotation: r}.signed(key)
 	e.client.Service = e.client.Service.DeepCopy()
 	e.client.Service.Path = &signed
+	if number > 0 {
+		*e.name = fmt.Sprintf("%d.%s", number, *e.name)
+	}
 	*e.name = copyPrefix + *e.name
+	if s.namespaces != nil {
+		*e.namespaces = s.namespaces
+	}
+	if s.condition != nil {
+		*e.conditions = append(slices.Clone(*e.conditions), *s.condition)
+	}
 	return webhook
 }

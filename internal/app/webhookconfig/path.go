@@ -67,9 +67,11 @@ func parsePath(text string) path {
 
 // The paths in the chart's webhook configurations. The controller adds a secret to each.
 const (
-	PathInject      = "/inject-pod"
-	PathStamp       = "/stamp-pod"
-	PathNoteDelete  = "/note-delete"
-	PathWarnHeld    = "/warn-held"
-	PathCheckPolicy = "/check-policy"
+	PathInject        = "/inject-pod"
+	PathStamp         = "/stamp-pod"
+	PathDelayDelete   = "/delay-delete"
+	PathDelayEviction = "/delay-eviction"
+	PathNoteDelete    = "/note-delete"
+	PathWarnHeld      = "/warn-held"
+	PathCheckPolicy   = "/check-policy"
 )

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"sync/atomic"
 	"time"
 
@@ -15,10 +16,12 @@ import (
 	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/utils/clock"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/kube/periodic"
 )
 
@@ -32,10 +35,11 @@ type Credentials interface {
 
 // Options is what a [Reconciler] works with.
 type Options struct {
-	Writer      client.Writer
-	Live        client.Reader
-	Credentials Credentials
-	Clock       clock.PassiveClock
+	Writer client.Writer
+	// Cached reads policies from the cache.
+	Cached, Live client.Reader
+	Credentials  Credentials
+	Clock        clock.PassiveClock
 	// Service leads to the replicas. Both configurations have its name.
 	Service *corev1.Service
 }
@@ -47,6 +51,8 @@ type Reconciler struct {
 	options   Options
 	changed   chan struct{}
 	published atomic.Bool
+	// delaying is what both configurations were last seen to cover.
+	delaying atomic.Pointer[delaying]
 }
 
 // NewReconciler returns a reconciler that refuses every call until it has read the configurations.
@@ -65,6 +71,14 @@ func (r *Reconciler) Ready() error {
 	return nil
 }
 
+// Covers reports whether the removals of the policy's pods reach us as its prepare hooks ask, and no others.
+func (r *Reconciler) Covers(policy *v1alpha1.TerminationPolicy) bool {
+	key := client.ObjectKeyFromObject(policy)
+	wantsHold, wanted := delayingAmong([]v1alpha1.TerminationPolicy{*policy}, r.options.Clock.Now())[key]
+	holds, covered := ptr.Deref(r.delaying.Load(), nil)[key]
+	return wanted == covered && wantsHold == holds
+}
+
 // Run reconciles the configurations until ctx ends.
 func (r *Reconciler) Run(ctx context.Context) error {
 	return periodic.Loop{
@@ -78,20 +92,31 @@ func (r *Reconciler) Sync(ctx context.Context) error {
 	if r.options.Credentials.CA() == "" {
 		return periodic.ErrNotYet
 	}
-	err := errors.Join(
-		publish(ctx, r, "MutatingWebhookConfiguration", mutating(&admissionv1.MutatingWebhookConfiguration{})),
-		publish(ctx, r, "ValidatingWebhookConfiguration", validating(&admissionv1.ValidatingWebhookConfiguration{})),
-	)
-	if err == nil {
-		r.published.Store(true)
+	deletes, deletesErr := publish(ctx, r, "MutatingWebhookConfiguration", mutating(&admissionv1.MutatingWebhookConfiguration{}))
+	evictions, evictionsErr := publish(ctx, r, "ValidatingWebhookConfiguration", validating(&admissionv1.ValidatingWebhookConfiguration{}))
+	if err := errors.Join(deletesErr, evictionsErr); err != nil {
+		return err
 	}
-	return err
+	if maps.Equal(deletes, evictions) {
+		r.delaying.Store(&deletes)
+	}
+	r.published.Store(true)
+	return nil
 }
 
-func publish[W any](ctx context.Context, r *Reconciler, kind string, c configuration[W]) error {
+func (r *Reconciler) listDelaying(ctx context.Context, reader client.Reader) (delaying, error) {
+	var policies v1alpha1.TerminationPolicyList
+	if err := reader.List(ctx, &policies, client.UnsafeDisableDeepCopy); err != nil {
+		return nil, fmt.Errorf("listing policies: %w", err)
+	}
+	return delayingAmong(policies.Items, r.options.Clock.Now()), nil
+}
+
+// publish brings one configuration up to date, and returns the policies whose prepare hooks it then covers.
+func publish[W any](ctx context.Context, r *Reconciler, kind string, c configuration[W]) (delaying, error) {
 	o := r.options
 	if err := o.Live.Get(ctx, client.ObjectKey{Name: o.Service.Name}, c.Object); err != nil {
-		return fmt.Errorf("reading %s %s: %w", kind, o.Service.Name, err)
+		return nil, fmt.Errorf("reading %s %s: %w", kind, o.Service.Name, err)
 	}
 	ca, key := []byte(o.Credentials.CA()), o.Credentials.SigningKey()
 	r.update(kind, c.called(), key)
@@ -99,31 +124,41 @@ func publish[W any](ctx context.Context, r *Reconciler, kind string, c configura
 	// The replicas are read second, so that no write undoes one that was made from a later list of them.
 	var replicas corev1.PodList
 	if err := o.Live.List(ctx, &replicas, client.InNamespace(o.Service.Namespace), client.MatchingLabels(o.Service.Spec.Selector)); err != nil {
-		return fmt.Errorf("listing the controller's pods: %w", err)
+		return nil, fmt.Errorf("listing the controller's pods: %w", err)
 	}
 	_, requested := c.GetAnnotations()[AnnotationRotate]
 	seen := situation{called: c.called(), replicas: replicas.Items, requested: requested, failed: r.lastFailure(kind), now: o.Clock.Now()}
 	next := seen.next()
 
 	before, _ := c.DeepCopyObject().(client.Object)
-	c.complete(next, ca, key)
 	if next != seen.published() {
 		delete(c.GetAnnotations(), AnnotationRotate)
 	}
-	if equality.Semantic.DeepEqual(before, c.Object) {
-		return nil
+	// A write rests on a live list, so that a cache which lags cannot take away the entry that the other replica has just written.
+	var policies delaying
+	for _, reader := range []client.Reader{o.Cached, o.Live} {
+		listed, err := r.listDelaying(ctx, reader)
+		if err != nil {
+			return nil, err
+		}
+		if c.complete(next, ca, key, listed); next != (rotation{}) {
+			policies = listed
+		}
+		if equality.Semantic.DeepEqual(before, c.Object) {
+			return policies, nil
+		}
 	}
 	if err := o.Writer.Patch(ctx, c.Object, client.StrategicMergeFrom(before, client.MergeFromWithOptimisticLock{})); err != nil {
-		return fmt.Errorf("writing the entries of %s %s: %w", kind, o.Service.Name, err)
+		return nil, fmt.Errorf("writing the entries of %s %s: %w", kind, o.Service.Name, err)
 	}
 	r.update(kind, c.called(), key)
 	log.FromContext(ctx).Info("Wrote the webhook entries", "kind", kind, "signed", next.current != unsigned)
-	return nil
+	return policies, nil
 }
 
-// Watch starts a pass of [Reconciler.Run] whenever a configuration or a replica changes, until ctx ends.
-// It has a cache of its own, since the manager's holds only the pods that name a policy.
-func (r *Reconciler) Watch(ctx context.Context, config *rest.Config) error {
+// Watch starts a pass of [Reconciler.Run] whenever a configuration, a replica or a policy with prepare changes, until ctx ends.
+// It has a cache of its own beside the manager's, which holds only the pods that name a policy.
+func (r *Reconciler) Watch(ctx context.Context, config *rest.Config, shared cache.Informers) error {
 	service := r.options.Service
 	byName := cache.ByObject{Field: fields.OneTermEqualSelector("metadata.name", service.Name)}
 	watched := map[client.Object]cache.ByObject{
@@ -151,5 +186,24 @@ func (r *Reconciler) Watch(ctx context.Context, config *rest.Config) error {
 			return fmt.Errorf("watching %T: %w", object, err)
 		}
 	}
+	policies, err := shared.GetInformer(ctx, &v1alpha1.TerminationPolicy{})
+	if err == nil {
+		_, err = policies.AddEventHandler(toolscache.FilteringResourceEventHandler{FilterFunc: mayHavePrepare, Handler: toolscache.ResourceEventHandlerFuncs{
+			AddFunc: wake, DeleteFunc: wake,
+			UpdateFunc: func(before, after any) {
+				if before.(client.Object).GetGeneration() != after.(client.Object).GetGeneration() {
+					wake(after)
+				}
+			},
+		}})
+	}
+	if err != nil {
+		return fmt.Errorf("watching policies: %w", err)
+	}
 	return informers.Start(ctx)
+}
+
+func mayHavePrepare(item any) bool {
+	policy, known := item.(*v1alpha1.TerminationPolicy)
+	return !known || len(policy.Spec.Prepare) > 0
 }

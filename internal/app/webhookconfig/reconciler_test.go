@@ -2,6 +2,7 @@ package webhookconfig
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -13,9 +14,12 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
+
+	"postlude.dev/postlude/api/v1alpha1"
 )
 
 const handler = "/inject-pod"
@@ -35,7 +39,11 @@ func inCluster(t *testing.T, test func(c cluster)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		named := metav1.ObjectMeta{Name: "postlude"}
-		test(cluster{t: t, Client: fake.NewClientBuilder().WithObjects(
+		scheme := runtime.NewScheme()
+		if err := errors.Join(admissionv1.AddToScheme(scheme), corev1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
+			t.Fatal(err)
+		}
+		test(cluster{t: t, Client: fake.NewClientBuilder().WithScheme(scheme).WithObjects(
 			&admissionv1.MutatingWebhookConfiguration{ObjectMeta: named, Webhooks: []admissionv1.MutatingWebhook{template("inject"), template("required")}},
 			&admissionv1.ValidatingWebhookConfiguration{ObjectMeta: named},
 		).Build()})
@@ -58,7 +66,7 @@ func (c cluster) must(err error) {
 }
 
 func (c cluster) replica() *Reconciler {
-	k := NewReconciler(Options{Writer: c, Live: c, Credentials: credentials{}, Clock: clock.RealClock{},
+	k := NewReconciler(Options{Writer: c, Cached: c, Live: c, Credentials: credentials{}, Clock: clock.RealClock{},
 		Service: &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "postlude"}}})
 	c.sync(k)
 	c.must(k.Ready())

@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
@@ -19,6 +20,8 @@ import (
 type Task struct {
 	Hook v1alpha1.Hook
 	Node string
+	// Wait is set if the hook is neither a Job nor a call.
+	Wait Wait
 
 	// The other fields are those of the engine's Run.
 	Record    *v1alpha1.Termination
@@ -29,6 +32,9 @@ type Task struct {
 	Pod       *corev1.Pod
 	Wake      func()
 }
+
+// Wait says what a hook still waits for, or returns "" once the wait is over.
+type Wait func(context.Context) (awaited string, err error)
 
 // IsPlaced reports whether the hook is a Job with this placement.
 func IsPlaced(h v1alpha1.Hook, placement v1alpha1.Placement) bool {
@@ -49,7 +55,11 @@ func (t Task) AttemptName(attempt int32) string {
 }
 
 // InSequence returns the hook as an action of its policy.
-func (t Task) InSequence() needs.Action { return needs.OfHook(t.Stage, t.Hook) }
+func (t Task) InSequence() needs.Action {
+	action := needs.OfHook(t.Stage, t.Hook)
+	action.Work = t.Wait == nil
+	return action
+}
 
 // NoticeWithResults returns the notice with the results of the actions before this one.
 func (t Task) NoticeWithResults() notice.Notice {
@@ -67,10 +77,14 @@ func (t Task) NoticeFor(a *v1alpha1.Action) notice.Notice {
 }
 
 func (t Task) String() string {
-	if t.Node == "" {
-		return fmt.Sprintf("hook %q", t.Hook.Name)
+	name := fmt.Sprintf("hook %q", t.Hook.Name)
+	if t.Stage == v1alpha1.StageUndo {
+		name = "the undo of " + name
 	}
-	return fmt.Sprintf("hook %q on node %s", t.Hook.Name, t.Node)
+	if t.Node != "" {
+		name += " on node " + t.Node
+	}
+	return name
 }
 
 // RunKey identifies one subject's termination under one policy.

@@ -1,4 +1,4 @@
-// Package httpcall is the driver of hooks that post a CloudEvent to a pod behind a Service.
+// Package httpcall is the driver of hooks that post a CloudEvent to a pod behind a Service, or to the leaving pod.
 package httpcall
 
 import (
@@ -50,6 +50,9 @@ func New(cluster driver.Cluster, attempts *driver.Attempts, clk clock.PassiveClo
 
 // Obstacle implements [driver.Driver]. A receiver may outlast the start of its namespace's deletion, so it gets one call.
 func (d *Driver) Obstacle(ctx context.Context, t driver.Task, current driver.State) (*driver.Obstacle, error) {
+	if t.Hook.HTTP.Pod != nil && current == driver.Unsent {
+		return podObstacle(t), nil
+	}
 	if current != driver.Failed {
 		return nil, nil
 	}
@@ -61,7 +64,7 @@ func (*Driver) Reserve(context.Context, driver.Task, *v1alpha1.Action, time.Time
 	return true, nil
 }
 
-// Start implements [driver.Driver]. The call outlives the reconcile, and calls Task.Wake after each answer.
+// Start implements [driver.Driver]. The call outlives the reconcile, and calls Task.Wake after each answer that is news.
 func (d *Driver) Start(ctx context.Context, t driver.Task, a *v1alpha1.Action) {
 	now, wake := d.clock.Now(), t.Wake
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), a.Deadline.Sub(now))
@@ -88,6 +91,7 @@ func (*Driver) RecheckIn(driver.State) time.Duration { return timing.HookRecheck
 
 // deliver makes one attempt, which goes on for as long as the receiver is to be asked again.
 func (d *Driver) deliver(ctx context.Context, e event, report func(driver.Outcome)) {
+	var last driver.Outcome
 	for asked := false; ; asked = true {
 		result, again := d.ask(ctx, e)
 		if result.State == driver.Failed && ctx.Err() != nil {
@@ -97,8 +101,10 @@ func (d *Driver) deliver(ctx context.Context, e event, report func(driver.Outcom
 			}
 			return
 		}
-		report(result)
-		if result.State != driver.Running {
+		if result != last {
+			report(result)
+		}
+		if last = result; result.State != driver.Running {
 			return
 		}
 		select {
@@ -111,22 +117,26 @@ func (d *Driver) deliver(ctx context.Context, e event, report func(driver.Outcom
 
 // ask sends one request. If the outcome is running, it also says when to ask again.
 func (d *Driver) ask(ctx context.Context, e event) (result driver.Outcome, again time.Duration) {
-	receiver, leave, err := d.receivers.enter(ctx, e.service)
-	if err != nil {
-		return driver.Failure("Service %s was still busy with earlier calls", e.service.Name), 0
+	lookUp := func(ctx context.Context) (string, error) { return d.lookUpPod(ctx, e.pod, e.port) }
+	if e.pod == nil {
+		receiver, leave, err := d.receivers.enter(ctx, e.service)
+		if err != nil {
+			return driver.Failure("%s was still busy with earlier calls", e.receiver()), 0
+		}
+		defer leave()
+		lookUp = func(ctx context.Context) (string, error) { return receiver.pick(ctx, e.port, e.affinity) }
 	}
-	defer leave()
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	address, err := receiver.pick(ctx, e.port, e.affinity)
+	address, err := lookUp(ctx)
 	if err != nil {
 		return driver.Failure("%v", err), 0
 	}
 	response, err := d.Transport.RoundTrip(e.request(ctx, address))
 	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
-		return driver.Failure("Service %s did not answer in time; a receiver that needs over %s must answer 202 with Retry-After", e.service.Name, requestTimeout), 0
+		return driver.Failure("%s did not answer in time; a receiver that needs over %s must answer 202 with Retry-After", e.receiver(), requestTimeout), 0
 	} else if err != nil {
-		return driver.Failure("Service %s could not be called: %v", e.service.Name, err), 0
+		return driver.Failure("%s could not be called: %v", e.receiver(), err), 0
 	}
 	defer response.Body.Close()
 	again, asked := retryAfter(response.Header.Get("Retry-After"), d.clock.Now())

@@ -30,6 +30,15 @@ func Find[T any, P interface {
 	return object, nil
 }
 
+// FindSame reads a pod again. It returns nil if the pod has gone, also if another has its name.
+func FindSame(ctx context.Context, reader client.Reader, pod *corev1.Pod) (*corev1.Pod, error) {
+	found, err := Find[corev1.Pod](ctx, reader, pod.Namespace, pod.Name)
+	if found == nil || found.UID != pod.UID {
+		return nil, err
+	}
+	return found, nil
+}
+
 // Annotate sets one annotation, or removes it for nil. It fails on another
 // object of the same name and, if object has a resource version, on any change since.
 func Annotate(ctx context.Context, c client.Writer, object client.Object, key string, value *string) error {

@@ -27,6 +27,15 @@ func Digest(spec v1alpha1.TerminationPolicySpec) string {
 	if hasNeeds(needs.OfPod(inside, nil)) {
 		data = append(data, "needs"...)
 	}
+	inside.Prepare = spec.Prepare
+	all := needs.OfPod(inside, nil)
+	for _, action := range all {
+		for _, need := range all.Needs(action) {
+			if action.Stage.InPod() && need.Stage == plan.StagePrepare && overlap(action.When, need.When) {
+				data = append(data, " "+need.Name...)
+			}
+		}
+	}
 	sum := sha256.Sum256(data)
 	return hex.EncodeToString(sum[:8])
 }

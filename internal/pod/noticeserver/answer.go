@@ -3,6 +3,7 @@ package noticeserver
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -61,6 +62,7 @@ func (s *Server) answerFrom(ctx context.Context, rec *v1alpha1.Termination, pod 
 		}
 		answer.Notice, answer.Running = record.Notice(rec, pod), kube.Running(pod)
 	}
+	answer.Notice.Actions = slices.DeleteFunc(record.Results(rec), func(a notice.Action) bool { return a.Stage != string(v1alpha1.StagePrepare) })
 	// Without the node the agent waits in the foreground, which is safe on every runtime.
 	if node, err := kubeclient.Find[corev1.Node](ctx, s.Cached, "", rec.Spec.NodeName); err == nil {
 		answer.Runtime = kube.Runtime(node)

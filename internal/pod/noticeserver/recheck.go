@@ -47,7 +47,7 @@ func (s *Server) recheckNotice(ctx context.Context, rec *v1alpha1.Termination, p
 	}
 	// The controller rechecks too, so the answer stands even if this write does not.
 	_, _, _ = s.updateWithin(ctx, podrecord.Blank(podrecord.SubjectOf(rec), ""), func(draft *store.Draft) (save bool, err error) {
-		if !draft.Exists() {
+		if !podrecord.StopBegan(draft.Record) {
 			draft.Record.Spec, draft.Record.Status = rec.Spec, *rec.Status.DeepCopy()
 		}
 		if draft.Record.Status.StoppedAt != nil || !podrecord.Revocable(draft.Record) {

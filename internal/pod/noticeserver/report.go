@@ -11,14 +11,14 @@ import (
 
 // RecordReport stores an agent's results in the record of the stop that they belong to.
 func (s *Server) RecordReport(ctx context.Context, ref podrecord.Ref, report plan.Report) error {
-	if report.NoticeID != string(ref.UID) {
+	if !plan.IsPodsEnd(report.NoticeID, string(ref.UID)) {
 		if matched, err := s.recordContainerReport(ctx, ref, report); matched || err != nil {
 			return err
 		}
 		// The agent made its own id, having had no answer in time. If the pod is ending, the report is about that.
 	}
 	_, err := s.update(ctx, podrecord.Blank(ref, ""), func(draft *store.Draft) (save bool, err error) {
-		if !draft.Exists() {
+		if !podrecord.StopBegan(draft.Record) {
 			if begun, err := s.beginRecord(ctx, draft, ref, report.Container); err != nil || !begun {
 				return false, err
 			}
@@ -50,7 +50,7 @@ func (s *Server) beginRecord(ctx context.Context, draft *store.Draft, ref podrec
 		return false, err
 	}
 	*draft = *live
-	return live.Exists(), nil
+	return podrecord.StopBegan(live.Record), nil
 }
 
 func (s *Server) recordContainerReport(ctx context.Context, ref podrecord.Ref, report plan.Report) (matched bool, err error) {

@@ -32,7 +32,7 @@ func (s *Server) fromCache(ctx context.Context, ref podrecord.Ref, container str
 		return nil, nil, nil
 	}
 	draft, err := s.Records.Open(ctx, podrecord.Blank(ref, ""))
-	if err != nil || !draft.Exists() || podrecord.IsUnknown(draft.Record) {
+	if err != nil || !podrecord.StopBegan(draft.Record) || podrecord.IsUnknown(draft.Record) {
 		return nil, nil, err
 	}
 	return seen.Pod, draft.Record, checkContainer(seen.Pod, container)
@@ -81,17 +81,17 @@ func (s *Server) storeNotice(ctx context.Context, ref podrecord.Ref, container s
 		if err != nil {
 			return nil, false, err
 		}
-		if whole.Exists() && unknown {
+		if podrecord.StopBegan(whole.Record) && unknown {
 			return whole.Record, true, nil
 		}
 	}
 	return s.updateWithin(ctx, podrecord.Blank(ref, container), func(draft *store.Draft) (save bool, err error) {
 		switch {
-		case b.Pod == nil && !draft.Exists():
+		case b.Pod == nil && !podrecord.StopBegan(draft.Record):
 			return false, errNoRecord
 		case b.Pod == nil:
 			return false, nil
-		case draft.Exists() && draft.Record.Status.Notice.ID == podrecord.NoticeID(b.Pod, container):
+		case podrecord.StopBegan(draft.Record) && (container == "" || draft.Record.Status.Notice.ID == podrecord.NoticeID(b.Pod, container)):
 			podrecord.Refine(draft.Record, b.Verdict)
 		default:
 			err = s.Resolver.Begin(context.WithoutCancel(ctx), draft, b)

@@ -20,20 +20,20 @@ import (
 	"postlude.dev/postlude/notice"
 )
 
-// cleanup is what the record's version of the policy asks of one pod.
-type cleanup struct {
+// stages is what the record's version of the policy asks of one pod.
+type stages struct {
 	*store.Draft
 	// spec is nil if the policy no longer exists.
 	spec     *v1alpha1.TerminationPolicySpec
-	hooks    []v1alpha1.Hook
+	cleanup  []v1alpha1.Hook
 	sequence needs.Sequence
 }
 
 // cleanUp runs the hooks of a pod that has stopped, and finishes the record
 // after them. It reports whether the pod must keep the finalizer for them.
-func (p *pass) cleanUp(ctx context.Context, c cleanup, stopped bool) (owed bool, err error) {
+func (p *pass) cleanUp(ctx context.Context, c stages, stopped bool) (owed bool, err error) {
 	if !stopped {
-		return p.whyGivenUp(c) == "" && mayBeOwed(c), nil
+		return (p.whyGivenUp(c) == "" && mayBeOwed(c)) || prepareJobMayRun(c.Record), nil
 	}
 	if p.hasFinalizer() && hook.Retry(c.Record, c.sequence, p.pod) {
 		if c, err = p.repin(ctx, c.Draft); err != nil {
@@ -62,8 +62,14 @@ func (p *pass) cleanUp(ctx context.Context, c cleanup, stopped bool) (owed bool,
 	return true, nil
 }
 
-func (p *pass) advanceHooks(ctx context.Context, c cleanup) (hook.Progress, error) {
+func (p *pass) advanceHooks(ctx context.Context, c stages) (hook.Progress, error) {
 	rec, givenUp := c.Record, p.whyGivenUp(c)
+	if prepareJobMayRun(rec) {
+		if progress, err := p.Hooks.AwaitStopped(ctx, rec); err != nil || !progress.Done {
+			return progress, err
+		}
+	}
+	p.listUnprepared(ctx, c)
 	p.markMissedActions(c)
 	if wait, waiting := awaitReports(c, p.now); waiting && givenUp == "" {
 		return wait, nil
@@ -73,8 +79,8 @@ func (p *pass) advanceHooks(ctx context.Context, c cleanup) (hook.Progress, erro
 		return hook.Progress{}, err
 	}
 	// Where no hook matches, each records which filter left it out.
-	if givenUp != "" && (c.spec == nil || hook.Owed(c.hooks, record.Notice(rec, nil)) || hasListedHooks(rec)) {
-		hook.Skip(rec, v1alpha1.StageCleanup, c.hooks, givenUp, p.now)
+	if givenUp != "" && (c.spec == nil || hook.Owed(c.cleanup, record.Notice(rec, nil)) || hasListedHooks(rec)) {
+		hook.Skip(rec, v1alpha1.StageCleanup, c.cleanup, givenUp, p.now)
 		return p.Hooks.AwaitStopped(ctx, rec)
 	}
 	if wait, waiting := awaitReversal(c, p.now); waiting && revised == nil {
@@ -85,10 +91,10 @@ func (p *pass) advanceHooks(ctx context.Context, c cleanup) (hook.Progress, erro
 	return progress, err
 }
 
-func (p *pass) runOf(c cleanup, revised *reason.Verdict) hook.Run {
+func (p *pass) runOf(c stages, revised *reason.Verdict) hook.Run {
 	rec := c.Record
 	run := hook.Run{
-		Record: rec, Stage: v1alpha1.StageCleanup, Hooks: c.hooks, Sequence: c.sequence,
+		Record: rec, Stage: v1alpha1.StageCleanup, Hooks: c.cleanup, Sequence: c.sequence,
 		Namespace: p.ref.Namespace, Notice: record.Notice(rec, nil), Pod: p.pod, Wake: p.wakeFunc(),
 		Save: func(ctx context.Context, progress hook.Progress) error {
 			record.Wait(rec, v1alpha1.PhaseCleaningUp, progress.Waiting, progress.Until)
@@ -118,27 +124,35 @@ func (p *pass) wakeFunc() func() {
 	return func() { queue.Add(ref) }
 }
 
-func (p *pass) cleanupUnder(draft *store.Draft, spec *v1alpha1.TerminationPolicySpec) cleanup {
+func (p *pass) stagesOf(draft *store.Draft, spec *v1alpha1.TerminationPolicySpec) stages {
 	if spec == nil {
-		return cleanup{Draft: draft}
+		return stages{Draft: draft}
 	}
-	return cleanup{Draft: draft, spec: spec, hooks: spec.Cleanup, sequence: podrecord.Sequence(draft.Record, *spec, p.pod)}
+	cleanup := spec.Cleanup
+	// Whoever has freed a pod from its prepare hooks does not want it held by the hooks that needed them.
+	if prepared := draft.Record.Status.Preparation; prepared != nil && prepared.GivenUp != "" {
+		cleanup = slices.Clone(cleanup)
+		for i := range cleanup {
+			cleanup[i].OnFailure = v1alpha1.HookContinue
+		}
+	}
+	return stages{Draft: draft, spec: spec, cleanup: cleanup, sequence: podrecord.Sequence(draft.Record, *spec, p.pod)}
 }
 
 // repin moves the record to the policy's current version. It reads from the API server, since
 // a person often asks for a retry right after correcting the policy.
-func (p *pass) repin(ctx context.Context, draft *store.Draft) (cleanup, error) {
+func (p *pass) repin(ctx context.Context, draft *store.Draft) (stages, error) {
 	ref := &draft.Record.Spec.PolicyRef
 	policy, err := lookup.Policy(ctx, client.ObjectKey{Namespace: p.ref.Namespace, Name: ref.Name}, p.Live)
 	if err != nil || policy == nil {
-		return cleanup{Draft: draft}, err
+		return stages{Draft: draft}, err
 	}
 	ref.UID, ref.Generation = policy.UID, policy.Generation
-	return p.cleanupUnder(draft, &policy.Spec), nil
+	return p.stagesOf(draft, &policy.Spec), nil
 }
 
 // markMissedActions marks the guarded actions inside the pod that should have run and did not.
-func (p *pass) markMissedActions(c cleanup) {
+func (p *pass) markMissedActions(c stages) {
 	if p.pod != nil || c.Record.Status.NoFinalizer {
 		podrecord.AddMissing(c.Record, c.sequence)
 	}
@@ -146,7 +160,7 @@ func (p *pass) markMissedActions(c cleanup) {
 }
 
 // whyGivenUp says why no hook runs any more, or returns "".
-func (p *pass) whyGivenUp(c cleanup) string {
+func (p *pass) whyGivenUp(c stages) string {
 	switch {
 	case c.spec == nil:
 		return "the policy no longer exists"
@@ -159,21 +173,21 @@ func (p *pass) whyGivenUp(c cleanup) string {
 }
 
 // mayBeOwed reports whether a hook matches the notice, or one that it may yet become.
-func mayBeOwed(c cleanup) bool {
+func mayBeOwed(c stages) bool {
 	current := record.Notice(c.Record, nil)
 	matchesUpdate := func(next notice.Intention) bool {
-		return hook.Owed(c.hooks, notice.Notice{Reason: notice.ReasonUpdate, Intention: next})
+		return hook.Owed(c.cleanup, notice.Notice{Reason: notice.ReasonUpdate, Intention: next})
 	}
-	return hook.Owed(c.hooks, current) || (len(c.hooks) > 0 && current.Reason == notice.ReasonUnknown) ||
+	return hook.Owed(c.cleanup, current) || (len(c.cleanup) > 0 && current.Reason == notice.ReasonUnknown) ||
 		(reason.RestsOnAbsence(current.Reason) && slices.ContainsFunc(notice.Intentions(), matchesUpdate))
 }
 
 func hasListedHooks(rec *v1alpha1.Termination) bool {
-	return slices.ContainsFunc(rec.Status.Actions, func(a v1alpha1.Action) bool { return !a.Stage.InPod() })
+	return slices.ContainsFunc(rec.Status.Actions, func(a v1alpha1.Action) bool { return a.Stage == v1alpha1.StageCleanup })
 }
 
 // awaitReports delays the hooks while the last report of a step that they need may be on its way.
-func awaitReports(c cleanup, now time.Time) (wait hook.Progress, waiting bool) {
+func awaitReports(c stages, now time.Time) (wait hook.Progress, waiting bool) {
 	until := c.Record.Status.StoppedAt.Add(timing.LastReports)
 	waiting = now.Before(until) && podrecord.AwaitsReport(c.Record, c.sequence)
 	return hook.Progress{Waiting: "waiting for the pod's last report", Until: until, RecheckIn: until.Sub(now)}, waiting

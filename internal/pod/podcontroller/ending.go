@@ -23,7 +23,12 @@ func (p *pass) reconcileEnding(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if !draft.Begun() {
+	if draft.Record.Status.Preparing() && p.pod != nil && p.pod.DeletionTimestamp == nil {
+		return nil // The cache has yet to show the record, and that triggers the next pass.
+	}
+	// The record of a removal that was called off is begun afresh.
+	isNew := !draft.Begun() || (draft.Record.Status.Phase.Finished() && !podrecord.StopBegan(draft.Record))
+	if isNew {
 		if p.pod == nil || p.state == stateUnlabelled || podrecord.WasRecorded(p.pod) {
 			return p.endWithoutRecord(ctx)
 		}
@@ -31,8 +36,11 @@ func (p *pass) reconcileEnding(ctx context.Context) error {
 			return err // The pod's update triggers the next pass.
 		}
 	}
+	if began, err := p.prepareFinished(ctx, draft); began || err != nil {
+		return err
+	}
 	owed := false
-	if !draft.Record.Status.Phase.Finished() {
+	if isNew || !draft.Record.Status.Phase.Finished() {
 		if owed, err = p.advance(ctx, draft); err != nil {
 			if apierrors.IsNotFound(err) { // The engine has lost a postponed call, and goes by the stored record.
 				p.postponed.forget(p.ref.UID)
@@ -81,7 +89,7 @@ func (p *pass) addLateFinalizer(ctx context.Context) (added bool, err error) {
 
 // advance updates the record and stores it. It reports whether the pod is still owed cleanup.
 func (p *pass) advance(ctx context.Context, draft *store.Draft) (owed bool, err error) {
-	isNew := !draft.Begun()
+	isNew := p.pod != nil && !podrecord.StopBegan(draft.Record)
 	if p.pod != nil {
 		if unsaved, err := p.Resolver.SetNotice(ctx, draft, p.pod); err != nil {
 			return false, err
@@ -100,7 +108,12 @@ func (p *pass) advance(ctx context.Context, draft *store.Draft) (owed bool, err 
 	if err != nil {
 		return false, err
 	}
-	c := p.cleanupUnder(draft, spec)
+	if draft.Record.Status.Preparing() {
+		if err := p.endPreparation(ctx, draft, spec); err != nil {
+			return false, err
+		}
+	}
+	c := p.stagesOf(draft, spec)
 	if owed, err = p.cleanUp(ctx, c, stopped); err != nil {
 		return false, err
 	}

@@ -1,9 +1,10 @@
-// Package podcontroller reconciles the pods that have a policy. It keeps the finalizer on a running pod. For one
-// that ends, it records the notice, waits for the containers, runs the cleanup hooks, and removes the finalizer.
+// Package podcontroller reconciles the pods that have a policy. It keeps the finalizer on a running pod, and runs the prepare hooks of one
+// whose removal has been refused. For one that ends, it records the notice, waits for the containers, runs the cleanup hooks, and removes the finalizer.
 package podcontroller
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,7 +25,7 @@ import (
 	"postlude.dev/postlude/internal/record/store"
 )
 
-// Hooks runs a pod's cleanup. It is a [hook.Runner].
+// Hooks runs a pod's hooks. It is a [hook.Runner].
 type Hooks interface {
 	Advance(ctx context.Context, run hook.Run) (hook.Progress, error)
 	AwaitStopped(ctx context.Context, rec *v1alpha1.Termination) (hook.Progress, error)
@@ -34,17 +35,20 @@ type Hooks interface {
 // Reconciler is the pod controller. It identifies a pod by its UID, since names get reused.
 type Reconciler struct {
 	// Client reads from the cache, and Live from the API server.
-	Client   client.Client
-	Live     client.Reader
-	Pods     *tracker.Pods
-	Records  *store.Store
-	Resolver resolver.Resolver
-	Hooks    Hooks
-	Clock    clock.PassiveClock
+	Client       client.Client
+	Live         client.Reader
+	Pods         *tracker.Pods
+	Records      *store.Store
+	Resolver     resolver.Resolver
+	Preparations resolver.Preparations
+	Hooks        Hooks
+	Clock        clock.PassiveClock
 
 	// queue is set before the first reconcile.
 	queue     queue
 	postponed postponedRecords
+	// turns is held from finding that a pod may prepare until that is stored.
+	turns sync.Mutex
 }
 
 // pass is one reconciliation of one pod.
@@ -76,6 +80,14 @@ func (p *pass) run(ctx context.Context) error {
 	}
 	if err := p.reconcileRestarts(ctx); err != nil {
 		return err
+	}
+	if draft := p.preparingDraft(); draft != nil {
+		if p.state == stateRunning {
+			if err := p.keepFinalizer(ctx); err != nil {
+				return err
+			}
+		}
+		return p.reconcilePreparing(ctx, draft)
 	}
 	switch p.state {
 	case stateRunning:

@@ -66,8 +66,8 @@ func (p *pass) openRecord(ctx context.Context) (*store.Draft, error) {
 
 // postpone keeps the record in memory for now, and reports whether it did. The next leader must be able to work all of it
 // out again: our finalizer keeps the pod with its exit codes, no agent has anything to add, and the reason is stored already.
-func (p *pass) postpone(c cleanup) bool {
-	until := postponeUntil(c.Record, c.Exists(), c.hooks, p.now)
+func (p *pass) postpone(c stages) bool {
+	until := postponeUntil(c.Record, c.Exists(), c.cleanup, p.now)
 	if until.IsZero() || !p.hasFinalizer() || podrecord.HasAgent(p.pod) || c.Record.Status.Notice.Reason != p.storedReason {
 		return false
 	}

@@ -20,7 +20,7 @@ const callRecheckPeriod = 4 * timing.LookAgainEvery
 
 // recheckNotice checks the notice against the API server, once the pod has stopped and
 // then for as long as a hook depends on it. It returns the revised verdict, or nil if the notice stands.
-func (p *pass) recheckNotice(ctx context.Context, c cleanup) (*reason.Verdict, error) {
+func (p *pass) recheckNotice(ctx context.Context, c stages) (*reason.Verdict, error) {
 	rec := c.Record
 	firstCheck := reason.RestsOnAbsence(record.Notice(rec, nil).Reason) && !hasListedHooks(rec)
 	if !podrecord.Revocable(rec) || (!firstCheck && len(dependentHooks(c)) == 0) {
@@ -35,9 +35,9 @@ func (p *pass) recheckNotice(ctx context.Context, c cleanup) (*reason.Verdict, e
 }
 
 // dependentHooks lists the hooks that run only for some notices, match this one, and either have yet to end or hold the pod.
-func dependentHooks(c cleanup) needs.Sequence {
+func dependentHooks(c stages) needs.Sequence {
 	current := record.Notice(c.Record, nil)
-	return slices.DeleteFunc(needs.OfHooks(v1alpha1.StageCleanup, c.hooks), func(h needs.Action) bool {
+	return slices.DeleteFunc(needs.OfHooks(v1alpha1.StageCleanup, c.cleanup), func(h needs.Action) bool {
 		ended := slices.ContainsFunc(c.Record.Status.Actions, func(a v1alpha1.Action) bool {
 			return a.Stage == h.Stage && a.Name == h.Name && !a.Result.Open() && !a.Holds
 		})
@@ -46,16 +46,18 @@ func dependentHooks(c cleanup) needs.Sequence {
 }
 
 // awaitReversal delays the hooks for the first moments of a termination whose notice may still be revoked.
-func awaitReversal(c cleanup, now time.Time) (wait hook.Progress, waiting bool) {
+func awaitReversal(c stages, now time.Time) (wait hook.Progress, waiting bool) {
 	until := record.Began(c.Record).Add(timing.LookAgainAfter)
 	waiting = now.Before(until) && podrecord.Revocable(c.Record) && slices.ContainsFunc(dependentHooks(c), needs.Action.Guarded)
 	return hook.Progress{Waiting: "waiting a moment, in case the pod's place is wanted again", Until: until, RecheckIn: until.Sub(now)}, waiting
 }
 
 // nextRecheck is when a running hook's notice and volumes are next checked, or zero. Any other hook is checked before it starts.
-func nextRecheck(c cleanup, now time.Time) time.Time {
+func nextRecheck(c stages, now time.Time) time.Time {
 	rec := c.Record
-	i := slices.IndexFunc(rec.Status.Actions, func(a v1alpha1.Action) bool { return !a.Stage.InPod() && a.Result == v1alpha1.ResultRunning })
+	i := slices.IndexFunc(rec.Status.Actions, func(a v1alpha1.Action) bool {
+		return a.Stage == v1alpha1.StageCleanup && a.Result == v1alpha1.ResultRunning
+	})
 	switch mayChange := podrecord.Revocable(rec) && len(dependentHooks(c)) > 0; {
 	case i < 0 || (!rec.Status.NoFinalizer && !mayChange):
 		return time.Time{}
@@ -67,7 +69,7 @@ func nextRecheck(c cleanup, now time.Time) time.Time {
 
 // missLateScaleDown fails the record of a pod that was promised a successor, and has been scaled away since.
 // It starts nothing: the pod has not left its cluster, and the set may have been scaled more than once.
-func (p *pass) missLateScaleDown(ctx context.Context, c cleanup) error {
+func (p *pass) missLateScaleDown(ctx context.Context, c stages) error {
 	next := record.Notice(c.Record, nil).Intention
 	if p.pod == nil || (next != notice.IntentionRestartInPlace && next != notice.IntentionRestartElsewhere) {
 		return nil

@@ -3,6 +3,7 @@ package podcontroller
 import (
 	"context"
 
+	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/pod/podrecord"
 	"postlude.dev/postlude/internal/record/store"
 )
@@ -12,13 +13,20 @@ func (p *pass) containerDrafts() []*store.Draft {
 	var drafts []*store.Draft
 	for i := range p.open {
 		rec := &p.open[i]
-		ours := rec.Name == podrecord.Blank(p.ref, rec.Spec.Container).Name &&
-			(rec.Namespace == p.ref.Namespace || rec.Namespace == p.Resolver.Revisions.SystemNamespace)
-		if draft := p.Records.Edit(rec); ours && rec.Spec.Container != "" && !draft.Record.Status.Phase.Finished() {
+		if rec.Spec.Container == "" || !p.isOurs(rec) {
+			continue
+		}
+		if draft := p.Records.Edit(rec); !draft.Record.Status.Phase.Finished() {
 			drafts = append(drafts, draft)
 		}
 	}
 	return drafts
+}
+
+// isOurs reports whether a record has the name and the namespace that Postlude would have given it.
+func (p *pass) isOurs(rec *v1alpha1.Termination) bool {
+	return rec.Name == podrecord.Blank(p.ref, rec.Spec.Container).Name &&
+		(rec.Namespace == p.ref.Namespace || rec.Namespace == p.Resolver.Revisions.SystemNamespace)
 }
 
 // reconcileRestarts finishes the records of containers whose run is over.

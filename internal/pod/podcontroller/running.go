@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/kube/finalizer"
 	"postlude.dev/postlude/internal/kube/kubeclient"
 	"postlude.dev/postlude/internal/pod/podrecord"
 	"postlude.dev/postlude/internal/policy/binding"
@@ -44,6 +45,17 @@ func (p *pass) reconcileRunning(ctx context.Context) error {
 		}
 		p.recheckAt(stamp.At.Add(timing.AdmissionTimeout))
 	}
+	if err := p.tidyStayingPod(ctx); err != nil {
+		return err
+	}
+	return p.keepFinalizer(ctx)
+}
+
+// keepFinalizer keeps the finalizer of a running pod in line with its policy.
+func (p *pass) keepFinalizer(ctx context.Context) error {
+	if finalizer.Released(p.pod) {
+		return nil
+	}
 	wanted, err := p.wantsFinalizer(ctx, p.Client)
 	if err == nil && !wanted && p.hasFinalizer() {
 		// The webhook that added it may have seen a newer policy than the cache has.
@@ -66,7 +78,7 @@ func (p *pass) reconcileRunning(ctx context.Context) error {
 func (p *pass) deleteAbandonedRecords(ctx context.Context) error {
 	drafts := p.containerDrafts()
 	for i := range p.open {
-		if p.open[i].Spec.Container == "" {
+		if p.open[i].Spec.Container == "" && podrecord.StopBegan(&p.open[i]) {
 			drafts = append(drafts, p.Records.Edit(&p.open[i]))
 		}
 	}

@@ -65,8 +65,8 @@ type Beginning struct {
 // Stamped reports whether the verdict is the stamp's, and so the same for every reader.
 func (b Beginning) Stamped() bool { return b.Stamp != nil && b.Stamp.Reason == b.Verdict.Reason }
 
-// Begin fills in a blank record. It starts a container's record afresh.
-func Begin(rec *v1alpha1.Termination, b Beginning) {
+// identify starts a record afresh, with its pod, its policy and its verdict.
+func identify(rec *v1alpha1.Termination, b Beginning) {
 	pod := b.Pod
 	rec.Spec.NodeName = pod.Spec.NodeName
 	rec.Spec.PolicyRef.Name = binding.Of(pod).Name
@@ -79,7 +79,18 @@ func Begin(rec *v1alpha1.Termination, b Beginning) {
 	}
 	rec.Status = v1alpha1.TerminationStatus{Labels: record.Labels(pod), Owners: b.Owners, Notice: v1alpha1.Notice{ID: NoticeID(pod, rec.Spec.Container)}}
 	setVerdict(rec, b.Verdict)
+}
 
+// Begin notes the beginning of a stop. It starts the record afresh, unless that is about the pod's preparation.
+func Begin(rec *v1alpha1.Termination, b Beginning) {
+	pod := b.Pod
+	if rec.Status.Preparing() {
+		verdict := Prepared(rec, b.Verdict)
+		rec.Spec.NodeName, rec.Status.Notice.Actor = pod.Spec.NodeName, ""
+		setVerdict(rec, verdict)
+	} else {
+		identify(rec, b)
+	}
 	t := periodOf(b)
 	rec.Status.StartedAt = record.Instant(t.began)
 	rec.Status.GracePeriod = &v1alpha1.GracePeriod{Requested: seconds(kube.Grace(&pod.Spec))}

@@ -50,6 +50,9 @@ func MarkOwed(rec *v1alpha1.Termination, sequence needs.Sequence) {
 	for i := range rec.Status.Actions {
 		action := &rec.Status.Actions[i]
 		wanted, found := sequence.Find(action.Stage, action.Container, action.Name)
+		if found && action.Stage == v1alpha1.StagePrepare && action.Result == v1alpha1.ResultMissed && action.Attempts == 0 && !wanted.Matches(told) {
+			action.Result, action.Message = v1alpha1.ResultSkipped, wanted.When.Excludes(told.Reason, told.Intention)
+		}
 		if !found || !action.Stage.InPod() {
 			continue
 		}

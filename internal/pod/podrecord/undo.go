@@ -25,7 +25,7 @@ func Undo(rec *v1alpha1.Termination, sequence needs.Sequence, revised reason.Ver
 	}
 	for _, a := range dropped {
 		told := sequence.NoticeFor(a, record.Notice(rec, nil), rec)
-		if !a.Stage.InPod() && told.Reason == notice.ReasonScaleDown && a.Matches(told) && plan.HasLeft(sequence.Needs(a), told) {
+		if a.Stage == v1alpha1.StageCleanup && told.Reason == notice.ReasonScaleDown && a.Matches(told) && plan.HasLeft(sequence.Needs(a), told) {
 			miss(rec, a, "the scale-down was undone after part of its work had succeeded, so the member may have left and still have its data")
 		}
 	}

@@ -89,7 +89,7 @@ func (s successor) endangeredBy(rec *v1alpha1.Termination, policy *v1alpha1.Term
 	}
 	for _, action := range rec.Status.Actions {
 		filtered := slices.ContainsFunc(policy.Spec.Cleanup, func(h v1alpha1.Hook) bool { return h.Name == action.Name && h.When != nil })
-		if action.Job != "" && (action.Result == v1alpha1.ResultCancelled || (filtered && podrecord.Revocable(rec))) {
+		if action.Job != "" && action.Stage == v1alpha1.StageCleanup && (action.Result == v1alpha1.ResultCancelled || (filtered && podrecord.Revocable(rec))) {
 			return fmt.Sprintf("hook %q of pod %s, whose place this pod takes, is being stopped; the pod is admitted once it has", action.Name, rec.Spec.Subject.Name)
 		}
 	}

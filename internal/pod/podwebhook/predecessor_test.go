@@ -33,6 +33,7 @@ func TestWhichHooksDelayASuccessor(t *testing.T) {
 		"nor one that runs for every reason": {"OwnerDeletion", "n1", reinstalled, v1alpha1.Action{Name: "always", Result: v1alpha1.ResultRunning, Job: "always-1"}, false},
 		"nor under the very owner that went": {"OwnerDeletion", "n1", old, running, false},
 	} {
+		c.action.Stage = v1alpha1.StageCleanup
 		rec := &v1alpha1.Termination{Spec: v1alpha1.TerminationSpec{NodeName: c.node}, Status: v1alpha1.TerminationStatus{
 			Notice: v1alpha1.Notice{Reason: c.reason}, Owners: []v1alpha1.Owner{old}, Actions: []v1alpha1.Action{c.action},
 		}}

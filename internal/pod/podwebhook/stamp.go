@@ -24,6 +24,7 @@ import (
 	"postlude.dev/postlude/internal/policy/lookup"
 	"postlude.dev/postlude/internal/reason"
 	"postlude.dev/postlude/internal/reason/evidence"
+	"postlude.dev/postlude/internal/record/store"
 	"postlude.dev/postlude/internal/wire/plan"
 	"postlude.dev/postlude/internal/wire/timing"
 	"postlude.dev/postlude/notice"
@@ -39,6 +40,7 @@ type Stamper struct {
 	Stamps   stampstore.Store
 	Evidence evidence.Gatherer
 	Pods     *tracker.Pods
+	Records  *store.Store
 	Clock    clock.PassiveClock
 }
 
@@ -146,6 +148,7 @@ func (s Stamper) decide(ctx context.Context, pod *corev1.Pod, user string) plan.
 	} else {
 		verdict = reason.Decide(e)
 	}
+	verdict = s.afterPreparation(ctx, pod, verdict)
 	stamp := plan.Stamp{
 		Version: plan.Version, UID: string(pod.UID), At: s.Clock.Now().UTC().Truncate(time.Microsecond),
 		Reason: verdict.Reason, Intention: verdict.Intention, Message: verdict.Message,
@@ -155,6 +158,18 @@ func (s Stamper) decide(ctx context.Context, pod *corev1.Pod, user string) plan.
 		stamp.PolicyGeneration = policy.Generation
 	}
 	return stamp
+}
+
+// afterPreparation returns the verdict that the pod's preparation has fixed, if it has had one.
+func (s Stamper) afterPreparation(ctx context.Context, pod *corev1.Pod, fresh reason.Verdict) reason.Verdict {
+	draft, err := s.Records.Open(ctx, podrecord.Blank(podrecord.RefOf(pod), ""))
+	if err == nil && draft.Record.Status.Preparing() && draft.Record.Status.Preparation.ReadyAt == nil {
+		draft, err = s.Records.OpenLive(ctx, draft.Record) // The leader deletes the pod right after its last write.
+	}
+	if err != nil {
+		return fresh
+	}
+	return podrecord.Prepared(draft.Record, fresh)
 }
 
 // graceOf repeats the API server's rule, since under deletecollection the options are not defaulted yet.

@@ -23,6 +23,7 @@ import (
 	"postlude.dev/postlude/internal/pod/tracker"
 	"postlude.dev/postlude/internal/reason"
 	"postlude.dev/postlude/internal/reason/evidence"
+	"postlude.dev/postlude/internal/record/store"
 	"postlude.dev/postlude/internal/wire/plan"
 )
 
@@ -55,6 +56,7 @@ func newStamping(t *testing.T, steps ...plan.Step) stamping {
 	cluster := fake.NewClientBuilder().WithObjects(pod, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "shop"}}, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1"}}).Build()
 	return stamping{t: t, pod: pod, Stamper: Stamper{
 		Clock: clock.RealClock{}, Writer: cluster, Pods: tracker.New("system", clock.RealClock{}),
+		Records:  store.New(cluster, cluster, "system", store.Publisher{}, clock.RealClock{}),
 		Stamps:   stampstore.Store{Writer: cluster, Live: cluster, SystemNamespace: "system"},
 		Evidence: evidence.Gatherer{Clock: clock.RealClock{}, Live: cluster, Cached: cluster},
 	}}

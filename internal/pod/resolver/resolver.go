@@ -42,11 +42,7 @@ func (r Resolver) Resolve(ctx context.Context, pod *corev1.Pod, container string
 	if err != nil {
 		return podrecord.Beginning{}, fmt.Errorf("finding the stamp of pod %s: %w", client.ObjectKeyFromObject(pod), err)
 	}
-	b := podrecord.Beginning{Pod: pod, Stamp: stamp, Now: r.Clock.Now()}
-	b.Owners, _ = evidence.Lineage(pod)
-	if owner := evidence.Controller(pod); owner != nil && (len(b.Owners) == 0 || b.Owners[0].Kind != owner.Kind) {
-		b.Owners = []v1alpha1.Owner{*owner}
-	}
+	b := podrecord.Beginning{Pod: pod, Stamp: stamp, Owners: ownersOf(pod), Now: r.Clock.Now()}
 	if b.Stamp != nil {
 		b.Verdict = reason.FromStamp(b.Stamp)
 		if b.Verdict.Reason != notice.ReasonUnknown {
@@ -71,18 +67,28 @@ func (r Resolver) Resolve(ctx context.Context, pod *corev1.Pod, container string
 	return b, nil
 }
 
+// ownersOf returns the owners that a pod was created under, unless another kind has adopted it.
+func ownersOf(pod *corev1.Pod) []v1alpha1.Owner {
+	owners, _ := evidence.Lineage(pod)
+	if owner := evidence.Controller(pod); owner != nil && (len(owners) == 0 || owners[0].Kind != owner.Kind) {
+		return []v1alpha1.Owner{*owner}
+	}
+	return owners
+}
+
 // SetNotice puts the notice into the draft of a pod that is ending. It begins a new
 // record, and replaces an Unknown reason for as long as the containers are waited for.
 // unsaved reports that the reason is new and in no stamp, so that only saving the draft keeps it.
 func (r Resolver) SetNotice(ctx context.Context, draft *store.Draft, pod *corev1.Pod) (unsaved bool, err error) {
-	if draft.Begun() && (!podrecord.IsUnknown(draft.Record) || draft.Record.Status.StoppedAt != nil) {
+	began := podrecord.StopBegan(draft.Record)
+	if began && (!podrecord.IsUnknown(draft.Record) || draft.Record.Status.StoppedAt != nil) {
 		return false, nil
 	}
 	b, err := r.Resolve(ctx, pod, "")
 	if err != nil {
 		return false, err
 	}
-	if draft.Begun() {
+	if began {
 		podrecord.Refine(draft.Record, b.Verdict)
 		return !podrecord.IsUnknown(draft.Record), nil
 	}

@@ -150,9 +150,14 @@ func (p *Pods) MarkDone(uid types.UID) {
 	}
 }
 
+// Ignores reports whether the pod is one that Postlude leaves alone, whatever its labels.
+func (p *Pods) Ignores(pod *corev1.Pod) bool {
+	return pod.Namespace == p.systemNamespace || kube.IsMirror(pod) || kube.IsWindows(&pod.Spec)
+}
+
 // Observe stores the state of a pod. goneAt is zero for one that is still there.
 func (p *Pods) Observe(pod *corev1.Pod, goneAt time.Time) {
-	if pod.Namespace == p.systemNamespace || kube.IsMirror(pod) || kube.IsWindows(&pod.Spec) {
+	if p.Ignores(pod) {
 		return
 	}
 	p.mu.Lock()

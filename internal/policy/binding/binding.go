@@ -3,6 +3,7 @@
 package binding
 
 import (
+	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -49,4 +50,14 @@ func LingerEnd(policy metav1.Object) time.Time {
 // InForce reports whether a policy applies at the given time: it is not deleted, or it still lingers.
 func InForce(policy metav1.Object, at time.Time) bool {
 	return policy.GetDeletionTimestamp() == nil || at.Before(LingerEnd(policy))
+}
+
+// Delays reports whether a policy has prepare hooks and is in force.
+func Delays(policy *v1alpha1.TerminationPolicy, at time.Time) bool {
+	return len(policy.Spec.Prepare) > 0 && InForce(policy, at)
+}
+
+// Holds reports whether one of a policy's prepare hooks has onFailure: Hold, so that its pods also wait out an outage.
+func Holds(policy *v1alpha1.TerminationPolicy) bool {
+	return slices.ContainsFunc(policy.Spec.Prepare, func(h v1alpha1.PrepareHook) bool { return h.Hook().OnFailure == v1alpha1.HookHold })
 }

@@ -46,6 +46,9 @@ type Sequence []Action
 // stays as it is if pod is nil.
 func OfPod(policy v1alpha1.TerminationPolicySpec, pod *corev1.PodSpec) Sequence {
 	var s Sequence
+	for _, hook := range policy.Prepare {
+		s = append(s, OfPrepare(hook))
+	}
 	for _, entry := range policy.Containers {
 		for _, container := range containersOf(entry, policy, pod) {
 			for _, step := range entry.Steps {
@@ -92,6 +95,23 @@ func OfHook(stage v1alpha1.Stage, hook v1alpha1.Hook) Action {
 	return Action{Stage: stage, Name: hook.Name, When: record.When(hook.When), Work: true, Named: hook.Needs}
 }
 
+// OfPrepare returns one prepare hook as an action.
+func OfPrepare(hook v1alpha1.PrepareHook) Action {
+	action := OfHook(v1alpha1.StagePrepare, hook.Hook())
+	action.Work = hook.IsWork()
+	return action
+}
+
+// DelayableReasons lists the reasons of the removals that prepare hooks can delay.
+func DelayableReasons() []notice.Reason {
+	return []notice.Reason{notice.ReasonScaleDown, notice.ReasonScaleToZero, notice.ReasonNodeMismatch, notice.ReasonUpdate, notice.ReasonEviction}
+}
+
+// CanDelay reports whether prepare hooks can run for the reason. A delete by a pod's controller that nothing explains is Unknown.
+func CanDelay(reason notice.Reason) bool {
+	return reason == notice.ReasonUnknown || slices.Contains(DelayableReasons(), reason)
+}
+
 // Find returns an action, and whether the policy has it.
 func (s Sequence) Find(stage v1alpha1.Stage, container, name string) (Action, bool) {
 	if i := s.index(Action{Stage: stage, Container: container, Name: name}); i >= 0 {
@@ -107,7 +127,7 @@ func (s Sequence) index(a Action) int {
 // Earlier lists the actions that end before a begins. Steps of different containers run side by side.
 func (s Sequence) Earlier(a Action) Sequence {
 	return slices.DeleteFunc(slices.Clone(s[:max(s.index(a), 0)]), func(b Action) bool {
-		return a.Stage == v1alpha1.StageStep && b.Container != a.Container
+		return a.Stage == v1alpha1.StageStep && b.Stage == v1alpha1.StageStep && b.Container != a.Container
 	})
 }
 

@@ -38,6 +38,8 @@ type Deps struct {
 	Keep      *keep.Reconciler
 	Pods      *tracker.Pods
 	Targets   Targets
+	// Covers reports whether the webhooks' entries are as the policy's prepare hooks need them.
+	Covers func(*v1alpha1.TerminationPolicy) bool
 }
 
 // Setup adds a controller for each kind of policy to the manager.

@@ -34,6 +34,8 @@ const (
 	stuckAfter = 30 * time.Second
 	// podsRecheck is how often a deleted TerminationPolicy checks what it waits for.
 	podsRecheck = time.Second
+	// entriesRecheck is how often a policy looks for its webhook entries.
+	entriesRecheck = 250 * time.Millisecond
 )
 
 // terminationKind is the [kind] of TerminationPolicies.
@@ -68,6 +70,9 @@ func (terminationKind) conditions(policy *v1alpha1.TerminationPolicy) *[]metav1.
 func (k terminationKind) assess(_ context.Context, policy *v1alpha1.TerminationPolicy, kept keep.Standing) (assessment, error) {
 	pods := k.Pods.Of(client.ObjectKeyFromObject(policy))
 	countPods(policy, pods)
+	if policy.DeletionTimestamp == nil && !k.Covers(policy) {
+		return notReady(v1alpha1.ReasonPending, "The webhook entries for prepare have yet to be brought up to date", entriesRecheck), nil
+	}
 	return assessPods(policy, pods, kept, k.Clock.Now()), nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"path"
 	"slices"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -34,9 +35,11 @@ type Checker struct {
 // right is a permission that a policy's author must have.
 type right struct {
 	// path is the field that requires it.
-	path            *field.Path
-	verb            string
-	kind            schema.GroupKind
+	path        *field.Path
+	verb        string
+	kind        schema.GroupKind
+	subresource string
+	// namespace is empty for all of them.
 	namespace, name string
 }
 
@@ -76,7 +79,7 @@ func validateAndListRights(request admission.Request) (field.ErrorList, []right,
 		if err != nil {
 			return nil, nil, err
 		}
-		return validate.TerminationPolicy(policy.Spec), slices.Concat(rights, rightsToKeep(namespace, policy.Spec.Keep)), nil
+		return validate.TerminationPolicy(policy.Spec), slices.Concat(rights, rightsToPrepare(namespace, policy.Spec.Prepare), rightsToKeep(namespace, policy.Spec.Keep)), nil
 	}
 	policy, err := review.Decode[v1alpha1.TeardownPolicy](request.Object)
 	if err != nil {
@@ -88,6 +91,21 @@ func validateAndListRights(request admission.Request) (field.ErrorList, []right,
 		rights = append(rights, right{path: spec.Child("target"), verb: verb, kind: kube.GroupKind(target.APIVersion, target.Kind), namespace: policy.TargetNamespace(), name: target.Name})
 	}
 	return validate.TeardownPolicy(policy.Spec), slices.Concat(rights, rightsToKeep(namespace, policy.Spec.Keep)), nil
+}
+
+// rightsToPrepare are those to see a removal through, and to look at what the hooks wait for.
+func rightsToPrepare(namespace string, hooks []v1alpha1.PrepareHook) []right {
+	if len(hooks) == 0 {
+		return nil
+	}
+	at, pods := field.NewPath("spec", "prepare"), schema.GroupKind{Kind: "Pod"}
+	rights := []right{{path: at, verb: "create", kind: pods, subresource: "eviction", namespace: namespace}}
+	for i, hook := range hooks {
+		if hook.AwaitNodePods != nil {
+			rights = append(rights, right{path: at.Index(i).Child("awaitNodePods"), verb: "list", kind: pods})
+		}
+	}
+	return rights
 }
 
 // rightsToKeep leaves the name empty for a selector, which asks for the right on every object of the kind.
@@ -112,11 +130,11 @@ func (c Checker) check(ctx context.Context, user authenticationv1.UserInfo, r ri
 	case r.name != "":
 		resource, what = mapping.Resource.Resource, fmt.Sprintf("%s %q", mapping.Resource.GroupResource(), r.name)
 	default:
-		resource, what = mapping.Resource.Resource, mapping.Resource.GroupResource().String()
+		resource, what = mapping.Resource.Resource, path.Join(mapping.Resource.GroupResource().String(), r.subresource)
 	}
 	review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
 		User: user.Username, UID: user.UID, Groups: user.Groups, Extra: map[string]authorizationv1.ExtraValue{},
-		ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: r.verb, Group: r.kind.Group, Resource: resource, Namespace: r.namespace, Name: r.name},
+		ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: r.verb, Group: r.kind.Group, Resource: resource, Subresource: r.subresource, Namespace: r.namespace, Name: r.name},
 	}}
 	for key, values := range user.Extra {
 		review.Spec.Extra[key] = authorizationv1.ExtraValue(values)
@@ -124,6 +142,10 @@ func (c Checker) check(ctx context.Context, user authenticationv1.UserInfo, r ri
 	if err := c.Writer.Create(ctx, review); err != nil || review.Status.Allowed {
 		return "", err
 	}
-	return fmt.Sprintf("%s may not %s %s in namespace %s, so may not write a policy that does; ask for that right, or have someone who has it write the policy",
-		user.Username, r.verb, what, r.namespace), nil
+	where := "namespace " + r.namespace
+	if r.namespace == "" {
+		where = "every namespace"
+	}
+	return fmt.Sprintf("%s may not %s %s in %s, so may not write a policy that does; ask for that right, or have someone who has it write the policy",
+		user.Username, r.verb, what, where), nil
 }

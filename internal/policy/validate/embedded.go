@@ -73,14 +73,25 @@ func deferred(path *field.Path, entry v1alpha1.DeferContainer) field.ErrorList {
 func hooks(path *field.Path, entries []v1alpha1.Hook) field.ErrorList {
 	var errs field.ErrorList
 	for i, hook := range entries {
-		if hook.Job != nil {
-			errs = append(errs, job(path.Index(i).Child("job"), *hook.Job)...)
-		}
-		if path := path.Index(i).Child("http"); hook.HTTP != nil {
-			errs = slices.Concat(errs, port(path.Child("service", "port"), hook.HTTP.Service.Port), urlPath(path.Child("path"), hook.HTTP.Path))
-		}
+		errs = append(errs, work(path.Index(i), hook.Job, hook.HTTP)...)
 	}
 	return errs
+}
+
+// work checks what a hook or an undo runs.
+func work(path *field.Path, asJob *v1alpha1.JobHook, asCall *v1alpha1.HTTPHook) field.ErrorList {
+	var errs field.ErrorList
+	if asJob != nil {
+		errs = job(path.Child("job"), *asJob)
+	}
+	switch path := path.Child("http"); {
+	case asCall == nil:
+		return errs
+	case asCall.Pod != nil:
+		return slices.Concat(errs, port(path.Child("pod", "port"), asCall.Pod.Port), urlPath(path.Child("path"), asCall.Path))
+	default:
+		return slices.Concat(errs, port(path.Child("service", "port"), asCall.Service.Port), urlPath(path.Child("path"), asCall.Path))
+	}
 }
 
 func job(path *field.Path, hook v1alpha1.JobHook) field.ErrorList {

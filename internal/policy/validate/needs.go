@@ -15,6 +15,9 @@ import (
 func podNeeds(policy v1alpha1.TerminationPolicySpec) field.ErrorList {
 	var errs field.ErrorList
 	all := needs.OfPod(policy, nil)
+	for i, hook := range policy.Prepare {
+		errs = append(errs, actionNeeds(spec.Child("prepare").Index(i), all, needs.OfPrepare(hook))...)
+	}
 	for i, entry := range policy.Containers {
 		for j, step := range entry.Steps {
 			action := needs.Action{Stage: v1alpha1.StageStep, Container: entry.Name, Name: step.Name, Named: step.Needs}
@@ -67,7 +70,7 @@ func actionNeeds(path *field.Path, all needs.Sequence, action needs.Action) fiel
 func whatToName(stage v1alpha1.Stage, earlier []string) string {
 	what := "an earlier action of the policy"
 	if stage == v1alpha1.StageStep {
-		what = "an earlier step of the same container"
+		what = "a prepare hook or an earlier step of the same container"
 	}
 	if len(earlier) == 0 {
 		return fmt.Sprintf("must name %s, and there is none; remove it, or change the order", what)

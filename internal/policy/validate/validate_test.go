@@ -41,6 +41,15 @@ func TestTerminationPolicy(t *testing.T) {
 		job("", "spec: {}"):                   "needs a container",
 		job("podVolumes: [data], ", "metadata: {labels: {postlude.dev/policy: p}}, "+mounting): "remove the label",
 
+		"prepare: [{name: h, http: {pod: {port: admin}}, undo: {http: {pod: {port: 0}}}}]":                                           "undo.http.pod.port",
+		"prepare: [{name: h, when: {reasons: [Deletion, NodeLost]}, awaitReplacement: {}}]":                                          "no removal that can be delayed",
+		"prepare: [{name: h, when: {reasons: [Deletion, Eviction]}, awaitReplacement: {}}]":                                          "",
+		"prepare: [{name: h, when: {reasons: [Update], exceptReasons: [Update]}, awaitReplacement: {}}]":                             "no removal that can be delayed",
+		"prepare: [{name: h, awaitNodePods: {selector: {matchLabels: {'a b': c}}}}]":                                                 "awaitNodePods.selector",
+		"prepare: [{name: h, job: {placement: EachNode, podTemplate: {spec: {containers: [{name: c, image: i}]}}}}]":                 "use SameNode",
+		"prepare: [{name: h, needs: [later], http: {pod: {port: 80}}}, {name: later, awaitReplacement: {}}]":                         "prepare[0].needs[0]",
+		"{prepare: [{name: h, http: {pod: {port: 80}}}], containers: [{name: a, steps: [{name: s, needs: [h], http: {port: 80}}]}]}": "",
+
 		"keep: [{kind: Service, selector: {matchLabels: {'a b': c}}}]": "keep[0].selector",
 		"keep: [{apiVersion: apps/v1, kind: Deployment, name: d}]":     "cannot be kept",
 		"keep: [{kind: Service, selector: {}}]":                        "keep[0].selector: Required value: an empty selector",
@@ -64,11 +73,11 @@ func TestNeedsNameEarlierActions(t *testing.T) {
 		},
 		"a step names itself": {
 			"containers: [" + steps("db", step("a", "needs: [a]")) + "]",
-			`spec.containers[0].steps[0].needs[0]: Invalid value: "a": must name an earlier step of the same container, and there is none`,
+			`spec.containers[0].steps[0].needs[0]: Invalid value: "a": must name a prepare hook or an earlier step of the same container, and there is none`,
 		},
 		"a step names a later one": {
 			"containers: [" + steps("db", step("a", ""), step("b", "needs: [a, c]"), step("c", "")) + "]",
-			`steps[1].needs[1]: Invalid value: "c": must name an earlier step of the same container: one of a`,
+			`steps[1].needs[1]: Invalid value: "c": must name a prepare hook or an earlier step of the same container: one of a`,
 		},
 		"a step names one of another container": {
 			"containers: [" + steps("db", step("a", "")) + ", " + steps("proxy", step("b", "needs: [a]")) + "]", "spec.containers[1].steps[0].needs[0]",

@@ -40,6 +40,8 @@ type Gatherer struct {
 	// LiveNodeTimeout, if set, is how long the node is read from the API server before the cached one will do. It does
 	// not apply to the pod of a DaemonSet, for which a stale node could turn a restart into NoRestart.
 	LiveNodeTimeout time.Duration
+	// LiveNode has the node of every pod read from the API server.
+	LiveNode bool
 }
 
 // Gather reads the pod's namespace, owners and node. The caller adds who is
@@ -96,7 +98,7 @@ func (g Gatherer) node(ctx context.Context, pod *corev1.Pod, controller metav1.O
 	_, stateful := controller.(*appsv1.StatefulSet)
 	disrupted := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.DisruptionTarget })
 	wantsLive := stateful || disrupted
-	if daemon || (wantsLive && g.LiveNodeTimeout == 0) {
+	if daemon || g.LiveNode || (wantsLive && g.LiveNodeTimeout == 0) {
 		return kubeclient.Find[corev1.Node](ctx, g.Live, "", pod.Spec.NodeName)
 	}
 	if wantsLive {

@@ -86,7 +86,12 @@ func (s *Store) OpenLive(ctx context.Context, blank *v1alpha1.Termination) (*Dra
 
 // Edit returns a draft of a record that was read elsewhere.
 func (s *Store) Edit(stored *v1alpha1.Termination) *Draft {
-	return s.draft(s.newest(client.ObjectKeyFromObject(stored), stored))
+	return s.draft(s.Newest(stored))
+}
+
+// Newest returns a cached record, or our own later write of it. The result must not be changed.
+func (s *Store) Newest(cached *v1alpha1.Termination) *v1alpha1.Termination {
+	return s.newest(client.ObjectKeyFromObject(cached), cached)
 }
 
 func (s *Store) draft(stored *v1alpha1.Termination) *Draft {
@@ -238,6 +243,11 @@ func (p Publisher) Announce(before, after *v1alpha1.Termination) {
 			kind = corev1.EventTypeWarning
 		}
 		p.Events.Eventf(regarding, nil, kind, event.Reason, text.Head(event.Action, maxActionBytes), "%s", text.Head(event.Message, maxNoteBytes))
+		if owners := after.Status.Owners; event.ForOwner && len(owners) > 0 && after.Namespace == after.Spec.Subject.Namespace {
+			top := owners[len(owners)-1]
+			owner := &corev1.ObjectReference{APIVersion: top.APIVersion, Kind: top.Kind, Namespace: after.Namespace, Name: top.Name, UID: top.UID}
+			p.Events.Eventf(owner, regarding, kind, event.Reason, text.Head(event.Action, maxActionBytes), "%s", text.Head(event.Message, maxNoteBytes))
+		}
 	}
 }
 

@@ -48,6 +48,9 @@ func Applicable(needs []Need, told notice.Notice) []Need {
 func Unmet(needs []Need, told notice.Notice) string {
 	for _, need := range Applicable(needs, told) {
 		if result := need.ResultIn(told); result != Succeeded {
+			if result == "" && need.Stage == StagePrepare {
+				return fmt.Sprintf("it needs %s, which is not known to have run before the pod was removed", need)
+			}
 			return fmt.Sprintf("it needs %s, which %s", need, shortfall(result))
 		}
 	}

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"strconv"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -90,9 +91,11 @@ type Stage string
 
 // The stages that run inside a pod.
 const (
-	StageStep  Stage = "Step"
-	StageStop  Stage = "Stop"
-	StageDefer Stage = "Defer"
+	// StagePrepare is only ever that of a need.
+	StagePrepare Stage = "Prepare"
+	StageStep    Stage = "Step"
+	StageStop    Stage = "Stop"
+	StageDefer   Stage = "Defer"
 )
 
 // Outcome is how far an action has come.
@@ -157,3 +160,11 @@ func LastBytes(text string, n int) string {
 	}
 	return text[start:]
 }
+
+// AttemptID returns the id of one of the delayed attempts to remove a pod. That of a removal which was not delayed is the pod's UID.
+func AttemptID(podUID string, began time.Time) string {
+	return podUID + "." + strconv.FormatInt(began.UnixMilli(), 36)
+}
+
+// IsPodsEnd reports whether a notice's id is that of the pod's own end, and not of a container's restart.
+func IsPodsEnd(id, podUID string) bool { return id == podUID || strings.HasPrefix(id, podUID+".") }

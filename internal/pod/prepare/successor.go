@@ -1,0 +1,31 @@
+package prepare
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/record"
+)
+
+// drainRetriesFor bounds the time for which a drain is told that its pod has gone. It takes that for success.
+const drainRetriesFor = 30 * time.Second
+
+// JustLeft reports whether the record's pod has been removed moments ago, while a drain may still be asking for it by name.
+func JustLeft(rec *v1alpha1.Termination, now time.Time) bool {
+	p := rec.Status.Preparation
+	if p == nil || p.EvictionRefusedAt == nil || rec.Status.Phase == v1alpha1.PhaseCancelled || p.CalledOff != "" {
+		return false
+	}
+	// The record may have yet to show a stop that has begun.
+	return rec.Status.Preparing() || now.Sub(record.Began(rec)) < drainRetriesFor
+}
+
+// Spared reports whether an eviction that names no UID was meant for the record's pod, and not
+// for its successor of the same name. node is the successor's, and nil if it has none.
+func Spared(rec *v1alpha1.Termination, successor *corev1.Pod, node *corev1.Node) bool {
+	draining := node != nil && (node.Spec.Unschedulable || kube.TaintedForRemoval(node))
+	return successor.UID != rec.Spec.Subject.UID && successor.Spec.NodeName != rec.Spec.NodeName && !draining
+}
