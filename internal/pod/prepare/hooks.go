@@ -1,7 +1,6 @@
 package prepare
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -30,9 +29,11 @@ func (hooks Hooks) Plain() (plain []v1alpha1.Hook) {
 	return plain
 }
 
-// Needless says why a wait has nothing to wait for, or returns "".
+// Needless says why a hook has nothing to do, or returns "".
 func Needless(h v1alpha1.PrepareHook, told notice.Notice, s Situation) string {
 	switch {
+	case s.neverRan() && h.IsWork():
+		return "the pod never ran"
 	case h.AwaitNodePods != nil && told.Reason == notice.ReasonUpdate:
 		return "the pod is being updated, and the others stay on its node"
 	case h.AwaitReplacement != nil && told.Intention == notice.IntentionNoRestart:
@@ -44,7 +45,11 @@ func Needless(h v1alpha1.PrepareHook, told notice.Notice, s Situation) string {
 }
 
 // outlastsPod reports whether the hook also delays a pod that is down. Any other would keep a dead member from being replaced.
-func outlastsPod(h v1alpha1.PrepareHook, told notice.Notice) bool {
+// Only a member's call to itself waits for it to come back: other pods have nothing that outlives their containers.
+func outlastsPod(h v1alpha1.PrepareHook, told notice.Notice, s Situation) bool {
+	if h.HTTP != nil && h.HTTP.Pod != nil && !s.IsMember() {
+		return false
+	}
 	return told.Reason == notice.ReasonScaleDown && h.When != nil && slices.Contains(h.When.Reasons, v1alpha1.Reason(notice.ReasonScaleDown))
 }
 
@@ -54,7 +59,7 @@ func (hooks Hooks) Delaying(told notice.Notice, s Situation) Hooks {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(hooks), func(h v1alpha1.PrepareHook) bool {
-		return !needs.OfPrepare(h).Matches(told) || Needless(h, told, s) != "" || (s.Down() != "" && !outlastsPod(h, told))
+		return !needs.OfPrepare(h).Matches(told) || Needless(h, told, s) != "" || (s.Down() != "" && !outlastsPod(h, told, s))
 	})
 }
 
@@ -71,7 +76,7 @@ func (hooks Hooks) ToRun(rec *v1alpha1.Termination, s Situation, now time.Time) 
 	told, down := record.Notice(rec, nil), s.Down()
 	for _, h := range hooks {
 		run := h.Hook()
-		if down != "" && !outlastsPod(h, told) {
+		if down != "" && !outlastsPod(h, told, s) && Needless(h, told, s) == "" {
 			forgo(rec, h, down, now)
 			run.OnFailure = v1alpha1.HookContinue
 		}
@@ -117,14 +122,14 @@ func (hooks Hooks) Listed(rec *v1alpha1.Termination) bool {
 	})
 }
 
-// Forgo ends the hooks that a pod has gone without. s, unless it is nil, may give a wait a better cause than why.
+// Forgo ends the hooks that a pod has gone without. s, unless it is nil, may show that one had nothing to do.
 func (hooks Hooks) Forgo(rec *v1alpha1.Termination, s *Situation, why string, now time.Time) {
 	for _, h := range hooks {
-		var needless string
-		if s != nil {
-			needless = Needless(h, record.Notice(rec, nil), *s)
+		told := record.Notice(rec, nil)
+		if a := record.ListAction(rec, v1alpha1.StagePrepare, h.Name); s != nil && a.Result.Open() && needs.OfPrepare(h).Matches(told) && Needless(h, told, *s) != "" {
+			record.DropAction(a, Needless(h, told, *s), now)
 		}
-		forgo(rec, h, cmp.Or(needless, why), now)
+		forgo(rec, h, why, now)
 	}
 	first := slices.DeleteFunc(slices.Clone(rec.Status.Actions), func(a v1alpha1.Action) bool { return a.Stage != v1alpha1.StagePrepare })
 	rec.Status.Actions = append(first, slices.DeleteFunc(rec.Status.Actions, func(a v1alpha1.Action) bool { return a.Stage == v1alpha1.StagePrepare })...)

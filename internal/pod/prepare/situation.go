@@ -87,6 +87,10 @@ func (s Situation) Down() string {
 	return ""
 }
 
+// neverRan reports whether a Deployment's pod was never given a node, as those are that a scale-down picks first. A
+// member is different, since its predecessor may have joined a cluster.
+func (s Situation) neverRan() bool { return s.Deployment() != nil && s.Pod.Spec.NodeName == "" }
+
 // NoSurge says why a successor must not or cannot run beside the pod, or returns "".
 func (s Situation) NoSurge() string {
 	deployment := s.Deployment()
