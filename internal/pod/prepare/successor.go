@@ -10,17 +10,11 @@ import (
 	"postlude.dev/postlude/internal/record"
 )
 
-// drainRetriesFor bounds the time for which a drain is told that its pod has gone. It takes that for success.
-const drainRetriesFor = 30 * time.Second
-
 // JustLeft reports whether the record's pod has been removed moments ago, while a drain may still be asking for it by name.
 func JustLeft(rec *v1alpha1.Termination, now time.Time) bool {
-	p := rec.Status.Preparation
-	if p == nil || p.EvictionRefusedAt == nil || rec.Status.Phase == v1alpha1.PhaseCancelled || p.CalledOff != "" {
-		return false
-	}
+	until := record.DrainRetriesUntil(rec)
 	// The record may have yet to show a stop that has begun.
-	return rec.Status.Preparing() || now.Sub(record.Began(rec)) < drainRetriesFor
+	return !until.IsZero() && (rec.Status.Preparing() || now.Before(until))
 }
 
 // Spared reports whether an eviction that names no UID was meant for the record's pod, and not

@@ -20,6 +20,7 @@ import (
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/record"
 )
 
 // DefaultMaxRecords is the default of [Records.Max].
@@ -87,6 +88,9 @@ func pickExpired(records []v1alpha1.Termination, limit int, now time.Time) (expi
 	kept := 0
 	for _, rec := range finished {
 		expiry := finishedAt(rec).Add(rec.Spec.TTL.Or(v1alpha1.DefaultRecordTTL))
+		if until := record.DrainRetriesUntil(rec); until.After(expiry) { // Only the record keeps that drain from the pod's successor.
+			expiry = until
+		}
 		if kept >= limit || !now.Before(expiry) {
 			expired = append(expired, rec)
 			continue

@@ -33,3 +33,19 @@ func TestExpired(t *testing.T) {
 		t.Errorf("%q have expired, and the next does at %s", names, next)
 	}
 }
+
+func TestARecordOutlastsTheDrainThatItsPodRefused(t *testing.T) {
+	stopped := time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
+	rec := v1alpha1.Termination{Spec: v1alpha1.TerminationSpec{TTL: "0s"}, Status: v1alpha1.TerminationStatus{
+		StartedAt: record.Instant(stopped), Preparation: &v1alpha1.Preparation{EvictionRefusedAt: record.Instant(stopped.Add(-time.Hour))},
+	}}
+	record.Finish(&rec, stopped.Add(time.Second))
+	records := []v1alpha1.Termination{rec}
+	expired, next := pickExpired(records, 1, stopped.Add(5*time.Second))
+	if len(expired) > 0 || !next.Equal(stopped.Add(30*time.Second)) {
+		t.Fatalf("at the drain's next try %d records have expired, and the next does at %s", len(expired), next)
+	}
+	if expired, _ := pickExpired(records, 1, next); len(expired) != 1 {
+		t.Error("the record is kept for longer")
+	}
+}
