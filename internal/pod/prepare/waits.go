@@ -96,9 +96,11 @@ func (s Situation) whyUnavailable(pods []*corev1.Pod) string {
 // AwaitedNodePods says how many of the selected pods of the pod's node have yet to stop, or returns "".
 // It names none, since those who read the record may not see other namespaces.
 func AwaitedNodePods(pod *corev1.Pod, selected []corev1.Pod) string {
+	isSelected := slices.ContainsFunc(selected, func(other corev1.Pod) bool { return other.UID == pod.UID })
 	left := slices.DeleteFunc(selected, func(other corev1.Pod) bool {
 		_, isHook := other.Labels[v1alpha1.LabelSubjectUID]
-		return other.UID == pod.UID || isHook || kube.Finished(&other) || kube.IsMirror(&other) || controllerOf(&other).Kind == "DaemonSet"
+		waitsInTurn := isSelected && binding.Of(&other) == binding.Of(pod) // That is also the pod itself.
+		return waitsInTurn || isHook || kube.Finished(&other) || kube.IsMirror(&other) || controllerOf(&other).Kind == "DaemonSet"
 	})
 	if len(left) == 0 {
 		return ""
