@@ -43,7 +43,7 @@ func deferred(path *field.Path, entry v1alpha1.DeferContainer) field.ErrorList {
 	if err != nil {
 		return append(errs, field.Invalid(path, field.OmitValueType{}, err.Error()))
 	}
-	errs = append(errs, tooLarge(path, entry.Container.Raw)...)
+	errs = slices.Concat(errs, tooLarge(path, entry.Container.Raw), Container(path, c))
 	if c.Image == "" {
 		errs = append(errs, field.Required(path.Child("image"), ""))
 	}
