@@ -48,6 +48,7 @@ linters:
           - "**/internal/kube/{endpoint,finalizer,text}/*.go"
           - "**/internal/policy/{binding,needs,validate}/*.go"
           - "**/internal/pod/{inject,podrecord,prepare}/*.go"
+          - "**/internal/pod/delivery/fitness/*.go"
           - "**/internal/cli/{drill,forecast,screen,view}/*.go"
           - "**/internal/teardown/decide/*.go"
           - "**/internal/lint/**"

@@ -6,13 +6,15 @@ image:
   tag: ""
   # A digest such as sha256:..., which is used in place of the tag.
   digest: ""
-  # For the controller and for the container that is injected.
+  # For the controller and for the agent.
   pullPolicy: IfNotPresent
 
 # Pull secrets in Postlude's namespace, each as {name: NAME}.
 imagePullSecrets: []
 
 agent:
+  # How pods get the agent: ImageVolume, InitContainer, or Auto, which tries each node and uses an image volume where it works.
+  delivery: Auto
   # Pull secrets to add to injected pods, each as {name: NAME}. They must exist in each pod's namespace.
   imagePullSecrets: []
   # What is added to the memory limit of a container that gets the agent. Set 0 if an admission policy of yours would refuse that.

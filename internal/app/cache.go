@@ -43,7 +43,7 @@ func cacheOptions() (cache.Options, error) {
 func watchAll(ctx context.Context, informers cache.Informers) error {
 	for _, object := range []client.Object{
 		&corev1.Pod{}, &corev1.Node{}, kube.NamespaceMetadata(), &batchv1.Job{}, &appsv1.ControllerRevision{}, &appsv1.StatefulSet{},
-		&discoveryv1.EndpointSlice{}, &v1alpha1.TerminationPolicy{}, &v1alpha1.TeardownPolicy{}, &v1alpha1.Termination{},
+		&corev1.LimitRange{}, &discoveryv1.EndpointSlice{}, &v1alpha1.TerminationPolicy{}, &v1alpha1.TeardownPolicy{}, &v1alpha1.Termination{},
 	} {
 		if _, err := informers.GetInformer(ctx, object); err != nil {
 			return fmt.Errorf("watching %T: %w", object, err)
@@ -59,9 +59,10 @@ func trim(item any) (any, error) {
 		trimPod(object)
 	case *corev1.Node:
 		object.ManagedFields, object.Annotations = nil, nil
+		info := object.Status.NodeInfo
 		object.Status = corev1.NodeStatus{
 			Conditions: []corev1.NodeCondition{kube.ReadyCondition(object)},
-			NodeInfo:   corev1.NodeSystemInfo{ContainerRuntimeVersion: object.Status.NodeInfo.ContainerRuntimeVersion},
+			NodeInfo:   corev1.NodeSystemInfo{ContainerRuntimeVersion: info.ContainerRuntimeVersion, KubeletVersion: info.KubeletVersion, BootID: info.BootID},
 		}
 	case *appsv1.StatefulSet:
 		object.ManagedFields, object.Annotations, object.Labels, object.Status = nil, nil, nil, appsv1.StatefulSetStatus{}

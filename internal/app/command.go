@@ -24,6 +24,7 @@ import (
 	"postlude.dev/postlude/internal/app/uninstall"
 	"postlude.dev/postlude/internal/hook"
 	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/pod/delivery/fitness"
 	"postlude.dev/postlude/internal/record/expiry"
 	"postlude.dev/postlude/internal/wire/version"
 )
@@ -37,6 +38,8 @@ type options struct {
 	logLevel   string
 
 	agentImage       string
+	agentDelivery    string
+	pullSecrets      []string
 	agentPullPolicy  string
 	agentPullSecrets []string
 	agentMemory      resource.QuantityValue
@@ -61,6 +64,8 @@ func Command() *cobra.Command {
 			switch {
 			case o.agentImage == "":
 				return errors.New("--agent-image is required: name the image that this program runs from")
+			case !fitness.IsMode(o.agentDelivery):
+				return fmt.Errorf("--agent-delivery must be Auto, ImageVolume or InitContainer, not %q", o.agentDelivery)
 			case o.maxJobs < 1 || o.maxRecords < 1:
 				return errors.New("--max-jobs and --max-records must be at least 1")
 			}
@@ -75,7 +80,9 @@ func Command() *cobra.Command {
 	shared.StringSliceVar(&o.extraKinds, "extra-kinds", nil, "further kinds that can be targeted and kept, as Kind.group")
 	shared.StringVar(&o.logLevel, "log-level", "info", "debug, info or error")
 	flags := root.Flags()
-	flags.StringVar(&o.agentImage, "agent-image", "", "the image that pods copy the agent from")
+	flags.StringVar(&o.agentImage, "agent-image", "", "the image that pods get the agent from")
+	flags.StringVar(&o.agentDelivery, "agent-delivery", string(fitness.Auto), "how they get it: Auto, ImageVolume or InitContainer")
+	flags.StringSliceVar(&o.pullSecrets, "pull-secrets", nil, "pull secrets in Postlude's namespace, for the pods that try a node")
 	flags.StringVar(&o.agentPullPolicy, "agent-pull-policy", "IfNotPresent", "that image's pull policy")
 	flags.StringSliceVar(&o.agentPullSecrets, "agent-pull-secrets", nil, "pull secrets to add to injected pods")
 	flags.Var(&o.agentMemory, "agent-memory-allowance", "what is added to a memory limit that the agent runs under")

@@ -41,7 +41,8 @@ func (p *parts) addControllers(ctx context.Context) error {
 	return errors.Join(
 		pods.Setup(ctx, mgr),
 		policycontroller.Setup(mgr, policycontroller.Deps{
-			Client: p.cached, Clock: p.clock, Revisions: revisions, Keep: keeps, Pods: p.pods, Targets: targets, Covers: p.configurations.Covers,
+			Client: p.cached, Clock: p.clock, Revisions: revisions, Keep: keeps, Pods: p.pods, Targets: targets,
+			Delivery: p.delivery, Covers: p.configurations.Covers,
 		}),
 		records.Setup(mgr),
 		mgr.Add(&expiry.Bookkeeping{Client: p.cached, Live: p.live, SystemNamespace: p.namespace, Clock: p.clock}),

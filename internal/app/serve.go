@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -17,6 +18,7 @@ import (
 
 	"postlude.dev/postlude/internal/app/certs"
 	"postlude.dev/postlude/internal/app/webhookconfig"
+	"postlude.dev/postlude/internal/pod/delivery"
 	"postlude.dev/postlude/internal/pod/podwebhook"
 	"postlude.dev/postlude/internal/pod/resolver"
 	"postlude.dev/postlude/internal/pod/stampstore"
@@ -52,6 +54,8 @@ type parts struct {
 	notes        deletenote.Store
 	resolver     resolver.Resolver
 	preparations resolver.Preparations
+	service      *corev1.Service
+	delivery     *delivery.Chooser
 	// configurations is set by addServers.
 	configurations *webhookconfig.Reconciler
 }
@@ -84,6 +88,12 @@ func serve(stop context.Context, o *options) error {
 	)
 	if err != nil {
 		return err
+	}
+	if err := p.live.Get(ctx, client.ObjectKey{Namespace: p.namespace, Name: name}, p.service); err != nil {
+		return fmt.Errorf("reading Postlude's own Service: %w", err)
+	}
+	if err := p.addDelivery(ctx); err != nil {
+		return fmt.Errorf("setting up the agent's delivery: %w", err)
 	}
 	if err := p.addServers(ctx, stop.Done()); err != nil {
 		return err
@@ -125,6 +135,7 @@ func newParts(o *options) (*parts, error) {
 		cached:    cached,
 		live:      live,
 		clientset: clientset,
+		service:   &corev1.Service{},
 		clock:     realClock,
 		pods:      tracker.New(o.namespace, realClock),
 		records:   store.New(cached, live, o.namespace, store.Publisher{Events: mgr.GetEventRecorder(name)}, realClock),

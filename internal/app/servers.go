@@ -11,8 +11,6 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
-	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
@@ -20,29 +18,20 @@ import (
 	"postlude.dev/postlude/internal/app/webhookconfig"
 	"postlude.dev/postlude/internal/keep"
 	"postlude.dev/postlude/internal/kube/finalizer/reinstall"
-	"postlude.dev/postlude/internal/pod/inject"
 	"postlude.dev/postlude/internal/pod/noticeserver"
 	"postlude.dev/postlude/internal/pod/podwebhook"
 	"postlude.dev/postlude/internal/policy/policywebhook"
 	"postlude.dev/postlude/internal/reason/notewebhook"
-	"postlude.dev/postlude/internal/wire/plan"
 )
-
-// noticePort is the Service's port for the notice endpoint. It is written into pods, so it never changes.
-const noticePort = "8443"
 
 // addServers adds the webhooks and the notice endpoint. They have a port each,
 // so that a NetworkPolicy can let pods reach only the second.
 func (p *parts) addServers(ctx context.Context, stopping <-chan struct{}) error {
-	service := &corev1.Service{}
-	if err := p.live.Get(ctx, client.ObjectKey{Namespace: p.namespace, Name: name}, service); err != nil {
-		return fmt.Errorf("reading Postlude's own Service: %w", err)
-	}
 	configurations := webhookconfig.NewReconciler(webhookconfig.Options{
-		Writer: p.cached, Cached: p.cached, Live: p.live, Credentials: p.certs, Clock: p.clock, Service: service,
+		Writer: p.cached, Cached: p.cached, Live: p.live, Credentials: p.certs, Clock: p.clock, Service: p.service,
 	})
 	p.configurations = configurations
-	webhooks, err := p.webhooks(service)
+	webhooks, err := p.webhooks()
 	if err != nil {
 		return err
 	}
@@ -61,30 +50,20 @@ func (p *parts) addServers(ctx context.Context, stopping <-chan struct{}) error 
 	)
 }
 
-func (p *parts) webhooks(service *corev1.Service) (http.Handler, error) {
-	agent := func() inject.Agent {
-		return inject.Agent{
-			Image: p.agentImage, PullPolicy: corev1.PullPolicy(p.agentPullPolicy), PullSecrets: p.agentPullSecrets, CA: p.certs.CA(),
-			MemoryAllowance: p.agentMemory.Quantity,
-			Endpoint: plan.Endpoint{
-				Addresses:  []string{net.JoinHostPort(service.Spec.ClusterIP, noticePort), net.JoinHostPort(p.certs.ServerName, noticePort)},
-				ServerName: p.certs.ServerName,
-			},
-		}
-	}
+func (p *parts) webhooks() (http.Handler, error) {
 	standIn := func(ctx context.Context, namespace, name string) error {
 		return keep.BeforeDelete(ctx, p.cached, p.live, namespace, name)
 	}
 	delayer := &podwebhook.Delayer{Resolver: p.resolver, Preparations: p.preparations}
 	mux := http.NewServeMux()
 	for path, handler := range map[string]admission.Handler{
-		webhookconfig.PathInject:        podwebhook.NewInjector(p.resolver.Evidence, p.mgr.GetEventRecorder(name), p.clock, agent),
+		webhookconfig.PathInject:        podwebhook.NewInjector(p.resolver.Evidence, p.mgr.GetEventRecorder(name), p.clock, p.agentFor),
 		webhookconfig.PathStamp:         podwebhook.Stamper{Writer: p.cached, Stamps: p.resolver.Stamps, Evidence: p.resolver.Evidence, Pods: p.pods, Records: p.records, Clock: p.clock},
 		webhookconfig.PathDelayDelete:   admission.HandlerFunc(delayer.HandleDelete),
 		webhookconfig.PathDelayEviction: admission.HandlerFunc(delayer.HandleEviction),
 		webhookconfig.PathNoteDelete:    notewebhook.Noter{Clock: p.clock, Live: p.live, Notes: p.notes, BeforeServiceCascade: standIn},
 		webhookconfig.PathWarnHeld:      admission.HandlerFunc(reinstall.Check),
-		webhookconfig.PathCheckPolicy:   policywebhook.Checker{Writer: p.cached, Mapper: p.mgr.GetRESTMapper()},
+		webhookconfig.PathCheckPolicy:   policywebhook.Checker{Writer: p.cached, Mapper: p.mgr.GetRESTMapper(), SystemNamespace: p.namespace},
 	} {
 		// With a path, this also exports controller-runtime's latency histogram.
 		served, err := admission.StandaloneWebhook(&admission.Webhook{Handler: handler}, admission.StandaloneOptions{MetricsPath: path})

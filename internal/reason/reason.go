@@ -71,6 +71,10 @@ func Decide(e Evidence) Verdict {
 		}
 		return e.verdict(f, "") // A delete that comes now only clears the pod away.
 	}
+	if !f.ok() && replacedByUs(e) {
+		return Verdict{Reason: notice.ReasonUnknown, Intention: notice.IntentionUnknown, Actor: e.Deleter, PodEnds: true,
+			Evidence: "Postlude had the pod replaced before it had started, since its node could not give it the agent"}
+	}
 	if !f.ok() {
 		f = first(e, nodeLost, disrupted, ownerBelowTopDeleted, removedByController, deletedByPerson, unexplained)
 	}

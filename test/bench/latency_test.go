@@ -140,12 +140,12 @@ func TestExitToCleanup(t *testing.T) {
 }
 
 func TestTimeToReady(t *testing.T) {
-	const noise = 250 * time.Millisecond
 	e := harness.Exclusive(t)
 	e.Policy("injected", "containers: [{name: app, steps: [{name: tell, exec: {command: [/probe, notice]}}]}]")
 	e.Policy("recorded", "")
+	e.AwaitAgentMounted("injected", quietNode)
 	readySeen := firstSeen(e, "Ready", harness.IsReady)
-	kinds := []struct{ name, policy string }{{"plain", noPolicy}, {"init", noPolicy}, {"injected", "injected"}, {"recorded", "recorded"}}
+	kinds := []struct{ name, policy string }{{"plain", noPolicy}, {"injected", "injected"}, {"recorded", "recorded"}}
 	took, rounds := map[string][]time.Duration{}, size(5, 1)
 	for round := range rounds {
 		// The kubelet looks at its containers once a second. A round's pods start together, so that they meet
@@ -155,12 +155,9 @@ func TestTimeToReady(t *testing.T) {
 		for i := range kinds {
 			kind := kinds[(i+round)%len(kinds)]
 			pod := newPod(e, fmt.Sprint(kind.name, round), kind.policy)
-			if kind.name == "init" {
-				pod.Spec.InitContainers = []corev1.Container{{Name: "init", Image: harness.ImageProbe, Command: []string{"/probe", "exit", "0"}}}
-			}
 			created[kind.name] = time.Now()
 			startPod(e, pod)
-			if kind.name == "injected" && len(pod.Spec.InitContainers) == 0 {
+			if kind.name == "injected" && !harness.IsInjected(pod) {
 				t.Fatalf("nothing was injected into %s", pod.Name)
 			}
 		}
@@ -170,13 +167,15 @@ func TestTimeToReady(t *testing.T) {
 	}
 	e.Kubectl("delete", "pods", "--all")
 
-	for _, pair := range []struct{ measure, ours, plain, target string }{
-		{"Time to Ready, injected", "injected", "init", "as plain with one init container, within 0.25 s"},
-		{"Time to Ready, nothing injected", "recorded", "plain", "as plain, within 0.25 s"},
-	} {
-		ours, plain := median(took[pair.ours]), median(took[pair.plain])
-		report(t, row{measure: pair.measure, figure: seconds(ours), plain: seconds(plain), target: pair.target, holds: ours <= plain+noise})
-	}
+	plain, injected, recorded := median(took["plain"]), median(took["injected"]), median(took["recorded"])
+	report(t, row{
+		measure: "Time to Ready, with steps", figure: seconds(injected), plain: seconds(plain),
+		target: "under 0.1 s more than plain", holds: injected-plain < 100*time.Millisecond, note: "added: " + millis(injected-plain),
+	})
+	report(t, row{
+		measure: "Time to Ready, nothing injected", figure: seconds(recorded), plain: seconds(plain),
+		target: "as plain, within 0.25 s", holds: recorded-plain <= 250*time.Millisecond,
+	})
 }
 
 func TestAgentSize(t *testing.T) {

@@ -100,9 +100,9 @@ func TestChartTakesItsOptionsAndRefusesOthers(t *testing.T) {
 	e := harness.New(t)
 	digest := "sha256:" + strings.Repeat("a", 64)
 	deployment := renderChart(e, "--show-only", "templates/deployment.yaml", "--set", "image.digest="+digest,
-		"--set", "imagePullSecrets[0].name=ours", "--set", "agent.imagePullSecrets[0].name=theirs")
+		"--set", "imagePullSecrets[0].name=ours", "--set", "agent.imagePullSecrets[0].name=theirs", "--set", "agent.delivery=InitContainer")
 	for _, want := range []string{`image: "postlude.local/postlude@` + digest, "--agent-image=postlude.local/postlude@" + digest,
-		`imagePullSecrets: [{"name":"ours"}]`, "--agent-pull-secrets=theirs"} {
+		`imagePullSecrets: [{"name":"ours"}]`, "--pull-secrets=ours", "--agent-pull-secrets=theirs", "--agent-delivery=InitContainer"} {
 		if !strings.Contains(deployment, want) {
 			t.Errorf("the Deployment lacks %s", want)
 		}
@@ -110,7 +110,7 @@ func TestChartTakesItsOptionsAndRefusesOthers(t *testing.T) {
 	e.Apply(renderChart(e, "--show-only", "templates/networkpolicy.yaml", "--set", "networkPolicy.enabled=true",
 		"--set", "networkPolicy.webhookFrom[0].ipBlock.cidr=192.0.2.0/24"))
 
-	for value, field := range map[string]string{"replica=3": "replica", "image.digest=latest": "digest", "extraKinds[0].kind=Rollout": "resource"} {
+	for value, field := range map[string]string{"replica=3": "replica", "agent.delivery=Copy": "delivery", "image.digest=latest": "digest", "extraKinds[0].kind=Rollout": "resource"} {
 		_, err := e.TryRun("helm", "template", releaseName, chartPath, "--set", value)
 		expectRefusal(e, value, err, "schema", field)
 	}
@@ -118,7 +118,8 @@ func TestChartTakesItsOptionsAndRefusesOthers(t *testing.T) {
 
 func TestAgentsVolumesDoNotStopTheAutoscaler(t *testing.T) {
 	e := witnessTest(t)
-	pod := createUnscheduled(e, "witness", "app")
+	e.Apply(witnesses{kind: "Pod", pod: "nodeName: no-such-node, " + e.CopyAgent()}.manifest())
+	pod := e.Pod("app")
 	safe := pod.Annotations["cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"]
 	var onDisk []string
 	for _, volume := range pod.Spec.Volumes {

@@ -69,7 +69,7 @@ func createdInAnOutage(e *harness.Env, next func()) {
 	e.Policy("witness", witnessPolicy+cleanupToSink)
 	next()
 	pod := witnesses{kind: "Pod"}.start(e)[0]
-	if len(pod.Spec.InitContainers) > 0 || len(pod.Finalizers) > 0 {
+	if harness.IsInjected(pod) || len(pod.Finalizers) > 0 {
 		e.T.Fatal("the pod was injected, so Postlude cannot have been down")
 	}
 	required := podUnder(e, "witness", "required")
@@ -80,7 +80,7 @@ func createdInAnOutage(e *harness.Env, next func()) {
 	e.Await("the pod to count as unprotected", "witness", policy, func() bool { return policy.Status.UnprotectedPods == 1 })
 	awaitMetric(e, 1, "postlude_policy_pods", "state=unprotected")
 	awaitFinalizer(e, pod, v1alpha1.FinalizerCleanup, true)
-	if len(createPod(e, required).Spec.InitContainers) == 0 {
+	if !harness.IsInjected(createPod(e, required)) {
 		e.T.Error("the pod that requires its policy was admitted without it")
 	}
 }

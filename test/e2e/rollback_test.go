@@ -38,7 +38,7 @@ func TestGoingBackToTheLastReleaseLosesNoCall(t *testing.T) {
 	e.StopController()
 	e.Kubectl("delete", "mutatingwebhookconfiguration,validatingwebhookconfiguration", releaseName)
 	switchRelease("rollback", releaseName, "--force-conflicts")
-	if len(createUnscheduled(e, "witness", "app").Spec.InitContainers) == 0 {
+	if !harness.IsInjected(createUnscheduled(e, "witness", "app")) {
 		t.Error("after a rollback in an outage, a pod was admitted without its policy")
 	}
 }

@@ -116,7 +116,7 @@ func TestEmptyPolicyRecordsAndInjectsNothing(t *testing.T) {
 	e := harness.New(t)
 	e.Policy("witness", "")
 	pod := witnesses{kind: "Pod"}.start(e)[0]
-	if len(pod.Spec.InitContainers) > 0 || len(pod.Finalizers) > 0 || pod.Spec.Containers[0].Lifecycle != nil || len(pod.Spec.Containers[0].Env) > 0 {
+	if harness.IsInjected(pod) || len(pod.Finalizers) > 0 || pod.Spec.Containers[0].Lifecycle != nil || len(pod.Spec.Containers[0].Env) > 0 {
 		t.Errorf("the pod was changed: %+v", pod)
 	}
 	e.Delete(pod)

@@ -138,7 +138,7 @@ func TestControllerHasLeastPrivilege(t *testing.T) {
 	}
 	for _, in := range []*harness.Env{e, system} {
 		for _, right := range []string{
-			"get secrets other", "list secrets", "watch secrets", "create pods", "delete pods", "create pods/exec", "get pods/exec",
+			"get secrets other", "list secrets", "watch secrets", "create pods/exec", "get pods/exec",
 			"create pods/attach", "create pods/portforward", "patch pods/ephemeralcontainers", "create serviceaccounts/token",
 			"impersonate users", "get nodes/proxy", "patch nodes", "escalate roles.rbac.authorization.k8s.io",
 			"bind clusterroles.rbac.authorization.k8s.io", "patch mutatingwebhookconfigurations.admissionregistration.k8s.io other",
@@ -147,6 +147,9 @@ func TestControllerHasLeastPrivilege(t *testing.T) {
 				t.Errorf("the controller may %s in %s", right, in.Namespace)
 			}
 		}
+	}
+	if hasRight(e, controller, "create pods") {
+		t.Error("the controller may create pods outside its own namespace")
 	}
 	clusterRole, role := &rbacv1.ClusterRole{}, &rbacv1.Role{}
 	e.In("").Get("postlude", clusterRole)

@@ -87,7 +87,7 @@ func keepAdmitting(e *harness.Env) (stop func()) {
 	inject := func(required string) error {
 		pod := podUnder(e, "witness", "dry")
 		pod.Labels[v1alpha1.LabelRequired] = required
-		if err := e.Client.Create(e.Ctx, pod, client.DryRunAll); err != nil || len(pod.Spec.InitContainers) > 0 {
+		if err := e.Client.Create(e.Ctx, pod, client.DryRunAll); err != nil || harness.IsInjected(pod) {
 			return err
 		}
 		return errors.New("a pod was admitted without its policy")

@@ -23,7 +23,7 @@ func NoPodSlipsPast(e *harness.Env, next func()) {
 		return func() error {
 			pod := unscheduledPod(e, "trial")
 			pod.Labels[v1alpha1.LabelRequired] = required
-			if err := e.Client.Create(e.Ctx, pod, client.DryRunAll); err != nil || len(pod.Spec.InitContainers) > 0 {
+			if err := e.Client.Create(e.Ctx, pod, client.DryRunAll); err != nil || harness.IsInjected(pod) {
 				return err
 			}
 			return errors.New("it was admitted without its policy")

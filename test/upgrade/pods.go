@@ -26,7 +26,7 @@ func oldAgentRuns(inPod string) harness.Scenario {
 		s := e.Sink()
 		e.Policy("p", inPod+"\ncleanup: ["+call("cleanup")+"]")
 		pod := startPod(e, shell("app", idleUntil("USR1")))
-		if agent, release := pod.Spec.InitContainers[0].Image, controllerImage(e); agent != release {
+		if agent, release := agentImage(pod), controllerImage(e); agent != release {
 			e.T.Fatalf("the agent is from %s, and the last release is %s", agent, release)
 		}
 		next()
@@ -41,6 +41,15 @@ func oldAgentRuns(inPod string) harness.Scenario {
 		e.ExpectAction(record, "stop", v1alpha1.ResultSucceeded)
 		expectCalls(e, s, map[string]int{"/cleanup": 1})
 	}
+}
+
+func agentImage(pod *corev1.Pod) string {
+	for _, volume := range pod.Spec.Volumes {
+		if volume.Image != nil {
+			return volume.Image.Reference
+		}
+	}
+	return pod.Spec.InitContainers[0].Image
 }
 
 // podInMidStep has the last release tell an agent its notice, and this build take its report.

@@ -34,6 +34,10 @@ spec:
         {{- include "postlude.sharedArgs" . | nindent 8 }}
         - --agent-image={{ include "postlude.image" . }}
         - --agent-pull-policy={{ .Values.image.pullPolicy }}
+        - --agent-delivery={{ .Values.agent.delivery | default "Auto" }}
+        {{- range .Values.imagePullSecrets }}
+        - --pull-secrets={{ .name }}
+        {{- end }}
         {{- range .Values.agent.imagePullSecrets }}
         - --agent-pull-secrets={{ .name }}
         {{- end }}

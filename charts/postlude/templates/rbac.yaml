@@ -22,7 +22,10 @@ rules:
 - {apiGroups: [""], resources: [replicationcontrollers], verbs: [get]}
 - {apiGroups: [""], resources: [events], verbs: [list]}
 # Whether a new pod has room for the agent's memory allowance.
-- {apiGroups: [""], resources: [resourcequotas, limitranges], verbs: [list]}
+- {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
+# The resources of injected containers, and replacing a pod whose node cannot give it the agent.
+- {apiGroups: [""], resources: [limitranges], verbs: [list, watch]}
+- {apiGroups: [""], resources: [pods], verbs: [delete]}
 # Hooks: their Jobs, their output, and whether their claims are being deleted.
 - {apiGroups: [batch], resources: [jobs], verbs: [create]}
 - {apiGroups: [""], resources: [pods/log, persistentvolumeclaims], verbs: [get]}
@@ -59,6 +62,8 @@ rules:
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [postlude], verbs: [get, update]}
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+# Trying the agent's delivery on each node, and dry runs that show what the API server accepts in a pod.
+- {apiGroups: [""], resources: [pods, podtemplates], verbs: [create]}
 # Bookkeeping: stamps, notes of deletes, lists of nodes, and revisions of policies.
 - {apiGroups: [""], resources: [configmaps], verbs: [create, update, delete, deletecollection]}
 - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list, watch, create, delete]}

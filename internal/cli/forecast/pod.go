@@ -26,6 +26,8 @@ type Pod struct {
 	// Name is empty for a pod that is only a template.
 	Name   string `json:"name,omitempty"`
 	Policy string `json:"policy,omitempty"`
+	// Agent says how the pod got the agent or, for a template, how new pods do.
+	Agent *v1alpha1.AgentStatus `json:"agent,omitempty"`
 	Notice
 	GracePeriod v1alpha1.Duration `json:"gracePeriod"`
 	// Actions are in order, except that containers stop side by side.
@@ -46,7 +48,7 @@ func ForPod(pod *corev1.Pod, policy *v1alpha1.TerminationPolicy, expected Notice
 		layout.Plans, layout.Deferred = injectedPlans(pod)
 	}
 	grace := kube.Grace(&pod.Spec)
-	f := Pod{Name: pod.Name, Policy: binding.Name(pod.Labels), Notice: expected, GracePeriod: span(grace), Keep: kept(spec.Keep)}
+	f := Pod{Name: pod.Name, Policy: binding.Name(pod.Labels), Agent: agentOf(pod, policy), Notice: expected, GracePeriod: span(grace), Keep: kept(spec.Keep)}
 	for _, container := range kube.LongRunning(&pod.Spec) {
 		p := plan.Plan{Container: container.Name, OwnHook: inject.OwnHook(&pod.Spec, container)}
 		if i := slices.IndexFunc(layout.Plans, func(p plan.Plan) bool { return p.Container == container.Name }); i >= 0 {
@@ -78,6 +80,27 @@ func ForPod(pod *corev1.Pod, policy *v1alpha1.TerminationPolicy, expected Notice
 	f.Actions = append(f.Actions, hooks(spec.Cleanup, v1alpha1.StageCleanup, expected, skipped, expected.Reason == notice.ReasonNamespaceDeletion)...)
 	applyNeeds(f.Actions, sequence, expected)
 	return f, append(layout.Warnings, podWarnings(pod, policy)...)
+}
+
+// agentOf gives the policy's explanation, unless the pod has another delivery than that is for.
+func agentOf(pod *corev1.Pod, policy *v1alpha1.TerminationPolicy) *v1alpha1.AgentStatus {
+	var now *v1alpha1.AgentStatus
+	if policy != nil {
+		now = policy.Status.Agent
+	}
+	own := v1alpha1.DeliveryInitContainer
+	switch delivery := inject.DeliveryOf(&pod.Spec); {
+	case pod.UID == "":
+		return now
+	case delivery == "":
+		return nil
+	case delivery == inject.Mounted:
+		own = v1alpha1.DeliveryImageVolume
+	}
+	if now != nil && now.Delivery == own {
+		return now
+	}
+	return &v1alpha1.AgentStatus{Delivery: own, Message: "Chosen when the pod was created, for its runtime and the nodes that it could run on"}
 }
 
 // notRunning says that a container of a living pod does not run, so that the kubelet would not stop it, or returns "".

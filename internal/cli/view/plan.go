@@ -21,6 +21,9 @@ func Plan(s *screen.Screen, f forecast.Forecast, event string) {
 		field(s, "Intention", intentionText(pod.Intention))
 		field(s, "Evidence", pod.Evidence)
 		field(s, "Policy", cmp.Or(pod.Policy, "none, so nothing is told the reason and nothing is recorded"))
+		if agent := pod.Agent; agent != nil {
+			field(s, "Agent", fmt.Sprintf("%s. %s", agent.Delivery, agent.Message))
+		}
 		field(s, "Keeps", strings.Join(pod.Keep, "\n"))
 	}
 	for _, t := range f.Teardowns {

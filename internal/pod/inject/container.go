@@ -31,10 +31,10 @@ func isInjected(container corev1.Container) bool {
 	return container.Name == InstallerName || (p != nil && p.Defer != nil)
 }
 
-func addAgentToContainers(p *patch, spec *corev1.PodSpec, layout Layout, agent Agent) error {
+func addAgentToContainers(p *patch, spec *corev1.PodSpec, layout Layout, agent Agent, runDir string) error {
 	each := func(path string, container *corev1.Container) error {
 		if wanted := layout.planFor(container.Name); wanted != nil {
-			return addAgent(p, path, container, *wanted, layout.entrypoints[container.Name], agent)
+			return addAgent(p, path, container, *wanted, layout.entrypoints[container.Name], agent, runDir)
 		}
 		removeAgent(p, path, container)
 		return nil
@@ -54,7 +54,7 @@ func addAgentToContainers(p *patch, spec *corev1.PodSpec, layout Layout, agent A
 	return nil
 }
 
-func addAgent(p *patch, path string, container *corev1.Container, wanted plan.Plan, entrypoint []string, agent Agent) error {
+func addAgent(p *patch, path string, container *corev1.Container, wanted plan.Plan, entrypoint []string, agent Agent, runDir string) error {
 	if wanted.Endpoint != nil {
 		wanted.Endpoint = &agent.Endpoint
 	}
@@ -67,7 +67,7 @@ func addAgent(p *patch, path string, container *corev1.Container, wanted plan.Pl
 	} else {
 		setCommand(p, path, container, ownCommand(container))
 	}
-	for _, variable := range environment(container.Name, encoded) {
+	for _, variable := range environment(container.Name, encoded, runDir) {
 		i := slices.IndexFunc(container.Env, func(v corev1.EnvVar) bool { return v.Name == variable.Name })
 		if i < 0 {
 			insert(p, path+"/env", &container.Env, len(container.Env), variable)
@@ -76,9 +76,7 @@ func addAgent(p *patch, path string, container *corev1.Container, wanted plan.Pl
 			container.Env[i] = variable
 		}
 	}
-	for _, mount := range mounts() {
-		ensure(p, path+"/volumeMounts", &container.VolumeMounts, mount, func(m corev1.VolumeMount) bool { return m.MountPath == mount.MountPath })
-	}
+	setMounts(p, path, container, runDir)
 	if !runsAgent(preStop(container)) {
 		setPreStop(p, path, container, &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{plan.AgentPath, plan.CommandPreStop}}})
 	}
@@ -95,17 +93,17 @@ func removeAgent(p *patch, path string, container *corev1.Container) {
 	if runsAgent(preStop(container)) {
 		setPreStop(p, path, container, handlerOf(earlier.OwnHook))
 	}
-	ours := environment(container.Name, "")
+	ours := environment(container.Name, "", "")
 	removeAll(p, path+"/env", &container.Env, func(v corev1.EnvVar) bool {
 		return slices.ContainsFunc(ours, func(our corev1.EnvVar) bool { return our.Name == v.Name })
 	})
 	removeAll(p, path+"/volumeMounts", &container.VolumeMounts, func(m corev1.VolumeMount) bool { return isOurVolume(m.Name) })
 }
 
-func environment(container, encodedPlan string) []corev1.EnvVar {
+func environment(container, encodedPlan, runDir string) []corev1.EnvVar {
 	from := func(field string) *corev1.EnvVarSource { return &corev1.EnvVarSource{FieldRef: fieldRef(field)} }
 	return []corev1.EnvVar{
-		{Name: notice.EnvFile, Value: plan.NoticePath(plan.RunDirInVolume, container)},
+		{Name: notice.EnvFile, Value: plan.NoticePath(runDir, container)},
 		{Name: plan.EnvPodIP, ValueFrom: from("status.podIP")},
 		{Name: plan.EnvNodeName, ValueFrom: from("spec.nodeName")},
 		{Name: plan.EnvPlan, Value: encodedPlan},

@@ -6,9 +6,11 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/policy/validate"
 	"postlude.dev/postlude/internal/record"
 	"postlude.dev/postlude/internal/wire/plan"
 )
@@ -56,29 +58,22 @@ func (a *arranger) deferredContainer(entry v1alpha1.DeferContainer) (corev1.Cont
 	if err != nil {
 		return container, err
 	}
-	for _, other := range slices.Concat(a.spec.InitContainers, a.spec.Containers) {
-		if other.Name == entry.Name && !isInjected(other) {
-			return container, fmt.Errorf("the pod already has a container named %q", entry.Name)
-		}
-	}
-	for _, volume := range volumesUsed(container) {
-		if !slices.ContainsFunc(a.spec.Volumes, func(v corev1.Volume) bool { return v.Name == volume }) {
-			return container, fmt.Errorf("the pod has no volume %q", volume)
-		}
-	}
 	container.Name = entry.Name
+	// A policy that was stored before one of these checks existed is still in force.
+	if errs := validate.Container(field.NewPath("container"), container); len(errs) > 0 {
+		return container, errs.ToAggregate()
+	}
+	if err := cmp.Or(clash(container, a.spec, a.Deferred), lack(container, a.spec)); err != nil {
+		return container, err
+	}
 	container.RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
 	container.Command = slices.Concat([]string{plan.AgentPath, plan.CommandDefer, "--"}, container.Command)
-	// Resources for the whole pod cover it, and requests of its own would exceed them.
-	if len(container.Resources.Requests) == 0 && len(container.Resources.Limits) == 0 && a.spec.Resources == nil {
-		defaults := deferredResources(a.spec)
-		container.Resources.Requests, container.Resources.Limits = defaults.Requests, defaults.Limits
-	}
 	if container.SecurityContext == nil && len(a.spec.Containers) > 0 {
 		container.SecurityContext = hardening(a.spec.Containers[0].SecurityContext)
 		nameNonRootUser(&container, a.spec.SecurityContext)
 	}
-	return container, nil
+	err = a.sizer.addDeferred(&container)
+	return container, err
 }
 
 // nameNonRootUser keeps an image that runs as root from failing runAsNonRoot. As a sidecar it would block the whole pod.
@@ -88,17 +83,6 @@ func nameNonRootUser(container *corev1.Container, pod *corev1.PodSecurityContext
 		own.RunAsUser = new(int64(imageUser))
 		container.SecurityContext = own
 	}
-}
-
-func volumesUsed(container corev1.Container) []string {
-	var names []string
-	for _, mount := range container.VolumeMounts {
-		names = append(names, mount.Name)
-	}
-	for _, device := range container.VolumeDevices {
-		names = append(names, device.Name)
-	}
-	return names
 }
 
 // hardening copies from the pod's first container what Pod Security asks of

@@ -12,10 +12,15 @@ import (
 	"postlude.dev/postlude/notice"
 )
 
+// NeedsAgent reports whether a part of the spec goes inside a pod.
+func NeedsAgent(spec v1alpha1.TerminationPolicySpec) bool {
+	return len(spec.Containers) > 0 || len(spec.DeferContainers) > 0
+}
+
 // Digest identifies the part of a spec that goes inside a pod. It is empty if there is none.
 // Running pods carry it, so it may change between releases only where such a pod would act differently.
 func Digest(spec v1alpha1.TerminationPolicySpec) string {
-	if len(spec.Containers) == 0 && len(spec.DeferContainers) == 0 {
+	if !NeedsAgent(spec) {
 		return ""
 	}
 	inside := v1alpha1.TerminationPolicySpec{Containers: spec.Containers, DeferContainers: spec.DeferContainers}

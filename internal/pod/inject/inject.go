@@ -33,6 +33,7 @@ const (
 
 // Agent says where the agent comes from and whom it talks to.
 type Agent struct {
+	Delivery    Delivery
 	Image       string
 	PullPolicy  corev1.PullPolicy
 	PullSecrets []string
@@ -52,6 +53,8 @@ type Input struct {
 	Agent  Agent
 	// Bounds is nil if they are not known. No memory limit is then raised.
 	Bounds *Bounds
+	// LimitRanges are those of the pod's namespace.
+	LimitRanges []corev1.LimitRange
 }
 
 // Result is the change to make.
@@ -64,22 +67,25 @@ type Result struct {
 // Pod returns the patch that puts the policy into the pod.
 func Pod(in Input) (Result, error) {
 	pod, p := in.Pod.DeepCopy(), &patch{}
-	layout := Arrange(&pod.Spec, in.Policy.Spec)
+	sizer := newSizer(&pod.Spec, in.LimitRanges)
+	layout := arrange(&pod.Spec, in.Policy.Spec, sizer)
 	digest := Digest(in.Policy.Spec)
 
 	if pod.Annotations[v1alpha1.AnnotationInjected] != digest || len(layout.Plans) == 0 {
 		removeAll(p, pathInit, &pod.Spec.InitContainers, isInjected)
 	}
 	if len(layout.Plans) > 0 {
-		addContainers(p, &pod.Spec, layout, in.Agent)
+		addContainers(p, &pod.Spec, layout, in.Agent, sizer)
 	}
-	if err := addAgentToContainers(p, &pod.Spec, layout, in.Agent); err != nil {
+	files := runDir(&pod.Spec, layout, in.Agent.Delivery)
+	if err := addAgentToContainers(p, &pod.Spec, layout, in.Agent, files); err != nil {
 		return Result{}, err
 	}
 	if len(layout.Plans) > 0 {
+		setVolumes(p, &pod.Spec, volumes(&pod.Spec, in.Agent, files))
 		addAgentPrerequisites(p, pod, in.Agent)
 	} else {
-		removeAll(p, pathVolumes, &pod.Spec.Volumes, func(v corev1.Volume) bool { return isOurVolume(v.Name) })
+		setVolumes(p, &pod.Spec, nil)
 	}
 	allowMemory(p, pod, layout, in.Agent.MemoryAllowance, in.Bounds)
 	setKey(p, pathAnnotations, &pod.Annotations, v1alpha1.AnnotationInjected, digest)
@@ -90,11 +96,14 @@ func Pod(in Input) (Result, error) {
 	return Result{Patch: p.operations, Warnings: layout.Warnings}, p.err
 }
 
-// addContainers puts the installer first, and the deferred containers after it
+// addContainers puts any installer first, and the deferred containers after it
 // in reverse: the kubelet stops native sidecars from the last to the first.
 // One that is there already is only moved, since other webhooks may have changed it.
-func addContainers(p *patch, spec *corev1.PodSpec, layout Layout, agent Agent) {
-	wanted := []corev1.Container{installer(spec, agent)}
+func addContainers(p *patch, spec *corev1.PodSpec, layout Layout, agent Agent, sizer *sizer) {
+	var wanted []corev1.Container
+	if agent.Delivery != Mounted {
+		wanted = append(wanted, installer(spec, agent, sizer.installer()))
+	}
 	for _, container := range slices.Backward(layout.Deferred) {
 		wanted = append(wanted, container)
 	}
@@ -115,19 +124,21 @@ func named(name string) func(corev1.Container) bool {
 }
 
 func addAgentPrerequisites(p *patch, pod *corev1.Pod, agent Agent) {
-	for _, volume := range volumes(&pod.Spec) {
-		ensure(p, pathVolumes, &pod.Spec.Volumes, volume, func(v corev1.Volume) bool { return v.Name == volume.Name })
-	}
 	for _, name := range agent.PullSecrets {
 		secret := corev1.LocalObjectReference{Name: name}
 		ensure(p, "/spec/imagePullSecrets", &pod.Spec.ImagePullSecrets, secret, func(s corev1.LocalObjectReference) bool { return s == secret })
 	}
 	setKey(p, pathAnnotations, &pod.Annotations, v1alpha1.AnnotationCA, agent.CA)
 
-	// The autoscaler already ignores the volume that is in memory.
-	if safe := pod.Annotations[annotationSafeToEvict]; !slices.Contains(strings.Split(safe, ","), volumeBin) {
-		setKey(p, pathAnnotations, &pod.Annotations, annotationSafeToEvict, strings.TrimPrefix(safe+","+volumeBin, ","))
+	// The autoscaler already ignores volumes that are in memory.
+	safe := strings.FieldsFunc(pod.Annotations[annotationSafeToEvict], func(r rune) bool { return r == ',' })
+	switch listed := slices.Index(safe, VolumeBin); {
+	case agent.Delivery == Copied && listed < 0:
+		safe = append(safe, VolumeBin)
+	case agent.Delivery != Copied && listed >= 0:
+		safe = slices.Delete(safe, listed, listed+1)
 	}
+	setKey(p, pathAnnotations, &pod.Annotations, annotationSafeToEvict, strings.Join(safe, ","))
 }
 
 func recordOwners(p *patch, pod *corev1.Pod, owners []v1alpha1.Owner) error {

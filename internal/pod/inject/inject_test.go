@@ -34,12 +34,19 @@ func parse[T any](text []byte) *T {
 	return value
 }
 
-// admit applies the patch to the raw pod, as the API server does.
 func admit(t *testing.T, pod []byte, spec string) ([]byte, Result) {
 	t.Helper()
+	return admitBy(t, Copied, pod, spec)
+}
+
+// admitBy applies the patch to the raw pod, as the API server does.
+func admitBy(t *testing.T, delivery Delivery, pod []byte, spec string) ([]byte, Result) {
+	t.Helper()
+	agent := testAgent
+	agent.Delivery = delivery
 	pod = must(yaml.YAMLToJSON(pod))
 	policy := &v1alpha1.TerminationPolicy{Spec: *parse[v1alpha1.TerminationPolicySpec]([]byte(spec))}
-	result := must(Pod(Input{Pod: parse[corev1.Pod](pod), Policy: policy, Owners: []v1alpha1.Owner{}, Agent: testAgent}))
+	result := must(Pod(Input{Pod: parse[corev1.Pod](pod), Policy: policy, Owners: []v1alpha1.Owner{}, Agent: agent}))
 	if len(result.Patch) == 0 {
 		return pod, result
 	}
@@ -110,7 +117,7 @@ func TestPodGetsThePolicy(t *testing.T) {
 		"the kubelet finds nothing to expand":    !strings.Contains(app.Env[len(app.Env)-1].Value, "$"),
 		"an unnamed container only announces":    PlanOf(&pod.Spec.Containers[1]).Endpoint == nil,
 		"the pod has the finalizer at once":      slices.Equal(pod.Finalizers, []string{v1alpha1.FinalizerCleanup}),
-		"the autoscaler may evict it":            pod.Annotations[annotationSafeToEvict] == volumeBin,
+		"the autoscaler may evict it":            pod.Annotations[annotationSafeToEvict] == VolumeBin,
 		"it can pull the agent":                  len(pod.Spec.ImagePullSecrets) == 1,
 		"there is no warning":                    len(result.Warnings) == 0,
 	} {
@@ -196,6 +203,8 @@ func TestWhatDoesNotFitIsWarnedOf(t *testing.T) {
 		`deferContainers: [{name: app, container: {image: i, command: [c]}}]`:                                         `already has a container`,
 		`deferContainers: [{name: d, timeout: 1m, container: {image: i, command: [c]}}]`:                              `raise terminationGracePeriodSeconds`,
 		`deferContainers: [{name: d, container: {image: i, command: [c], volumeMounts: [{name: x, mountPath: /x}]}}]`: `no volume "x"`,
+		`deferContainers: [{name: d, container: {image: i, command: [c], resources: {claims: [{name: gpu}]}}}]`:       `no resource claim "gpu"`,
+		`deferContainers: [{name: d, container: {image: i, command: [c], ports: [{containerPort: 70000}]}}]`:          `is left out: container.ports[0]`,
 	} {
 		if _, result := admit(t, []byte(appPod), policy); len(result.Warnings) != 1 || !strings.Contains(result.Warnings[0], want) {
 			t.Errorf("%s gave the warnings %q, want one with %q", policy, result.Warnings, want)

@@ -40,6 +40,7 @@ type arranger struct {
 	spec     *corev1.PodSpec
 	policy   v1alpha1.TerminationPolicySpec
 	sequence needs.Sequence
+	sizer    *sizer
 	// own lists the long-running containers that are not ours.
 	own []*corev1.Container
 }
@@ -52,7 +53,11 @@ func (a *arranger) warn(warning string) {
 
 // Arrange works out each container's plan. The pod may have been injected before.
 func Arrange(spec *corev1.PodSpec, policy v1alpha1.TerminationPolicySpec) Layout {
-	a := &arranger{spec: spec, policy: policy, sequence: needs.OfPod(policy, spec), Layout: Layout{entrypoints: map[string][]string{}}}
+	return arrange(spec, policy, newSizer(spec, nil))
+}
+
+func arrange(spec *corev1.PodSpec, policy v1alpha1.TerminationPolicySpec, sizer *sizer) Layout {
+	a := &arranger{spec: spec, policy: policy, sizer: sizer, sequence: needs.OfPod(policy, spec), Layout: Layout{entrypoints: map[string][]string{}}}
 	a.own = slices.DeleteFunc(kube.LongRunning(spec), func(c *corev1.Container) bool { return isInjected(*c) })
 	for _, entry := range policy.Containers {
 		if entry.Name != v1alpha1.AllContainers && a.container(entry.Name) == nil {

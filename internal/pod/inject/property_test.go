@@ -35,8 +35,10 @@ func (d dice) pod() string {
 		d.some("annotations: {"+annotationSafeToEvict+": cache}", "finalizers: [other.example/f]", "labels: {a: b}"),
 		d.some(container("setup", ""), container("mesh", "restartPolicy: Always, ")),
 		container("app", ""), d.some(container("proxy", "")),
-		d.some("volumes: [{name: data, emptyDir: {}}]", "hostPID: true", "securityContext: {runAsUser: 0}"))
+		d.some("volumes: [{name: data, emptyDir: {}}]", "hostPID: true", "hostIPC: true", "securityContext: {runAsUser: 0}"))
 }
+
+func (d dice) delivery() Delivery { return []Delivery{Mounted, Copied, CopiedToMemory}[d.IntN(3)] }
 
 func (d dice) policy() string {
 	entry := func(name string) string {
@@ -46,18 +48,21 @@ func (d dice) policy() string {
 	}
 	return fmt.Sprintf("containers: [%s]\ndeferContainers: [%s]\ncleanup: [%s]",
 		d.some(entry("app"), entry("mesh"), entry("*")),
-		d.some("{name: d1, container: {image: i, command: [c]}}", "{name: d2, container: {image: i, command: [c], volumeMounts: [{name: data, mountPath: /d}]}}"),
+		d.some("{name: d1, container: {image: i, command: [c], resources: "+d.pick("{}", "{requests: {cpu: 1}}", "{limits: {memory: 1Gi}}")+"}}", "{name: d2, container: {image: i, command: [c], volumeMounts: [{name: data, mountPath: /d}]}}"),
 		d.some("{name: c}"))
 }
 
 // flaw returns what the API server would refuse, or the kubelet trip over, among the things that injection touches.
-func flaw(pod *corev1.Pod) string {
+func flaw(pod *corev1.Pod, delivery Delivery) string {
 	seen := map[string]bool{}
 	twice := func(key string) bool {
 		defer func() { seen[key] = true }()
 		return seen[key]
 	}
 	for _, volume := range pod.Spec.Volumes {
+		if volume.Name == VolumeBin && (volume.Image == nil) != strings.HasPrefix(names(pod.Spec.InitContainers), InstallerName) {
+			return "the installer does not go with the volume"
+		}
 		if twice("volume " + volume.Name) {
 			return "two volumes named " + volume.Name
 		}
@@ -77,7 +82,7 @@ func flaw(pod *corev1.Pod) string {
 			}
 		}
 		usesAgent := runsAgent(preStop(&c)) || slices.Contains(c.Command, plan.AgentPath)
-		if usesAgent && (PlanOf(&c) == nil || !seen[c.Name+" "+plan.BinDir] || pod.Spec.InitContainers[0].Name != InstallerName) {
+		if usesAgent && (PlanOf(&c) == nil || !seen[c.Name+" "+plan.BinDir] || DeliveryOf(&pod.Spec) != delivery) {
 			return c.Name + " runs an agent that it does not have"
 		}
 		if strings.Count(strings.Join(c.Command, " "), plan.AgentPath) > 1 || (len(c.Command) > 0 && c.Command[len(c.Command)-1] == "--") {
@@ -105,21 +110,21 @@ func qos(pod *corev1.Pod) corev1.PodQOSClass {
 func TestInjectionHoldsForAnyPodAndPolicy(t *testing.T) {
 	for seed := range uint64(200) {
 		d := dice{rand.New(rand.NewPCG(seed, 1))}
-		written, policy := []byte(d.pod()), d.policy()
+		written, policy, delivery := []byte(d.pod()), d.policy(), d.delivery()
 		before := written
 		if seed%2 == 1 {
-			before, _ = admit(t, written, d.policy()) // A copy of a pod that had another policy.
+			before, _ = admitBy(t, d.delivery(), written, d.pick(policy, d.policy())) // A copy of a pod that had another delivery or policy.
 		}
-		once, _ := admit(t, before, policy)
+		once, _ := admitBy(t, delivery, before, policy)
 		original, pod := parse[corev1.Pod](written), parse[corev1.Pod](once)
 		fail := func(what string) {
 			t.Fatalf("seed %d: %s\npod: %s\npolicy: %s\nresult: %s", seed, what, written, policy, once)
 		}
 
-		if _, again := admit(t, once, policy); len(again.Patch) > 0 {
+		if _, again := admitBy(t, delivery, once, policy); len(again.Patch) > 0 {
 			fail("twice is not once: " + string(must(json.Marshal(again.Patch))))
 		}
-		if found := flaw(pod); found != "" {
+		if found := flaw(pod, delivery); found != "" {
 			fail(found)
 		}
 		if qos(pod) != qos(original) {
@@ -129,7 +134,7 @@ func TestInjectionHoldsForAnyPodAndPolicy(t *testing.T) {
 		if !strings.Contains(policy, "container: {image") && !equality.Semantic.DeepEqual(resourcehelpers.PodRequests(pod, options), resourcehelpers.PodRequests(original, options)) {
 			fail("the agent has added to the pod's requests")
 		}
-		fresh, _ := admit(t, written, policy)
+		fresh, _ := admitBy(t, delivery, written, policy)
 		for i, c := range parse[corev1.Pod](fresh).Spec.Containers {
 			if got := pod.Spec.Containers[i]; !slices.Equal(got.Command, c.Command) || !equality.Semantic.DeepEqual(PlanOf(&got), PlanOf(&c)) {
 				fail("an earlier injection shows through in " + c.Name)

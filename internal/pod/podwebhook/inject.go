@@ -15,6 +15,7 @@ import (
 	utilcache "k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/client-go/tools/events"
 	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
@@ -41,18 +42,21 @@ const (
 	EventPolicyMismatch = "PolicyMismatch"
 )
 
+// AgentFor says how a new pod gets the agent.
+type AgentFor func(context.Context, *corev1.Pod) inject.Agent
+
 // Injector puts a policy into a pod that is being created.
 type Injector struct {
 	gatherer evidence.Gatherer
 	events   events.EventRecorder
 	clock    clock.PassiveClock
-	agent    func() inject.Agent
+	agent    AgentFor
 	policies policyFinder
 	lineages *utilcache.LRUExpireCache
 }
 
 // NewInjector returns the handler that admits new pods.
-func NewInjector(gatherer evidence.Gatherer, recorder events.EventRecorder, clock clock.PassiveClock, agent func() inject.Agent) *Injector {
+func NewInjector(gatherer evidence.Gatherer, recorder events.EventRecorder, clock clock.PassiveClock, agent AgentFor) *Injector {
 	return &Injector{
 		gatherer: gatherer, events: recorder, clock: clock, agent: agent,
 		policies: newPolicyFinder(gatherer.Live, gatherer.Cached), lineages: utilcache.NewLRUExpireCache(lineageCount),
@@ -87,14 +91,15 @@ func (i *Injector) Handle(ctx context.Context, request admission.Request) admiss
 		}
 		return withoutPolicy(pod, why)
 	}
-	owners, bounds := i.lineage(ctx, pod), i.bounds(ctx, pod, policy)
+	owners := i.lineage(ctx, pod)
+	// This comes before the wait for predecessors, which may take all the time that is left.
+	response, err := i.inject(ctx, inject.Input{Pod: pod, Policy: policy, Owners: owners, Bounds: i.bounds(ctx, pod, policy)})
 	if !dryRun {
 		timeout := timing.PredecessorWait - i.clock.Since(began)
 		if refusal := awaitPredecessors(ctx, i.gatherer.Cached, successor{pod, owners}, timeout); refusal != "" {
 			return admission.Denied(refusal)
 		}
 	}
-	response, err := i.inject(pod, policy, owners, bounds)
 	if err != nil {
 		return notApplied(ctx, pod, err)
 	}
@@ -106,14 +111,21 @@ func (i *Injector) Handle(ctx context.Context, request admission.Request) admiss
 	return response
 }
 
-func (i *Injector) inject(pod *corev1.Pod, policy *v1alpha1.TerminationPolicy, owners []v1alpha1.Owner, bounds *inject.Bounds) (admission.Response, error) {
+func (i *Injector) inject(ctx context.Context, in inject.Input) (admission.Response, error) {
 	response := admission.Allowed("")
-	result, err := inject.Pod(inject.Input{Pod: pod, Policy: policy, Owners: owners, Agent: i.agent(), Bounds: bounds})
+	if inject.NeedsAgent(in.Policy.Spec) {
+		var ranges corev1.LimitRangeList
+		if err := i.gatherer.Cached.List(ctx, &ranges, client.InNamespace(in.Pod.Namespace)); err != nil {
+			return response, fmt.Errorf("listing the namespace's LimitRanges: %w", err)
+		}
+		in.Agent, in.LimitRanges = i.agent(ctx, in.Pod), ranges.Items
+	}
+	result, err := inject.Pod(in)
 	if err != nil {
 		return response, err
 	}
 	for _, warning := range result.Warnings {
-		response.Warnings = append(response.Warnings, fmt.Sprintf("TerminationPolicy %s: %s", policy.Name, warning))
+		response.Warnings = append(response.Warnings, fmt.Sprintf("TerminationPolicy %s: %s", in.Policy.Name, warning))
 	}
 	if len(result.Patch) > 0 {
 		response.PatchType = new(admissionv1.PatchTypeJSONPatch)

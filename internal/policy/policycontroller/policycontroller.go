@@ -24,6 +24,7 @@ import (
 	"postlude.dev/postlude/internal/kube/kubeclient"
 	"postlude.dev/postlude/internal/kube/requeue"
 	"postlude.dev/postlude/internal/kube/text"
+	"postlude.dev/postlude/internal/pod/delivery"
 	"postlude.dev/postlude/internal/pod/tracker"
 	"postlude.dev/postlude/internal/policy/revision"
 	"postlude.dev/postlude/internal/record"
@@ -38,6 +39,7 @@ type Deps struct {
 	Keep      *keep.Reconciler
 	Pods      *tracker.Pods
 	Targets   Targets
+	Delivery  *delivery.Chooser
 	// Covers reports whether the webhooks' entries are as the policy's prepare hooks need them.
 	Covers func(*v1alpha1.TerminationPolicy) bool
 }

@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -55,8 +56,23 @@ func (k terminationKind) setup(mgr manager.Manager) error {
 	watches := builder.ControllerManagedBy(mgr).
 		For(&v1alpha1.TerminationPolicy{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Watches(&v1alpha1.TerminationPolicy{}, updates).
-		WatchesRawSource(pods)
+		WatchesRawSource(pods).
+		WatchesRawSource(k.Delivery.StatusChanges(handler.EnqueueRequestsFromMapFunc(k.withAgent)))
 	return reconciler[*v1alpha1.TerminationPolicy]{Deps: k.Deps, kind: k, workers: 4}.complete(watches)
+}
+
+// withAgent lists the policies whose status shows the agent's delivery.
+func (k terminationKind) withAgent(ctx context.Context, _ client.Object) (requests []reconcile.Request) {
+	var policies v1alpha1.TerminationPolicyList
+	if err := k.Client.List(ctx, &policies, client.UnsafeDisableDeepCopy); err != nil {
+		log.FromContext(ctx).Error(err, "Could not list the policies whose delivery has changed")
+	}
+	for _, policy := range policies.Items {
+		if inject.NeedsAgent(policy.Spec) {
+			requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(&policy)})
+		}
+	}
+	return requests
 }
 
 func (k terminationKind) saveRevision(ctx context.Context, policy *v1alpha1.TerminationPolicy) error {
@@ -67,9 +83,13 @@ func (terminationKind) conditions(policy *v1alpha1.TerminationPolicy) *[]metav1.
 	return &policy.Status.Conditions
 }
 
-func (k terminationKind) assess(_ context.Context, policy *v1alpha1.TerminationPolicy, kept keep.Standing) (assessment, error) {
+func (k terminationKind) assess(ctx context.Context, policy *v1alpha1.TerminationPolicy, kept keep.Standing) (assessment, error) {
 	pods := k.Pods.Of(client.ObjectKeyFromObject(policy))
 	countPods(policy, pods)
+	policy.Status.Agent = nil
+	if inject.NeedsAgent(policy.Spec) {
+		policy.Status.Agent = new(k.Delivery.Status(ctx))
+	}
 	if policy.DeletionTimestamp == nil && !k.Covers(policy) {
 		return notReady(v1alpha1.ReasonPending, "The webhook entries for prepare have yet to be brought up to date", entriesRecheck), nil
 	}

@@ -30,6 +30,8 @@ import (
 type Checker struct {
 	Writer client.Writer
 	Mapper meta.RESTMapper
+	// SystemNamespace is where it may make dry runs.
+	SystemNamespace string
 }
 
 // right is a permission that a policy's author must have.
@@ -48,6 +50,9 @@ func (c Checker) Handle(ctx context.Context, request admission.Request) admissio
 	errs, rights, err := validateAndListRights(request)
 	if err != nil {
 		return admission.Errored(http.StatusBadRequest, err)
+	}
+	if len(errs) == 0 {
+		errs = c.dryRunDeferred(ctx, request)
 	}
 	if len(errs) > 0 {
 		invalid := apierrors.NewInvalid(schema.GroupKind{Group: request.Kind.Group, Kind: request.Kind.Kind}, request.Name, errs).Status()
