@@ -51,10 +51,10 @@ type Input struct {
 	// Owners is nil if they could not be traced, and empty if there are none.
 	Owners []v1alpha1.Owner
 	Agent  Agent
-	// Bounds is nil if they are not known. No memory limit is then raised.
-	Bounds *Bounds
 	// LimitRanges are those of the pod's namespace.
 	LimitRanges []corev1.LimitRange
+	// Quotas is nil if those of the namespace are not known. No memory limit is then raised.
+	Quotas *corev1.ResourceQuotaList
 }
 
 // Result is the change to make.
@@ -67,7 +67,7 @@ type Result struct {
 // Pod returns the patch that puts the policy into the pod.
 func Pod(in Input) (Result, error) {
 	pod, p := in.Pod.DeepCopy(), &patch{}
-	sizer := newSizer(&pod.Spec, in.LimitRanges)
+	sizer := newSizer(&withoutAllowance(pod).Spec, in.LimitRanges)
 	layout := arrange(&pod.Spec, in.Policy.Spec, sizer)
 	digest := Digest(in.Policy.Spec)
 
@@ -87,7 +87,7 @@ func Pod(in Input) (Result, error) {
 	} else {
 		setVolumes(p, &pod.Spec, nil)
 	}
-	allowMemory(p, pod, layout, in.Agent.MemoryAllowance, in.Bounds)
+	allowMemory(p, pod, layout, in)
 	setKey(p, pathAnnotations, &pod.Annotations, v1alpha1.AnnotationInjected, digest)
 	if err := recordOwners(p, pod, in.Owners); err != nil {
 		return Result{}, err

@@ -20,13 +20,7 @@ const (
 	annotationVPA = "vpaObservedContainers"
 )
 
-// Bounds is what a namespace limits its pods by.
-type Bounds struct {
-	Quotas      []corev1.ResourceQuota
-	LimitRanges []corev1.LimitRange
-}
-
-// HasMemoryLimit reports whether the pod could get an allowance, for which [Input] needs its Bounds.
+// HasMemoryLimit reports whether the pod could get an allowance, for which [Input] needs its Quotas.
 func HasMemoryLimit(spec *corev1.PodSpec) bool { return len(memoryLimits(spec)) > 0 }
 
 // raise is the change to one limit. It is stored, so that a pod that is admitted again gets no second allowance.
@@ -65,15 +59,15 @@ func (m memoryLimit) setTo(limit resource.Quantity, requestToo bool) {
 }
 
 // allowMemory raises the memory limits that the agent runs under, so that the application keeps all of its own.
-func allowMemory(p *patch, pod *corev1.Pod, layout Layout, allowance resource.Quantity, bounds *Bounds) {
-	wanted := withoutAllowance(pod)
+func allowMemory(p *patch, pod *corev1.Pod, layout Layout, in Input) {
+	wanted, allowance := withoutAllowance(pod), in.Agent.MemoryAllowance
 	original := wanted.Spec.DeepCopy()
-	if bounds != nil && allowance.Sign() > 0 && bounds.leaveRoom(wanted) {
+	if in.Quotas != nil && allowance.Sign() > 0 && mayGrow(wanted, in.Quotas.Items) {
 		for _, planned := range layout.Plans {
 			if planned.Defer != nil {
 				continue
 			}
-			if raised := withAllowance(wanted, planned.Container, allowance); bounds.admit(raised) {
+			if raised := withAllowance(wanted, planned.Container, allowance); fitsLimitRanges(raised, in.LimitRanges) {
 				wanted = raised
 			}
 		}
@@ -119,7 +113,7 @@ func withoutAllowance(pod *corev1.Pod) *corev1.Pod {
 
 // withAllowance raises the limits of one container and of the whole pod. A request follows only where the QoS class depends on it.
 func withAllowance(pod *corev1.Pod, container string, allowance resource.Quantity) *corev1.Pod {
-	guaranteed, byPod := isGuaranteed(pod), resourcehelpers.IsPodLevelResourcesSet(pod)
+	guaranteed, byPod := isGuaranteed(pod), classByContainers(&pod.Spec) == ""
 	pod = pod.DeepCopy()
 	for _, m := range memoryLimits(&pod.Spec) {
 		if m.name == container || m.name == wholePod {
@@ -133,19 +127,16 @@ func withAllowance(pod *corev1.Pod, container string, allowance resource.Quantit
 
 // isGuaranteed goes by the resources of the whole pod where it has any, as Kubernetes does.
 func isGuaranteed(pod *corev1.Pod) bool {
-	exact := func(r corev1.ResourceRequirements) bool {
-		cpu, memory := r.Limits.Cpu(), r.Limits.Memory()
-		return !cpu.IsZero() && !memory.IsZero() && cpu.Equal(*r.Requests.Cpu()) && memory.Equal(*r.Requests.Memory())
+	class := classByContainers(&pod.Spec)
+	if class == "" {
+		class = classByContainers(&corev1.PodSpec{Containers: []corev1.Container{{Resources: *pod.Spec.Resources}}})
 	}
-	if resourcehelpers.IsPodLevelResourcesSet(pod) {
-		return exact(*pod.Spec.Resources)
-	}
-	return !slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(c corev1.Container) bool { return !exact(c.Resources) })
+	return class == corev1.PodQOSGuaranteed
 }
 
-// leaveRoom is false where an allowance could cost a pod its place. What
+// mayGrow is false where an allowance could cost a pod its place. What
 // a quota has left does not matter: the allowance might take a later pod's share.
-func (b *Bounds) leaveRoom(pod *corev1.Pod) bool {
+func mayGrow(pod *corev1.Pod, quotas []corev1.ResourceQuota) bool {
 	counted := []corev1.ResourceName{corev1.ResourceLimitsMemory}
 	if isGuaranteed(pod) {
 		if _, autoscaled := pod.Annotations[annotationVPA]; autoscaled {
@@ -153,7 +144,7 @@ func (b *Bounds) leaveRoom(pod *corev1.Pod) bool {
 		}
 		counted = append(counted, corev1.ResourceRequestsMemory, corev1.ResourceMemory)
 	}
-	for _, quota := range b.Quotas {
+	for _, quota := range quotas {
 		for name := range quota.Spec.Hard {
 			if slices.Contains(counted, name) {
 				return false
@@ -163,9 +154,9 @@ func (b *Bounds) leaveRoom(pod *corev1.Pod) bool {
 	return true
 }
 
-// admit reports whether the pod's memory is within every LimitRange.
-func (b *Bounds) admit(pod *corev1.Pod) bool {
-	for _, limitRange := range b.LimitRanges {
+// fitsLimitRanges looks only at what a higher memory limit can break.
+func fitsLimitRanges(pod *corev1.Pod, ranges []corev1.LimitRange) bool {
+	for _, limitRange := range ranges {
 		for _, item := range limitRange.Spec.Limits {
 			if slices.ContainsFunc(boundBy(item.Type, pod), func(r corev1.ResourceRequirements) bool { return exceeds(r, item) }) {
 				return false

@@ -13,11 +13,22 @@ import (
 	"postlude.dev/postlude/api/v1alpha1"
 )
 
-func admitWithin(pod *corev1.Pod, spec string, bounds *Bounds) *corev1.Pod {
+// bounds is what a namespace limits its pods by.
+type bounds struct {
+	Quotas      []corev1.ResourceQuota
+	LimitRanges []corev1.LimitRange
+}
+
+// admitWithin takes nil for a namespace whose quotas are not known.
+func admitWithin(pod *corev1.Pod, spec string, within *bounds) *corev1.Pod {
 	agent := testAgent
 	agent.MemoryAllowance = resource.MustParse("8Mi")
 	policy := &v1alpha1.TerminationPolicy{Spec: *parse[v1alpha1.TerminationPolicySpec]([]byte(spec))}
-	result := must(Pod(Input{Pod: pod, Policy: policy, Agent: agent, Bounds: bounds}))
+	in := Input{Pod: pod, Policy: policy, Agent: agent}
+	if within != nil {
+		in.Quotas, in.LimitRanges = &corev1.ResourceQuotaList{Items: within.Quotas}, within.LimitRanges
+	}
+	result := must(Pod(in))
 	if len(result.Patch) == 0 {
 		return pod
 	}
@@ -73,13 +84,13 @@ func TestTheAgentBringsItsOwnMemory(t *testing.T) {
 		"Guaranteed by the pod's": {pod("resources: "+guaranteed+", ", guaranteed), "", "*=40Mi/40Mi a=32Mi/40Mi"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			original, bounds := parse[corev1.Pod]([]byte(tc.pod)), parse[Bounds]([]byte(tc.bounds))
-			once := admitWithin(original, everyContainer, bounds)
-			if got, again := memoryOf(once), memoryOf(admitWithin(once, everyContainer, bounds)); got != tc.want || again != tc.want {
+			original, within := parse[corev1.Pod]([]byte(tc.pod)), parse[bounds]([]byte(tc.bounds))
+			once := admitWithin(original, everyContainer, within)
+			if got, again := memoryOf(once), memoryOf(admitWithin(once, everyContainer, within)); got != tc.want || again != tc.want {
 				t.Errorf("got %q and then %q, want %q", got, again, tc.want)
 			}
 			for what, copied := range map[string]*corev1.Pod{
-				"an empty policy": admitWithin(once, "{}", bounds), "unknown bounds": admitWithin(once, everyContainer, nil),
+				"an empty policy": admitWithin(once, "{}", within), "unknown quotas": admitWithin(once, everyContainer, nil),
 			} {
 				if memoryOf(copied) != memoryOf(original) || copied.Annotations[annotationAllowance] != "" {
 					t.Errorf("under %s, a copy has %q and the annotations %v", what, memoryOf(copied), copied.Annotations)
@@ -90,9 +101,18 @@ func TestTheAgentBringsItsOwnMemory(t *testing.T) {
 }
 
 func TestALimitThatAnotherWebhookSetsGetsTheAllowanceOnce(t *testing.T) {
-	pod := admitWithin(parse[corev1.Pod]([]byte("spec: {containers: [{name: a, resources: "+burstable+"}]}")), everyContainer, &Bounds{})
+	pod := admitWithin(parse[corev1.Pod]([]byte("spec: {containers: [{name: a, resources: "+burstable+"}]}")), everyContainer, &bounds{})
 	pod.Spec.Containers[0].Resources.Limits[corev1.ResourceMemory] = resource.MustParse("100Mi")
-	if got := memoryOf(admitWithin(pod, everyContainer, &Bounds{})); got != "a=32Mi/108Mi" {
+	if got := memoryOf(admitWithin(pod, everyContainer, &bounds{})); got != "a=32Mi/108Mi" {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestTheAllowanceYieldsToADeferredContainer(t *testing.T) {
+	const deferred = "deferContainers: [{name: d, container: {image: i, command: [x], resources: {limits: {memory: 16Mi}}}}]"
+	pod := admitWithin(parse[corev1.Pod]([]byte("spec: {containers: [{name: a, resources: "+burstable+"}]}")), deferred, &bounds{})
+	tighter := parse[bounds]([]byte("limitRanges: [{spec: {limits: [{type: Pod, max: {memory: 48Mi}}]}}]"))
+	if got := memoryOf(admitWithin(pod, deferred, tighter)); got != "d=16Mi/16Mi a=32Mi/32Mi" {
 		t.Errorf("got %q", got)
 	}
 }

@@ -93,7 +93,7 @@ func (i *Injector) Handle(ctx context.Context, request admission.Request) admiss
 	}
 	owners := i.lineage(ctx, pod)
 	// This comes before the wait for predecessors, which may take all the time that is left.
-	response, err := i.inject(ctx, inject.Input{Pod: pod, Policy: policy, Owners: owners, Bounds: i.bounds(ctx, pod, policy)})
+	response, err := i.inject(ctx, inject.Input{Pod: pod, Policy: policy, Owners: owners})
 	if !dryRun {
 		timeout := timing.PredecessorWait - i.clock.Since(began)
 		if refusal := awaitPredecessors(ctx, i.gatherer.Cached, successor{pod, owners}, timeout); refusal != "" {
@@ -118,7 +118,7 @@ func (i *Injector) inject(ctx context.Context, in inject.Input) (admission.Respo
 		if err := i.gatherer.Cached.List(ctx, &ranges, client.InNamespace(in.Pod.Namespace)); err != nil {
 			return response, fmt.Errorf("listing the namespace's LimitRanges: %w", err)
 		}
-		in.Agent, in.LimitRanges = i.agent(ctx, in.Pod), ranges.Items
+		in.Agent, in.LimitRanges, in.Quotas = i.agent(ctx, in.Pod), ranges.Items, i.quotas(ctx, in.Pod)
 	}
 	result, err := inject.Pod(in)
 	if err != nil {

@@ -28,8 +28,8 @@ const (
 	PredecessorWait = WebhookTimeout - 1500*time.Millisecond
 	// PolicyWait is how long a new pod waits for its policy, which Helm creates after the Deployment that names it.
 	PolicyWait = PredecessorWait - 1500*time.Millisecond
-	// BoundsWait limits the read of a namespace's quotas, which comes between those two waits.
-	BoundsWait = PredecessorWait - PolicyWait
+	// QuotasWait limits the read of a namespace's quotas, which comes between those two waits.
+	QuotasWait = PredecessorWait - PolicyWait
 )
 
 // The agent's request for its notice.
