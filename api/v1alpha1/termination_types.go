@@ -37,6 +37,7 @@ type Termination struct {
 }
 
 // TerminationSpec identifies what ended, and under which policy.
+// +structType=atomic
 type TerminationSpec struct {
 	// subject is the pod or the target that ends.
 	Subject Subject `json:"subject"`
@@ -135,7 +136,9 @@ const (
 // CascadeUnknown is the cascade of a delete that Postlude did not see, and that left nothing to tell it by.
 const CascadeUnknown metav1.DeletionPropagation = "Unknown"
 
-// TerminationStatus says why the subject ended and what ran.
+// TerminationStatus says why the subject ended and what ran. It has one writer and is atomic,
+// which spares the API server a list of its fields' owners that is half as long as the record.
+// +structType=atomic
 type TerminationStatus struct {
 	// phase is Preparing, Stopping, CleaningUp, Held, Succeeded, Failed or Cancelled.
 	// +optional

@@ -150,6 +150,7 @@ spec:
             - policyRef
             - subject
             type: object
+            x-kubernetes-map-type: atomic
           status:
             description: status says why, and what ran.
             properties:
@@ -688,6 +689,7 @@ spec:
                 format: date-time
                 type: string
             type: object
+            x-kubernetes-map-type: atomic
         required:
         - spec
         type: object
