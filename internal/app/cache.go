@@ -10,18 +10,20 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/pod/stampstore"
 	"postlude.dev/postlude/internal/policy/binding"
 	"postlude.dev/postlude/internal/wire/plan"
 )
 
 // cacheOptions keeps memory in proportion to the pods that opted in, not to the cluster.
-func cacheOptions() (cache.Options, error) {
+func cacheOptions(systemNamespace string) (cache.Options, error) {
 	pods, podsErr := metav1.LabelSelectorAsSelector(&metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{binding.OptedInPods()}})
 	jobs, jobsErr := labels.Parse(v1alpha1.LabelSubjectUID)
 	revisions, revisionsErr := labels.Parse(v1alpha1.LabelState)
@@ -35,6 +37,10 @@ func cacheOptions() (cache.Options, error) {
 			&batchv1.Job{}:               {Label: jobs},
 			&appsv1.ControllerRevision{}: {Label: revisions},
 			&discoveryv1.EndpointSlice{}: {Label: standIns},
+			&corev1.ConfigMap{}: {
+				Label: labels.SelectorFromSet(labels.Set{v1alpha1.LabelState: stampstore.State}),
+				Field: fields.OneTermEqualSelector("metadata.namespace", systemNamespace),
+			},
 		},
 	}, errors.Join(podsErr, jobsErr, revisionsErr, standInsErr)
 }
@@ -43,7 +49,7 @@ func cacheOptions() (cache.Options, error) {
 func watchAll(ctx context.Context, informers cache.Informers) error {
 	for _, object := range []client.Object{
 		&corev1.Pod{}, &corev1.Node{}, kube.NamespaceMetadata(), &batchv1.Job{}, &appsv1.ControllerRevision{}, &appsv1.StatefulSet{},
-		&corev1.LimitRange{}, &discoveryv1.EndpointSlice{}, &v1alpha1.TerminationPolicy{}, &v1alpha1.TeardownPolicy{}, &v1alpha1.Termination{},
+		&corev1.LimitRange{}, &corev1.ConfigMap{}, &discoveryv1.EndpointSlice{}, &v1alpha1.TerminationPolicy{}, &v1alpha1.TeardownPolicy{}, &v1alpha1.Termination{},
 	} {
 		if _, err := informers.GetInformer(ctx, object); err != nil {
 			return fmt.Errorf("watching %T: %w", object, err)

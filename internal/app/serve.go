@@ -106,7 +106,7 @@ func serve(stop context.Context, o *options) error {
 }
 
 func newParts(o *options) (*parts, error) {
-	caching, err := cacheOptions()
+	caching, err := cacheOptions(o.namespace)
 	if err != nil {
 		return nil, err
 	}
@@ -151,7 +151,7 @@ func newParts(o *options) (*parts, error) {
 		Clock:     realClock,
 		Evidence:  evidence.Gatherer{Clock: realClock, Live: live, Cached: cached, Notes: p.notes, Siblings: p.pods.Siblings},
 		Revisions: revision.Store{Client: cached, SystemNamespace: o.namespace},
-		Stamps:    stampstore.Store{Writer: cached, Live: live, SystemNamespace: o.namespace},
+		Stamps:    stampstore.Store{Writer: cached, Cached: cached, Live: live, SystemNamespace: o.namespace},
 	}
 	return p, nil
 }

@@ -157,9 +157,13 @@ func TestDeniedDeleteOfAPodWithoutAnAgentLeavesNothingThatCounts(t *testing.T) {
 
 func TestOldStampsAreRemoved(t *testing.T) {
 	e := harness.New(t)
-	stamps, old, recent := stampstore.Store{Writer: e.Client, SystemNamespace: harness.SystemNamespace}, uuid.NewUUID(), uuid.NewUUID()
-	e.Must(stamps.Create(e.Ctx, plan.Stamp{UID: string(recent), At: time.Now().Add(time.Hour)}))
-	e.Must(stamps.Create(e.Ctx, plan.Stamp{UID: string(old), At: time.Now().Add(-time.Hour)}))
+	put := func(age time.Duration) types.UID {
+		pod, stamps := uuid.NewUUID(), stampstore.Store{Writer: e.Client, Cached: e.Client, SystemNamespace: harness.SystemNamespace}
+		_, err := stamps.Put(e.Ctx, plan.Stamp{UID: string(pod), At: time.Now().Add(-age)})
+		e.Must(err)
+		return pod
+	}
+	recent, old := put(-time.Hour), put(time.Hour)
 	e.AwaitGone(stampBeside(old))
 	if !e.Exists(stampBeside(recent)) {
 		t.Fatal("a stamp was removed before its time")

@@ -116,7 +116,7 @@ func (r *fixture) newController(clk clock.PassiveClock) *Reconciler {
 		Resolver: resolver.Resolver{
 			Clock: clk, Evidence: evidence.Gatherer{Clock: clk, Live: r.cluster, Cached: r.cluster},
 			Revisions: revision.Store{Client: r.cluster, SystemNamespace: "system"},
-			Stamps:    stampstore.Store{Writer: r.cluster, Live: r.cluster, SystemNamespace: "system"},
+			Stamps:    stampstore.Store{Writer: r.cluster, Cached: r.cluster, Live: r.cluster, SystemNamespace: "system"},
 		},
 	}
 }

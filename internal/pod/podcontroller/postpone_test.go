@@ -29,9 +29,10 @@ func (r *fixture) deleteOwedACall(actor string) {
 	r.check(r.cluster.Get(ctx, client.ObjectKeyFromObject(r.pod), r.pod))
 	r.writes = 0
 	if actor != "" {
-		r.check(r.newController(clock.RealClock{}).Resolver.Stamps.Create(ctx, plan.Stamp{
+		_, err := r.newController(clock.RealClock{}).Resolver.Stamps.Put(ctx, plan.Stamp{
 			Version: plan.Version, UID: string(r.pod.UID), At: time.Now(), Actor: actor, Reason: notice.ReasonDeletion, Intention: notice.IntentionNoRestart,
-		}))
+		})
+		r.check(err)
 	}
 }
 

@@ -4,8 +4,11 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	clocktesting "k8s.io/utils/clock/testing"
 
+	"postlude.dev/postlude/internal/kube/kubeclient"
+	"postlude.dev/postlude/internal/pod/stampstore"
 	"postlude.dev/postlude/internal/wire/timing"
 )
 
@@ -31,7 +34,7 @@ func TestAStampExpiresOnlyOnceNothingCanNeedIt(t *testing.T) {
 		}
 		controller.Pods.Observe(r.pod, time.Time{})
 		r.check(controller.expireStamps(t.Context()))
-		if stamp, err := controller.Resolver.Stamps.Get(t.Context(), r.pod.UID); err != nil || (stamp != nil) != c.stays {
+		if stamp, err := kubeclient.Find[corev1.ConfigMap](t.Context(), r.cluster, "system", stampstore.Name(r.pod.UID)); err != nil || (stamp != nil) != c.stays {
 			t.Errorf("%s: the stamp is %+v: %v", name, stamp, err)
 		}
 	}

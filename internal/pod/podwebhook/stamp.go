@@ -5,7 +5,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -86,11 +85,8 @@ func (s Stamper) storeBeside(ctx context.Context, pod *corev1.Pod, decided plan.
 	if watched := s.Pods.Get(pod.UID).Pod; watched != nil && watched.DeletionTimestamp != nil {
 		return true, nil // Something else has ended the pod while the evidence was read.
 	}
-	if err := s.Stamps.Create(ctx, decided); !apierrors.IsAlreadyExists(err) {
-		return err == nil, err
-	}
-	present, err := s.Stamps.Get(ctx, pod.UID)
-	_, changed := reason.Restamp(present, decided)
+	stored, err := s.Stamps.Put(ctx, decided)
+	_, changed := reason.Restamp(stored, decided)
 	return !changed, err
 }
 

@@ -54,10 +54,11 @@ func newStamping(t *testing.T, steps ...plan.Step) stamping {
 		pod.Spec.Containers = []corev1.Container{{Name: "app", Env: []corev1.EnvVar{{Name: plan.EnvPlan, Value: encoded}}}}
 	}
 	cluster := fake.NewClientBuilder().WithObjects(pod, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "shop"}}, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1"}}).Build()
+	// The cache of stamps stays empty, as if another replica had just written each.
 	return stamping{t: t, pod: pod, Stamper: Stamper{
 		Clock: clock.RealClock{}, Writer: cluster, Pods: tracker.New("system", clock.RealClock{}),
 		Records:  store.New(cluster, cluster, "system", store.Publisher{}, clock.RealClock{}),
-		Stamps:   stampstore.Store{Writer: cluster, Live: cluster, SystemNamespace: "system"},
+		Stamps:   stampstore.Store{Writer: cluster, Cached: fake.NewFakeClient(), Live: cluster, SystemNamespace: "system"},
 		Evidence: evidence.Gatherer{Clock: clock.RealClock{}, Live: cluster, Cached: cluster},
 	}}
 }
@@ -79,11 +80,12 @@ func (s stamping) expect(attempts ...attempt) {
 		response := s.Handle(s.t.Context(), admission.Request{AdmissionRequest: admissionv1.AdmissionRequest{
 			OldObject: raw(s.t, s.pod), Options: raw(s.t, a.options), DryRun: &a.dryRun, UserInfo: authenticationv1.UserInfo{Username: a.user},
 		}})
-		stamp, err := s.Stamps.Get(s.t.Context(), s.pod.UID)
+		var beside corev1.ConfigMap
+		err := client.IgnoreNotFound(s.Stamps.Live.Get(s.t.Context(), client.ObjectKey{Namespace: "system", Name: stampstore.Name(s.pod.UID)}, &beside))
 		if err = errors.Join(err, s.Evidence.Live.Get(s.t.Context(), client.ObjectKeyFromObject(s.pod), s.pod)); err != nil {
 			s.t.Fatal(err)
 		}
-		patched, stored := s.pod.ResourceVersion != before, cmp.Or(stamp, &plan.Stamp{}).Actor
+		patched, stored := s.pod.ResourceVersion != before, cmp.Or(reason.ReadStamp(beside.Data["stamp"], s.pod.UID), &plan.Stamp{}).Actor
 		if !response.Allowed || patched != a.patches || stored != a.stored {
 			s.t.Errorf("%s: allowed %t, patched %t, and the stamp of %q is stored", a.what, response.Allowed, patched, stored)
 		}

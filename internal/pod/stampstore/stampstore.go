@@ -16,13 +16,13 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
-	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/kube/kubeclient"
 	"postlude.dev/postlude/internal/pod/podrecord"
 	"postlude.dev/postlude/internal/reason"
@@ -42,7 +42,8 @@ const (
 // Store reads and writes stamps.
 type Store struct {
 	Writer client.Writer
-	// Live reads from the API server, since another replica may just have written.
+	// Cached is asked first. Live is asked for what it lacks, since another replica may just have written.
+	Cached          client.Reader
 	Live            client.Reader
 	SystemNamespace string
 }
@@ -50,8 +51,22 @@ type Store struct {
 // Name is the name of a pod's stored stamp.
 func Name(pod types.UID) string { return namePrefix + string(pod) }
 
-// Create stores a stamp. It fails with AlreadyExists if its pod has one.
-func (s Store) Create(ctx context.Context, stamp plan.Stamp) error {
+// Put stores a stamp unless its pod has one, and returns the one that is stored. That is nil if this release cannot read it.
+func (s Store) Put(ctx context.Context, stamp plan.Stamp) (*plan.Stamp, error) {
+	pod := types.UID(stamp.UID)
+	if present, err := s.get(ctx, s.Cached, pod); present != nil || err != nil {
+		return present, err
+	}
+	switch err := s.create(ctx, stamp); {
+	case apierrors.IsAlreadyExists(err):
+		return s.get(ctx, s.Live, pod)
+	case err != nil:
+		return nil, err
+	}
+	return &stamp, nil
+}
+
+func (s Store) create(ctx context.Context, stamp plan.Stamp) error {
 	encoded, err := stamp.Encode()
 	if err != nil {
 		return err
@@ -69,9 +84,8 @@ func (s Store) Create(ctx context.Context, stamp plan.Stamp) error {
 	return nil
 }
 
-// Get returns a pod's stored stamp, or nil if it has none that this release reads.
-func (s Store) Get(ctx context.Context, pod types.UID) (*plan.Stamp, error) {
-	configMap, err := kubeclient.Find[corev1.ConfigMap](ctx, s.Live, s.SystemNamespace, Name(pod))
+func (s Store) get(ctx context.Context, reader client.Reader, pod types.UID) (*plan.Stamp, error) {
+	configMap, err := kubeclient.Find[corev1.ConfigMap](ctx, reader, s.SystemNamespace, Name(pod))
 	if configMap == nil {
 		return nil, err
 	}
@@ -81,7 +95,9 @@ func (s Store) Get(ctx context.Context, pod types.UID) (*plan.Stamp, error) {
 // Find returns the stamp of the delete that the pod is ending by, from either place, or nil.
 func (s Store) Find(ctx context.Context, pod *corev1.Pod) (stamp *plan.Stamp, err error) {
 	if stamp = reason.StampOn(pod); stamp == nil && pod.DeletionTimestamp != nil && !podrecord.AgentActsOnNotice(pod) {
-		stamp, err = s.Get(ctx, pod.UID)
+		if stamp, err = s.get(ctx, s.Cached, pod.UID); !reason.StampCounts(stamp, pod) {
+			stamp, err = s.get(ctx, s.Live, pod.UID)
+		}
 	}
 	if !reason.StampCounts(stamp, pod) {
 		return nil, err
@@ -96,11 +112,11 @@ func (s Store) Expire(ctx context.Context, before time.Time, needed func(pod typ
 		return err
 	}
 	inNamespace, isOld := client.InNamespace(s.SystemNamespace), client.MatchingLabelsSelector{Selector: selector}
-	old := kube.MetadataList(corev1.SchemeGroupVersion.WithKind("ConfigMap"))
-	if err := s.Live.List(ctx, old, inNamespace, isOld); err != nil {
+	var old corev1.ConfigMapList
+	if err := s.Cached.List(ctx, &old, inNamespace, isOld, client.UnsafeDisableDeepCopy); err != nil {
 		return fmt.Errorf("listing the old stamps: %w", err)
 	}
-	if len(old.Items) == 0 || slices.ContainsFunc(old.Items, func(stamp metav1.PartialObjectMetadata) bool {
+	if len(old.Items) == 0 || slices.ContainsFunc(old.Items, func(stamp corev1.ConfigMap) bool {
 		return needed(types.UID(strings.TrimPrefix(stamp.Name, namePrefix)))
 	}) {
 		return nil
