@@ -79,8 +79,9 @@ func (p *pass) postpone(c stages) bool {
 // postponeUntil returns when a record has to be written, or zero for now. It waits only for the stop and for the
 // first try of a first hook that is a call and runs whatever the reason. A call may be sent twice in any case, whereas a
 // Job must not start twice, and a hook that a changed notice withdraws must be known to have begun.
+// The end of a preparation is written at once, since its hooks are stopped by the stored record.
 func postponeUntil(rec *v1alpha1.Termination, stored bool, hooks []v1alpha1.Hook, now time.Time) time.Time {
-	if len(hooks) == 0 || hooks[0].HTTP == nil || hooks[0].When != nil {
+	if len(hooks) == 0 || hooks[0].HTTP == nil || hooks[0].When != nil || rec.Status.Preparation != nil {
 		return time.Time{}
 	}
 	within := func(limit time.Duration, began time.Time) time.Time {

@@ -82,6 +82,8 @@ func TestPostponeUntil(t *testing.T) {
 		})}
 	}
 	first := calling(1, v1alpha1.ResultRunning)
+	prepared := calling(1, v1alpha1.ResultRunning)
+	prepared.Preparation = &v1alpha1.Preparation{}
 	filtered, job := anyCall, v1alpha1.Hook{Name: anyCall.Name, Job: &v1alpha1.JobHook{}}
 	filtered.When = &v1alpha1.When{}
 	for name, c := range map[string]struct {
@@ -96,6 +98,7 @@ func TestPostponeUntil(t *testing.T) {
 		"a stop that has its record":       {status: stopping, hook: anyCall, stored: true},
 		"a first call":                     {status: first, hook: anyCall, want: quickCall},
 		"a first call after a slow stop":   {status: first, hook: anyCall, stored: true, want: quickCall},
+		"a call after a preparation":       {status: prepared, hook: anyCall, stored: true},
 		"a slow call":                      {status: first, hook: anyCall, age: quickCall},
 		"a second attempt":                 {status: calling(2, v1alpha1.ResultRunning), hook: anyCall},
 		"the hook after the call":          {status: calling(1, v1alpha1.ResultSucceeded), hook: anyCall},

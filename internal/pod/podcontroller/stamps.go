@@ -26,7 +26,7 @@ func (r *Reconciler) sweepStamps(ctx context.Context) error {
 }
 
 // expireStamps deletes the stored stamps that no delete can still rely on. It waits
-// for the pods that were deleted and have no record yet, as after an outage.
+// for the pods that were deleted and whose record does not say so yet, as after an outage.
 func (r *Reconciler) expireStamps(ctx context.Context) error {
 	return r.Resolver.Stamps.Expire(ctx, r.Clock.Now().Add(-timing.StampLifetime), func(uid types.UID) bool {
 		seen := r.Pods.Get(uid)
@@ -34,6 +34,6 @@ func (r *Reconciler) expireStamps(ctx context.Context) error {
 			return false
 		}
 		draft, err := r.Records.Open(ctx, podrecord.Blank(podrecord.RefOf(seen.Pod), ""))
-		return err != nil || !draft.Exists()
+		return err != nil || !podrecord.StopBegan(draft.Record)
 	})
 }
