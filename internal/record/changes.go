@@ -9,9 +9,8 @@ import (
 
 // Changes is what one write changed, for events and metrics.
 type Changes struct {
-	// Notice is set when the reason has changed, or is a teardown's and new. A pod's first one is only
-	// in its record, since an event would be one more write for every pod.
-	Notice bool
+	// Notice is set when the notice is new or has changed, and Revised only in the second case.
+	Notice, Revised bool
 	// Ended lists the actions that have come to an end.
 	Ended []v1alpha1.Action
 	// Killed lists the containers that are newly known to have been killed.
@@ -30,7 +29,8 @@ func Compare(before, after *v1alpha1.Termination) Changes {
 	}
 	now := after.Status
 	changes := Changes{
-		Notice:    old.Notice.Reason != now.Notice.Reason && (old.Notice.Reason != "" || after.Spec.PolicyRef.Kind == v1alpha1.KindTeardownPolicy),
+		Notice:    old.Notice.Reason != now.Notice.Reason,
+		Revised:   old.Notice.Reason != now.Notice.Reason && old.Notice.Reason != "",
 		Preparing: now.Preparing() && !old.Preparing(),
 		CalledOff: old.Preparing() && now.Phase.Finished() && now.GracePeriod == nil && now.StoppedAt == nil,
 		Held:      old.Phase != v1alpha1.PhaseHeld && now.Phase == v1alpha1.PhaseHeld,
@@ -87,7 +87,8 @@ type Event struct {
 // Events returns the events for the changes of a record.
 func (c Changes) Events(rec *v1alpha1.Termination) []Event {
 	var events []Event
-	if status := rec.Status; c.Notice {
+	// A pod's first notice is only in its record, since an event would be one more write for every pod.
+	if status := rec.Status; c.Revised || (c.Notice && rec.Spec.PolicyRef.Kind == v1alpha1.KindTeardownPolicy) {
 		events = append(events, Event{Reason: EventTerminating, Action: status.Notice.Reason,
 			Message: fmt.Sprintf("%s, %s: %s", status.Notice.Reason, status.Notice.Intention, status.Evidence)})
 	}
