@@ -21,6 +21,7 @@ import (
 	"postlude.dev/postlude/internal/cli/screen"
 	"postlude.dev/postlude/internal/cli/view"
 	"postlude.dev/postlude/internal/kube/finalizer"
+	"postlude.dev/postlude/internal/pod/podrecord"
 	"postlude.dev/postlude/internal/policy/binding"
 )
 
@@ -106,7 +107,7 @@ func (f *follower) run(ctx context.Context, timeout time.Duration) error {
 		}
 		switch now := f.clock.Now(); {
 		case ctx.Err() != nil || timeout > 0 && now.Sub(f.progress.Start) > timeout && (err != nil || left != ""):
-			return fmt.Errorf("stopped waiting, and the deletion goes on\nSee where it stands:\n  %s", view.Command("why", subjectOf(f.object)))
+			return fmt.Errorf("stopped waiting, and the termination goes on\nSee where it stands:\n  %s", view.Command("why", subjectOf(f.object)))
 		case errors.Is(err, errHeld), apierrors.IsForbidden(err), failures > maxFailures:
 			return err
 		case err != nil:
@@ -153,16 +154,25 @@ func (f *follower) poll(ctx context.Context) (string, error) {
 	} else if err != nil {
 		return left, err
 	}
+	if !f.notDeleted {
+		records = slices.DeleteFunc(records, stayed)
+	}
 	f.records = records
 	for _, rec := range records {
 		f.progress.Update(rec, f.clock.Now())
 	}
 	for _, rec := range records {
-		if rec.Status.Phase == v1alpha1.PhaseHeld && !slices.Contains(f.alreadyHeld, rec.ResourceVersion) {
+		overtaken := rec.Status.Preparing() && !f.notDeleted // A delete ends the hold of a preparation.
+		if rec.Status.Phase == v1alpha1.PhaseHeld && !overtaken && !slices.Contains(f.alreadyHeld, rec.ResourceVersion) {
 			return left, heldError(rec)
 		}
 	}
 	return left, nil
+}
+
+// stayed reports whether the record is about an earlier removal, which did not happen.
+func stayed(rec *v1alpha1.Termination) bool {
+	return rec.Status.Preparation != nil && rec.Status.Phase.Finished() && !podrecord.StopBegan(rec) && rec.Status.StoppedAt == nil
 }
 
 func heldError(rec *v1alpha1.Termination) error {

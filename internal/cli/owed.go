@@ -58,7 +58,7 @@ func stillOwed(names []string, records []*v1alpha1.Termination) []string {
 	var open []string
 	for _, rec := range records {
 		for _, a := range rec.Status.Actions {
-			if a.Stage.InPod() {
+			if a.Stage.InPod() || beforeTheStop(a) {
 				continue
 			}
 			names = slices.DeleteFunc(names, func(name string) bool { return name == a.Name })
@@ -68,6 +68,34 @@ func stillOwed(names []string, records []*v1alpha1.Termination) []string {
 		}
 	}
 	return append(open, names...)
+}
+
+func beforeTheStop(a v1alpha1.Action) bool {
+	return a.Stage == v1alpha1.StagePrepare || a.Stage == v1alpha1.StageUndo
+}
+
+// preparationGivenUp says what a pod loses of its preparation.
+func preparationGivenUp(records []*v1alpha1.Termination, pod metav1.Object) string {
+	what := "its prepare hooks"
+	var names []string
+	for _, rec := range records {
+		if rec.Spec.Subject.UID != pod.GetUID() || !rec.Status.Preparing() {
+			continue
+		}
+		stage := v1alpha1.StagePrepare
+		if rec.Status.Preparation.CalledOff != "" {
+			what, stage = "the undo of its prepare hooks", v1alpha1.StageUndo
+		}
+		for _, a := range rec.Status.Actions {
+			if a.Stage == stage && (a.Result.Open() || a.Holds) {
+				names = append(names, a.Name)
+			}
+		}
+	}
+	if len(names) > 0 {
+		what += ": " + strings.Join(names, ", ")
+	}
+	return what
 }
 
 func givenUp(object metav1.Object, hooks []string) []string {

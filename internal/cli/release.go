@@ -13,6 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
@@ -34,10 +36,13 @@ func (a *app) releaseCommand() *cobra.Command {
 	var o releaseOptions
 	cmd := &cobra.Command{
 		Use:   "release KIND/NAME | --all",
-		Short: "Remove Postlude's finalizers, giving up the cleanup that is owed",
+		Short: "Let an object go, giving up the hooks that it is owed",
 		Long: `Remove Postlude's finalizers, and no others, and say what is given up. It works
 with the controller up or down. While the controller runs, an object that is
 not ending gets its finalizer back.
+
+For a pod whose policy has prepare hooks, give those up too, so that its removal
+is no longer refused. It stays if nobody wants it gone.
 
 A hook that still runs is killed first. Its object is freed once the hook's pod
 has stopped, or that pod's node cannot be reached.
@@ -62,7 +67,7 @@ asks before it changes anything.`,
 		},
 		RunE: connected(a, &o, a.release),
 	}
-	cmd.Flags().BoolVar(&o.all, "all", false, "Release everything that has Postlude's finalizers")
+	cmd.Flags().BoolVar(&o.all, "all", false, "Release all that has Postlude's finalizers or is preparing")
 	cmd.Flags().BoolVarP(&o.yes, "yes", "y", false, "Do not ask first")
 	cmd.Flags().BoolVar(&o.dryRun, "dry-run", false, "Only say what would be given up")
 	cmd.Flags().BoolVar(&o.force, "force", false, "Free it without waiting for its hooks to stop")
@@ -71,84 +76,147 @@ asks before it changes anything.`,
 	return cmd
 }
 
+// releasable is what a release has found.
+type releasable struct {
+	objects []*metav1.PartialObjectMetadata
+	// preparing holds the pods among them whose removal Postlude may be refusing.
+	preparing sets.Set[types.UID]
+	// records is nil if they cannot be read. A release must not depend on them.
+	records []*v1alpha1.Termination
+	// namespace is where it has looked, or "" for everywhere.
+	namespace string
+}
+
 func (a *app) release(ctx context.Context, c *cluster.Cluster, o releaseOptions, args []string) error {
+	find := o.findAll
 	if !o.all {
 		if done, err := a.releaseWithoutFinalizer(ctx, c, o, args); done || err != nil {
 			return err
 		}
+		find = func(ctx context.Context, c *cluster.Cluster) (releasable, error) { return findNamed(ctx, c, args) }
 	}
 	// What was found is released even if the search could not be completed.
-	objects, searchErr := o.find(ctx, c, args)
-	if len(objects) == 0 {
-		if searchErr == nil {
-			a.out.Say("Nothing to release: Postlude has no finalizer there.")
-		}
-		return searchErr
-	}
-	owed := openHooks(ctx, c, objects)
-	for _, object := range objects {
-		a.out.Line(screen.Bold.Of(fmt.Sprintf("%s -n %s", cluster.RefOf(object), object.Namespace)))
-		for _, work := range givenUp(object, owed[object.UID]) {
-			a.out.Hang(screen.Plain.Of("  gives up "), screen.Plain.Of(work))
-		}
-	}
-	if o.dryRun {
-		a.out.Say("Would release %s.", view.Count(len(objects), "object"))
-		return searchErr
-	}
-	if o.all && !o.yes {
-		if err := a.confirm(ctx, fmt.Sprintf("Release %s on %s?", view.Count(len(objects), "object"), c.Config.Host)); err != nil {
-			return err
-		}
-	}
-	return errors.Join(searchErr, a.removeFinalizers(ctx, c, o, objects))
-}
-
-func (o releaseOptions) find(ctx context.Context, c *cluster.Cluster, args []string) ([]*metav1.PartialObjectMetadata, error) {
-	if o.all {
-		namespace, selector, err := o.resolve(c)
-		if err != nil {
-			return nil, err
-		}
-		objects, err := c.WithOurFinalizers(ctx, namespace)
-		return slices.DeleteFunc(objects, func(object *metav1.PartialObjectMetadata) bool { return !selector.Matches(labels.Set(object.Labels)) }), err
-	}
-	object, err := c.Require(ctx, args...)
-	if err != nil {
-		return nil, err
-	}
-	if len(finalizer.Ours(object)) == 0 {
-		warnOfOthers(c, object)
-		return nil, nil
-	}
-	metadata := kube.Metadata(object.GroupVersionKind())
-	metadata.ObjectMeta = meta.AsPartialObjectMetadata(object).ObjectMeta
-	return []*metav1.PartialObjectMetadata{metadata}, nil
-}
-
-func (a *app) removeFinalizers(ctx context.Context, c *cluster.Cluster, o releaseOptions, objects []*metav1.PartialObjectMetadata) error {
-	released, err := release.Releaser{
-		Client: c, Clock: a.clock, Timeout: o.timeout, Force: o.force,
+	found, searchErr := find(ctx, c)
+	releaser := release.Releaser{
+		Client: c, Clock: a.clock, Timeout: o.timeout, Force: o.force, Preparing: found.preparing, ControllerGone: c.Uninstalled(ctx),
 		Waiting: func(object *metav1.PartialObjectMetadata, awaited string) {
 			a.out.Say("%s: waiting for %s", cluster.RefOf(object), awaited)
 		},
-	}.Release(ctx, objects)
-	living := 0
+	}
+	if len(found.objects) == 0 {
+		if searchErr != nil {
+			return searchErr
+		}
+		a.out.Say("Nothing to release: Postlude has no finalizer there, and no pod is preparing.")
+		if releaser.ControllerGone && o.all && !o.dryRun {
+			return releaser.WakeOwners(ctx, found.namespace)
+		}
+		return nil
+	}
+	a.sayGivenUp(ctx, c, found)
+	count := view.Count(len(found.objects), "object")
+	if o.dryRun {
+		a.out.Say("Would release %s.", count)
+		return searchErr
+	}
+	if o.all && !o.yes {
+		if err := a.confirm(ctx, fmt.Sprintf("Release %s on %s?", count, c.Config.Host)); err != nil {
+			return err
+		}
+	}
+	return errors.Join(searchErr, a.free(ctx, c, releaser, found))
+}
+
+func (o releaseOptions) findAll(ctx context.Context, c *cluster.Cluster) (found releasable, err error) {
+	namespace, selector, err := o.resolve(c)
+	if err != nil {
+		return found, err
+	}
+	found.namespace = namespace
+	if found.records, err = c.Records(ctx, namespace, labels.Everything()); err != nil && !errors.Is(err, cluster.ErrNotInstalled) {
+		c.Warn(fmt.Sprintf("pods that are preparing may be left out, and can be released by name: %v", err))
+	}
+	objects, listErr := c.WithOurFinalizers(ctx, namespace)
+	objects, found.preparing, err = release.AddPreparing(ctx, c, namespace, found.records, objects)
+	found.objects = slices.DeleteFunc(objects, func(object *metav1.PartialObjectMetadata) bool { return !selector.Matches(labels.Set(object.Labels)) })
+	return found, errors.Join(listErr, err)
+}
+
+func findNamed(ctx context.Context, c *cluster.Cluster, args []string) (found releasable, err error) {
+	object, err := c.Require(ctx, args...)
+	if err != nil {
+		return found, err
+	}
+	if mayBeRefused(ctx, c, object) {
+		found.preparing = sets.New(object.GetUID())
+	} else if len(finalizer.Ours(object)) == 0 {
+		warnOfOthers(c, object)
+		return found, nil
+	}
+	metadata := kube.Metadata(object.GroupVersionKind())
+	metadata.ObjectMeta = meta.AsPartialObjectMetadata(object).ObjectMeta
+	found.objects, found.namespace = []*metav1.PartialObjectMetadata{metadata}, object.GetNamespace()
+	found.records, _ = c.RecordsOf(ctx, found.namespace, object.GetUID())
+	return found, nil
+}
+
+// mayBeRefused reports whether the object is a pod whose removal Postlude may be refusing. While Postlude is down, no record shows that.
+func mayBeRefused(ctx context.Context, c *cluster.Cluster, object *unstructured.Unstructured) bool {
+	if object.GroupVersionKind() != cluster.PodKind || object.GetDeletionTimestamp() != nil {
+		return false
+	}
+	policy, err := c.PolicyOf(ctx, object)
+	return err != nil || (policy != nil && len(policy.Spec.Prepare) > 0) || c.IsPreparing(ctx, object)
+}
+
+func (a *app) sayGivenUp(ctx context.Context, c *cluster.Cluster, found releasable) {
+	owed := openHooks(ctx, c, found.objects)
+	for _, object := range found.objects {
+		a.out.Line(screen.Bold.Of(fmt.Sprintf("%s -n %s", cluster.RefOf(object), object.Namespace)))
+		lost := givenUp(object, owed[object.UID])
+		if found.preparing.Has(object.UID) {
+			lost = slices.Insert(lost, 0, preparationGivenUp(found.records, object))
+		}
+		for _, work := range lost {
+			a.out.Hang(screen.Plain.Of("  gives up "), screen.Plain.Of(work))
+		}
+	}
+}
+
+func (a *app) free(ctx context.Context, c *cluster.Cluster, releaser release.Releaser, found releasable) error {
+	released, err := releaser.Release(ctx, found.objects)
+	a.out.Say("Released %s.", view.Count(len(released), "object"))
+	freed, living := sets.New[types.UID](), 0
 	for _, object := range released {
-		if warnOfOthers(c, object); object.DeletionTimestamp == nil {
+		freed.Insert(object.UID)
+		switch warnOfOthers(c, object); {
+		case releaser.ControllerGone || object.DeletionTimestamp != nil:
+		case found.preparing.Has(object.UID):
+			a.sayIfItStays(ctx, c, object)
+		default:
 			living++
 		}
 	}
-	a.out.Say("Released %s.", view.Count(len(released), "object"))
 	if living > 0 {
 		a.warn(fmt.Sprintf("%s had not been deleted. While Postlude's controller runs, what is not ending gets its finalizer back; delete it first, or take it out of its policy",
 			view.Count(living, "object")))
+	}
+	if releaser.ControllerGone {
+		records := slices.DeleteFunc(found.records, func(rec *v1alpha1.Termination) bool { return !freed.Has(rec.Spec.Subject.UID) })
+		err = errors.Join(err, releaser.CloseRecords(ctx, records), releaser.WakeOwners(ctx, found.namespace))
 	}
 	if errors.Is(err, release.ErrHookMayRun) {
 		return fmt.Errorf("%w\nThe hooks stay given up, and a running controller frees the object once they have stopped. "+
 			"Run this again, or pass --force if a hook that still runs can do no harm", err)
 	}
 	return err
+}
+
+func (a *app) sayIfItStays(ctx context.Context, c *cluster.Cluster, released *metav1.PartialObjectMetadata) {
+	ref := cluster.RefOf(released)
+	if pod, _ := c.Find(ctx, ref); pod != nil && pod.GetUID() == released.UID && pod.GetDeletionTimestamp() == nil {
+		a.out.Say("%s is still there. It goes without its hooks if its owner or a drain asks for that. Otherwise it gets them back, a minute after Postlude's controller has seen this.", ref)
+	}
 }
 
 func warnOfOthers(c *cluster.Cluster, object client.Object) {
@@ -178,18 +246,18 @@ func (a *app) releaseWithoutFinalizer(ctx context.Context, c *cluster.Cluster, o
 	if err != nil {
 		return false, err
 	}
-	hasFinalizer := pod != nil && len(finalizer.Ours(pod)) > 0
+	waits := pod != nil && (len(finalizer.Ours(pod)) > 0 || mayBeRefused(ctx, c, pod))
 	for _, rec := range records {
 		switch {
 		case pod != nil && pod.GetUID() == rec.Spec.Subject.UID:
 			err = errors.Join(err, a.giveUpCleanup(ctx, c, pod, o.dryRun))
-		case hasFinalizer:
+		case waits:
 			a.warn(cleanupRunsOn(rec).Error() + "\nThis release is of the new pod of that name.")
 		default:
 			err = errors.Join(err, cleanupRunsOn(rec))
 		}
 	}
-	return !hasFinalizer, err
+	return !waits, err
 }
 
 func (a *app) giveUpCleanup(ctx context.Context, c *cluster.Cluster, pod *unstructured.Unstructured, dryRun bool) error {

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -28,7 +29,10 @@ first. It exits with 1 if the object is held again.
 
 Failed hooks of the same stage that the held one needs run again too. A step or
 deferred container cannot, since its pod has stopped. Do its work by hand, then
-pass --ignore-needs.`,
+pass --ignore-needs.
+
+For a pod that is preparing, Postlude removes the pod once the hook has
+succeeded. The hook's timeout may be hours: --wait=false returns at once.`,
 		Example: `  kubectl postlude retry pod/db-2
   kubectl postlude retry pod/db-2 --ignore-needs`,
 		Args:              oneObject,
@@ -66,6 +70,9 @@ func (a *app) retry(ctx context.Context, c *cluster.Cluster, o retryOptions, arg
 			f.alreadyHeld = append(f.alreadyHeld, rec.ResourceVersion)
 		}
 	}
+	if i := slices.IndexFunc(records, func(rec *v1alpha1.Termination) bool { return rec.Status.Preparing() }); i >= 0 && len(f.alreadyHeld) == 0 {
+		return fmt.Errorf("%s is preparing and is not held, so there is nothing to run again: %s", ref, view.Awaited(records[i]))
+	}
 	if len(f.alreadyHeld) == 0 {
 		return fmt.Errorf("%s is not held by a failed or missed hook, so there is nothing to run again\nSee where it stands:\n  %s", ref, view.Command("why", subjectOf(object)))
 	}
@@ -73,7 +80,7 @@ func (a *app) retry(ctx context.Context, c *cluster.Cluster, o retryOptions, arg
 		return err
 	}
 	a.out.Say("%s: asked Postlude to run the hook again", ref)
-	// A pod that finished by itself stays once its cleanup is done.
+	// A pod that finished by itself stays once its cleanup is done, and so does one whose removal is called off.
 	f.notDeleted = object.GetDeletionTimestamp() == nil
 	return o.follow(ctx, f)
 }

@@ -25,6 +25,8 @@ rules:
 - {apiGroups: [""], resources: [nodes], verbs: [get]}
 - {apiGroups: [""], resources: [services, configmaps, serviceaccounts], verbs: [get, list, patch]}
 - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets, replicasets], verbs: [get, list, patch]}
+# Putting a pod back into its ReplicaSet, where the cluster checks who writes owner references.
+- {apiGroups: [apps], resources: [replicasets/finalizers], verbs: [update]}
 - {apiGroups: [batch], resources: [cronjobs], verbs: [get, list, patch]}
 - {apiGroups: [batch], resources: [jobs], verbs: [get, list, patch, delete]}
 - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list, delete]}

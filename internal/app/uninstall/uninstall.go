@@ -1,11 +1,10 @@
-// Package uninstall releases every object that has one of Postlude's finalizers, once its webhooks and its controller are gone.
+// Package uninstall releases every object that has one of Postlude's finalizers or is preparing, once its webhooks and its controller are gone.
 package uninstall
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -20,13 +19,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"postlude.dev/postlude/api/v1alpha1"
-	"postlude.dev/postlude/internal/hook"
 	"postlude.dev/postlude/internal/hook/release"
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/kube/finalizer"
 	"postlude.dev/postlude/internal/kube/kubeclient"
-	"postlude.dev/postlude/internal/record"
-	"postlude.dev/postlude/internal/record/store"
 )
 
 // controllerWait bounds the wait for the controller's pods. One on a lost node
@@ -50,7 +46,6 @@ func (u Uninstaller) Run(ctx context.Context) error {
 	}
 	return errors.Join(
 		u.releaseAll(ctx),
-		u.closeRecords(ctx),
 		// These are the Jobs of subjects that had no finalizer. One that has yet to start must not fire after a reinstall.
 		u.deleteAll(ctx, batchv1.SchemeGroupVersion.WithKind("Job"), "", v1alpha1.LabelSubjectUID),
 		u.deleteAll(ctx, discoveryv1.SchemeGroupVersion.WithKind("EndpointSlice"), "", v1alpha1.LabelStandIn),
@@ -60,70 +55,45 @@ func (u Uninstaller) Run(ctx context.Context) error {
 }
 
 func (u Uninstaller) controllerGone(ctx context.Context) (bool, error) {
-	var pods corev1.PodList
-	err := u.Client.List(ctx, &pods, client.InNamespace(u.SystemNamespace),
-		client.MatchingLabels{"app.kubernetes.io/name": "postlude", "app.kubernetes.io/component": "controller"})
-	return err == nil && !slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return !kube.Finished(&pod) }), nil
+	runs, err := release.ControllerRuns(ctx, u.Client, u.SystemNamespace)
+	return err == nil && !runs, nil
 }
 
 func (u Uninstaller) releaseAll(ctx context.Context) error {
-	objects, listErr := kubeclient.ListWithFinalizers(ctx, u.Client, u.Client.RESTMapper(), "", finalizer.Kinds(u.Grants))
 	logger := log.FromContext(ctx)
-	released, err := release.Releaser{
+	releaser := release.Releaser{
 		Client: u.Client, Clock: u.Clock, Timeout: release.DefaultTimeout, ControllerGone: true,
 		Waiting: func(object *metav1.PartialObjectMetadata, awaited string) {
 			logger.Info("Waiting", "kind", object.Kind, "namespace", object.Namespace, "name", object.Name, "for", awaited)
 		},
-	}.Release(ctx, objects)
+	}
+	records, recordsErr := u.openRecords(ctx)
+	objects, listErr := kubeclient.ListWithFinalizers(ctx, u.Client, u.Client.RESTMapper(), "", finalizer.Kinds(u.Grants))
+	var podsErr error
+	objects, releaser.Preparing, podsErr = release.AddPreparing(ctx, u.Client, "", records, objects)
+	released, err := releaser.Release(ctx, objects)
 	for _, object := range released {
 		logger.Info("Freed", "kind", object.Kind, "namespace", object.Namespace, "name", object.Name)
 	}
-	return errors.Join(listErr, err)
+	return errors.Join(recordsErr, listErr, podsErr, err, releaser.CloseRecords(ctx, records), releaser.WakeOwners(ctx, ""))
 }
 
-// noEvents announces nothing.
-type noEvents struct{}
-
-func (noEvents) Announce(_, _ *v1alpha1.Termination) {}
-
-// closeRecords makes each unfinished record say that its cleanup was given up.
-func (u Uninstaller) closeRecords(ctx context.Context) error {
-	records := store.New(u.Client, u.Client, u.SystemNamespace, noEvents{}, u.Clock)
-	var errs []error
+// openRecords lists the unfinished records. With an error, it still returns what it found.
+func (u Uninstaller) openRecords(ctx context.Context) (open []*v1alpha1.Termination, err error) {
 	for next := ""; ; {
 		var page v1alpha1.TerminationList
 		if err := u.Client.List(ctx, &page, client.Limit(200), client.Continue(next)); err != nil {
-			return errors.Join(append(errs, client.IgnoreNotFound(fmt.Errorf("listing records: %w", err)))...)
+			return open, client.IgnoreNotFound(fmt.Errorf("listing records: %w", err))
 		}
-		for i := range page.Items {
-			if !page.Items[i].Status.Phase.Finished() {
-				draft := records.Edit(&page.Items[i])
-				giveUp(draft.Record, u.Clock.Now())
-				if err := draft.Save(ctx); !kube.IsStale(err) {
-					errs = append(errs, err)
-				}
+		for _, rec := range page.Items {
+			if !rec.Status.Phase.Finished() {
+				open = append(open, &rec)
 			}
 		}
 		if next = page.Continue; next == "" {
-			return errors.Join(errs...)
+			return open, nil
 		}
 	}
-}
-
-func giveUp(rec *v1alpha1.Termination, now time.Time) {
-	const why = "Postlude was uninstalled"
-	hook.Abandon(rec, why, now)
-	for i := range rec.Status.Actions {
-		action := &rec.Status.Actions[i]
-		action.Job = "" // Every hook's Job is deleted.
-		if action.Result.Open() {
-			action.Result, action.Message = v1alpha1.ResultUnknown, why
-		}
-	}
-	if rec.Status.StopConfirmed == nil {
-		rec.Status.StopConfirmed = new(false)
-	}
-	record.GiveUp(rec, why+" before the termination had finished", now)
 }
 
 func (u Uninstaller) deleteAll(ctx context.Context, kind schema.GroupVersionKind, namespace, label string) error {

@@ -24,14 +24,14 @@ import (
 const controllerLag = 3 * time.Second
 
 // stopHooks kills the object's hooks, and says what has to happen before its finalizers may
-// be removed, or returns "". hasFinalizer is false once the controller has removed its own.
+// be removed, or returns "". waits is false once the controller has let the object go.
 //
 // A failed request is waited out like a running hook. It may pass, and a running
 // controller does the same work with rights of its own.
-func (r Releaser) stopHooks(ctx context.Context, rel *progress, hasFinalizer bool) string {
+func (r Releaser) stopHooks(ctx context.Context, rel *progress, waits bool) string {
 	// This comes first, so that a Job which is created meanwhile is listed below.
 	var starting string
-	if hasFinalizer && !r.ControllerGone {
+	if waits && !r.ControllerGone {
 		starting = r.mayStart(ctx, rel)
 	}
 	var jobs batchv1.JobList
@@ -41,14 +41,14 @@ func (r Releaser) stopHooks(ctx context.Context, rel *progress, hasFinalizer boo
 		rel.jobs.Insert(job.Name)
 	}
 	killErr := r.kill(ctx, jobs.Items, pods.Items)
-	if !hasFinalizer {
+	if !waits && !rel.preparing { // The controller does not keep a pod for its prepare hooks once it has been deleted.
 		return ""
 	}
 	running := r.stillRunning(ctx, jobs.Items, pods.Items)
 	switch {
 	case running != "" && killErr != nil:
 		return fmt.Sprintf("%s (%v)", running, killErr)
-	case running == "" && listErr != nil:
+	case running == "" && listErr != nil && waits:
 		return fmt.Sprintf("Postlude's controller to stop its hooks, since they cannot all be seen from here: %v", listErr)
 	}
 	return cmp.Or(running, starting)
@@ -74,16 +74,20 @@ func (r Releaser) mayStart(ctx context.Context, rel *progress) string {
 		return "Postlude's controller, if it runs, to start no more hooks"
 	}
 	// The controller stores an attempt before it creates the Job, which admission can delay.
-	var records v1alpha1.TerminationList
-	_ = r.listFor(ctx, rel.found, &records) // A release must work without the records, and without their CRD.
-	for i := range records.Items {
-		for _, action := range records.Items[i].Status.Actions {
+	for _, rec := range r.recordsOf(ctx, rel) {
+		for _, action := range rec.Status.Actions {
 			if action.Job != "" && !rel.jobs.Has(action.Job) && waited < timing.AdmissionTimeout {
 				return fmt.Sprintf("Job %s, which Postlude's controller may be creating", action.Job)
 			}
 		}
 	}
 	return ""
+}
+
+func (r Releaser) recordsOf(ctx context.Context, rel *progress) []v1alpha1.Termination {
+	var records v1alpha1.TerminationList
+	_ = r.listFor(ctx, rel.found, &records) // A release must work without the records, and without their CRD.
+	return records.Items
 }
 
 // kill deletes the pods before their Jobs. The garbage collector would give a pod the whole grace

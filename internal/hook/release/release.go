@@ -1,5 +1,5 @@
-// Package release gives up the hooks of objects, waits for those hooks to stop, and
-// removes our finalizers. The plugin and the uninstaller use it, with or without a controller.
+// Package release gives up the hooks of objects, waits for those hooks to stop, and removes our finalizers.
+// It also frees the pods that are preparing. The plugin and the uninstaller use it, with or without a controller.
 package release
 
 import (
@@ -15,6 +15,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/util/retry"
 	"k8s.io/utils/clock"
@@ -47,8 +48,10 @@ type Releaser struct {
 	Timeout time.Duration
 	// Force releases an object as soon as its hooks have been told to stop.
 	Force bool
-	// ControllerGone means that nothing can start a hook any more.
+	// ControllerGone means that nothing can start a hook or refuse a removal any more.
 	ControllerGone bool
+	// Preparing holds the pods whose removal Postlude may be refusing. Their hooks are given up although they are not ending.
+	Preparing sets.Set[types.UID]
 	// Waiting is called whenever an object begins to wait for something else.
 	Waiting func(object *metav1.PartialObjectMetadata, awaited string)
 }
@@ -57,6 +60,8 @@ type Releaser struct {
 type progress struct {
 	// found is the object as the caller found it.
 	found *metav1.PartialObjectMetadata
+	// preparing is set for one of [Releaser.Preparing].
+	preparing bool
 	// givenUpAt is when its hooks were given up. It stays zero for an object that can have none.
 	givenUpAt time.Time
 	// jobs names the Jobs that have been seen for it.
@@ -67,12 +72,12 @@ type progress struct {
 }
 
 // Release removes all of our finalizers from the objects, and returns those that it
-// released. One that is ending has its hooks killed first, and is released once they have stopped.
+// released. One that is ending or preparing has its hooks killed first, and is released once they have stopped.
 func (r Releaser) Release(ctx context.Context, objects []*metav1.PartialObjectMetadata) (released []*metav1.PartialObjectMetadata, err error) {
 	// Policies and kept objects go last, since they are there for the sake of the others.
 	var subjects, others []*progress
 	for _, object := range objects {
-		if rel := (&progress{found: object, jobs: sets.New[string]()}); waitsForHooks(object) {
+		if rel := (&progress{found: object, preparing: r.Preparing.Has(object.UID), jobs: sets.New[string]()}); rel.preparing || waitsForHooks(object) {
 			subjects = append(subjects, rel)
 		} else {
 			others = append(others, rel)
@@ -133,16 +138,21 @@ func (r Releaser) advance(ctx context.Context, rel *progress) error {
 		return fmt.Errorf("reading %s: %w", name, err)
 	}
 	overdue := !rel.givenUpAt.IsZero() && r.Clock.Since(rel.givenUpAt) >= r.Timeout
-	// An object that is not ending is not annotated, since that would cancel the cleanup that it is owed
+	// Any other object is not annotated, since that would cancel the cleanup that it is owed
 	// later. If it begins to end meanwhile, the removal of its finalizers is a conflict.
-	if rel.givenUpAt.IsZero() && ending && waitsForHooks(object) {
-		if err := kubeclient.Annotate(ctx, r.Client, object, v1alpha1.AnnotationReleased, new(string(object.UID))); client.IgnoreNotFound(err) != nil {
-			return err
+	if rel.givenUpAt.IsZero() && (rel.preparing || (ending && waitsForHooks(object))) {
+		if object != nil && (ending || !r.ControllerGone) {
+			if err := kubeclient.Annotate(ctx, r.Client, object, v1alpha1.AnnotationReleased, new(string(object.UID))); client.IgnoreNotFound(err) != nil {
+				return err
+			}
 		}
 		rel.givenUpAt = r.Clock.Now()
 	}
 	if !rel.givenUpAt.IsZero() {
-		rel.awaited = r.stopHooks(ctx, rel, object != nil && waitsForHooks(object))
+		stays := rel.preparing && object != nil && object.DeletionTimestamp == nil
+		if rel.awaited = r.stopHooks(ctx, rel, stays || (object != nil && waitsForHooks(object))); rel.awaited == "" && stays {
+			rel.awaited = r.controllerRemoves(ctx, rel)
+		}
 	}
 	switch {
 	case r.Force:
@@ -155,6 +165,9 @@ func (r Releaser) advance(ctx context.Context, rel *progress) error {
 	if object != nil {
 		if err := kubeclient.RemoveFinalizers(ctx, r.Client, object, finalizer.All()...); err != nil {
 			return err
+		}
+		if rel.preparing {
+			return settleDetached(ctx, r.Client, object)
 		}
 	}
 	return removeStandIns(ctx, r.Client, rel.found)

@@ -16,10 +16,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	clocktesting "k8s.io/utils/clock/testing"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 
 	"postlude.dev/postlude/api/v1alpha1"
@@ -182,11 +180,8 @@ func TestReleaseWaitsForHooksToStop(t *testing.T) {
 		"the controller sees to those":         {subject: target, forbidden: "list JobList", events: events{5 * s: controllerRemovesFinalizer}, took: 5 * s},
 	} {
 		t.Run(name, func(t *testing.T) {
-			scheme := runtime.NewScheme()
-			w := &world{FakeClock: clocktesting.NewFakeClock(time.Now()), t: t, subject: tc.subject, events: tc.events, forbidden: tc.forbidden}
-			w.must(errors.Join(clientgoscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)))
-			node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node"}}
-			w.start, w.cluster = w.Now(), fake.NewClientBuilder().WithScheme(scheme).WithRuntimeObjects(tc.subject.DeepCopyObject(), node).Build()
+			w := newWorld(t, tc.subject.DeepCopyObject().(client.Object))
+			w.events, w.forbidden = tc.events, tc.forbidden
 			w.Sleep(0)
 
 			r, waits := tc.releaser, 0
