@@ -66,7 +66,7 @@ func (d *Delayer) spared(ctx context.Context, key client.ObjectKey) (string, err
 		if err != nil || successor == nil {
 			return "", err
 		}
-		if prepare.Spared(rec, successor, node) {
+		if prepare.Spared(rec, successor, node, d.Resolver.Clock.Now()) {
 			return fmt.Sprintf("pod %s has just left node %s, and the pod of that name is its successor; name its UID to evict that one", key.Name, rec.Spec.NodeName), nil
 		}
 	}

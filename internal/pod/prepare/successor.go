@@ -19,7 +19,8 @@ func JustLeft(rec *v1alpha1.Termination, now time.Time) bool {
 
 // Spared reports whether an eviction that names no UID was meant for the record's pod, and not
 // for its successor of the same name. node is the successor's, and nil if it has none.
-func Spared(rec *v1alpha1.Termination, successor *corev1.Pod, node *corev1.Node) bool {
+func Spared(rec *v1alpha1.Termination, successor *corev1.Pod, node *corev1.Node, now time.Time) bool {
 	draining := node != nil && (node.Spec.Unschedulable || kube.TaintedForRemoval(node))
-	return successor.UID != rec.Spec.Subject.UID && successor.Spec.NodeName != rec.Spec.NodeName && !draining
+	isNew := now.Sub(successor.CreationTimestamp.Time) < record.DrainRetriesFor // With no leader, the record never shows the stop.
+	return successor.UID != rec.Spec.Subject.UID && successor.Spec.NodeName != rec.Spec.NodeName && isNew && !draining
 }
