@@ -21,9 +21,10 @@ const (
 	evictionNoteEvery = 2 * time.Second
 )
 
-// Cordoned reports whether the pod's node is cordoned by someone who may think better of it. An autoscaler's eviction is seen through.
+// Cordoned reports whether the pod's node is cordoned by someone who may think better of it. An autoscaler's eviction
+// is seen through, and so is that of a pod which its owner no longer wants.
 func (s Situation) Cordoned() bool {
-	return s.Node != nil && s.Node.Spec.Unschedulable && !kube.TaintedForRemoval(s.Node)
+	return s.Node != nil && s.Node.Spec.Unschedulable && !kube.TaintedForRemoval(s.Node) && !reason.Unwanted(s.Evidence)
 }
 
 // TrackCordon notes that the cordon under which an eviction began has been lifted, or put back.
@@ -103,15 +104,19 @@ func (hooks Hooks) Stands(rec *v1alpha1.Termination, revised reason.Verdict) boo
 }
 
 // Successor returns the removal that takes over from the record's, or nil: a delete that came during an eviction,
-// or the owner's having stopped wanting the pod's place. A ScaleDown whose work has begun gives way to nothing.
+// or the owner's having stopped wanting the pod's place. A ScaleDown whose work has begun stays one.
 func (hooks Hooks) Successor(rec *v1alpha1.Termination, s Situation) *reason.Verdict {
 	current := record.Notice(rec, nil).Reason
 	unwanted := reason.WhyUnwanted(s.Evidence)
-	fixed := (s.Detached() && !rec.Status.Preparation.Eviction) || (current == notice.ReasonScaleDown && hooks.WorkBegan(rec))
+	leaving := current == notice.ReasonScaleDown && hooks.WorkBegan(rec)
+	fixed := leaving || (s.Detached() && !rec.Status.Preparation.Eviction)
 	if unwanted != nil && unwanted.Reason != current && needs.CanDelay(unwanted.Reason) && unwanted.Reason != notice.ReasonUpdate && !fixed {
 		return unwanted
 	}
 	if next := rec.Status.Preparation.Next; next != nil {
+		if leaving { // The delete only frees it from the budgets.
+			next = &v1alpha1.NextRemoval{Notice: rec.Status.Notice, Evidence: rec.Status.Evidence}
+		}
 		return &reason.Verdict{
 			Reason: notice.Reason(next.Notice.Reason), Intention: notice.Intention(next.Notice.Intention),
 			Message: next.Notice.Message, Actor: next.Notice.Actor, Evidence: next.Evidence, PodEnds: true,
