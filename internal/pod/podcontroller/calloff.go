@@ -66,6 +66,10 @@ func (r *preparation) reconsider(ctx context.Context) (err error) {
 	case mayStay && (canUndo || r.stored.GivenUp != ""):
 		r.stored.CalledOff, r.stored.ReadyAt, r.stored.Next = reversal.Why, nil, nil
 		hook.Abandon(r.Record, "the removal was called off: "+reversal.Why, r.now)
+		if err := r.Save(ctx); err != nil {
+			return err
+		}
+		return r.Hooks.Sweep(ctx, r.Record) // A call goes on asking until this, and must not come after its undo.
 	case reversal.Revised == nil:
 		r.stored.Cordoned, r.stored.UncordonedAt = false, nil // It is seen through from here on.
 	case r.hooks.Stands(r.Record, *reversal.Revised):
