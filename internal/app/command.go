@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"time"
+	"runtime"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
@@ -71,6 +72,9 @@ func Command() *cobra.Command {
 			}
 			if err := o.complete(); err != nil {
 				return err
+			}
+			if o.pprofAddress == "" {
+				runtime.MemProfileRate = 0 // Nobody could read the samples, and they take memory.
 			}
 			return serve(signals.SetupSignalHandler(), o)
 		},
