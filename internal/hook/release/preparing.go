@@ -3,7 +3,9 @@ package release
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
+	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -88,10 +90,19 @@ func settleDetached(ctx context.Context, c client.Writer, pod *metav1.PartialObj
 	case detachment == nil || pod.DeletionTimestamp != nil:
 		return nil
 	case detachment.Eviction:
-		return client.IgnoreNotFound(kubeclient.Reattach(ctx, c, &pod.ObjectMeta))
+		return client.IgnoreNotFound(putBack(ctx, c, pod))
 	}
 	if err := c.Delete(ctx, podMetadata(pod.ObjectMeta), client.Preconditions{UID: &pod.UID}); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("deleting pod %s, which has left its ReplicaSet: %w", pod.Name, err)
 	}
 	return nil
+}
+
+// putBack returns a pod to its ReplicaSet, which then has one too many. The set removes a pod that is not ready, or
+// else the one with the lowest cost. If that were the successor, the eviction would go on to take the other too.
+func putBack(ctx context.Context, c client.Writer, pod *metav1.PartialObjectMetadata) error {
+	if err := kubeclient.Annotate(ctx, c, pod, corev1.PodDeletionCost, new(strconv.Itoa(-math.MaxInt32))); err != nil {
+		return err
+	}
+	return kubeclient.Reattach(ctx, c, &pod.ObjectMeta)
 }

@@ -84,11 +84,11 @@ func TestReleaseOfAPodThatPrepares(t *testing.T) {
 		"its hook is killed":                  {pod: member(), events: events{0: hookStarts, 5 * s: hookExits}, took: 5 * s, want: "StatefulSet, marked"},
 		"its owner is quicker than the kill":  {pod: member(), events: events{0: hookStarts, s: isDeleted, 5 * s: hookExits}, took: 5 * s, want: "StatefulSet, marked, deleted"},
 		"a detached surplus is deleted":       {pod: detachedPod(false), events: events{0: hookStarts, 5 * s: hookExits}, took: 5 * s, want: "Deployment, marked, deleted"},
-		"a detached eviction is put back":     {pod: detachedPod(true), took: controllerLag, want: "ReplicaSet, marked"},
+		"a detached eviction is put back":     {pod: detachedPod(true), took: controllerLag, want: "ReplicaSet, first to go, marked"},
 		"a running controller evicts it":      {pod: detachedPod(true), events: events{s: controllerSeesRelease, 9 * s: isDeleted}, took: 9 * s, want: "Deployment, marked, deleted"},
-		"the controller dies midway":          {pod: detachedPod(true), events: events{s: controllerSeesRelease}, took: 35 * s, want: "ReplicaSet, marked"},
+		"the controller dies midway":          {pod: detachedPod(true), events: events{s: controllerSeesRelease}, took: 35 * s, want: "ReplicaSet, first to go, marked"},
 		"an uninstall leaves no mark":         {pod: member(), uninstalled: true, events: events{0: hookStarts, 5 * s: hookExits}, took: 5 * s, want: "StatefulSet"},
-		"an uninstall leaves no pod detached": {pod: detachedPod(true), uninstalled: true, want: "ReplicaSet"},
+		"an uninstall leaves no pod detached": {pod: detachedPod(true), uninstalled: true, want: "ReplicaSet, first to go"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, tc.pod, preparingRecord())
@@ -106,6 +106,9 @@ func TestReleaseOfAPodThatPrepares(t *testing.T) {
 			after := &corev1.Pod{}
 			w.must(w.cluster.Get(t.Context(), client.ObjectKeyFromObject(tc.pod), after))
 			got := metav1.GetControllerOf(after).Kind
+			if after.Annotations[corev1.PodDeletionCost] != "" {
+				got += ", first to go"
+			}
 			if finalizer.Released(after) {
 				got += ", marked"
 			}
