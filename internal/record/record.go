@@ -278,3 +278,8 @@ func DropAction(a *v1alpha1.Action, why string, now time.Time) {
 	}
 	EndAction(a, result, why, now)
 }
+
+// BeforeTheStop reports whether an action is a prepare hook or the undo of one.
+func BeforeTheStop(a v1alpha1.Action) bool {
+	return a.Stage == v1alpha1.StagePrepare || a.Stage == v1alpha1.StageUndo
+}

@@ -19,11 +19,8 @@ import (
 
 // podObstacle finds why a hook can never call its own pod, or returns nil.
 func podObstacle(t driver.Task) *driver.Obstacle {
-	switch _, found := endpoint.Port(t.Pod, corev1.ServicePort{TargetPort: t.Hook.HTTP.Pod.Port}); {
-	case t.Pod.Spec.HostNetwork:
-		return &driver.Obstacle{Why: "the pod is on the host's network, where its ports are the node's; use a job", Fixable: true}
-	case !found:
-		return &driver.Obstacle{Why: fmt.Sprintf("the pod has no TCP port named %q", t.Hook.HTTP.Pod.Port.StrVal), Fixable: true}
+	if why := endpoint.Uncallable(t.Pod, t.Hook.HTTP.Pod.Port); why != "" {
+		return &driver.Obstacle{Why: why, Fixable: true}
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ package endpoint
 
 import (
 	"cmp"
+	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -29,4 +30,15 @@ func Port(pod *corev1.Pod, port corev1.ServicePort) (number int32, found bool) {
 		}
 	}
 	return 0, false
+}
+
+// Uncallable says why a port of the pod itself can never be called, or returns "".
+func Uncallable(pod *corev1.Pod, port intstr.IntOrString) string {
+	switch _, found := Port(pod, corev1.ServicePort{TargetPort: port}); {
+	case pod.Spec.HostNetwork:
+		return "the pod is on the host's network, where its ports are the node's; use a job"
+	case !found:
+		return fmt.Sprintf("the pod has no TCP port named %q", port.StrVal)
+	}
+	return ""
 }

@@ -3,7 +3,6 @@ package resolver
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -24,7 +23,7 @@ func (r Resolver) Situation(ctx context.Context, pod *corev1.Pod) (s prepare.Sit
 		return s, fmt.Errorf("reading the owners of pod %s: %w", pod.Name, err)
 	}
 	if s.ReplicaSet() != nil {
-		s.ExclusiveClaim, err = r.exclusiveClaim(ctx, pod)
+		s.ExclusiveClaim, err = r.ExclusiveClaim(ctx, pod)
 	} else if set := s.DaemonSet(); set != nil {
 		s.NewestRevision, err = r.newestRevision(ctx, set)
 	}
@@ -40,7 +39,8 @@ func BeginningOf(s prepare.Situation, policy *v1alpha1.TerminationPolicy, verdic
 	return b
 }
 
-func (r Resolver) exclusiveClaim(ctx context.Context, pod *corev1.Pod) (string, error) {
+// ExclusiveClaim names a claim of the pod that a successor on another node could not mount, or returns "".
+func (r Resolver) ExclusiveClaim(ctx context.Context, pod *corev1.Pod) (string, error) {
 	for _, volume := range pod.Spec.Volumes {
 		if volume.PersistentVolumeClaim == nil {
 			continue
@@ -49,8 +49,7 @@ func (r Resolver) exclusiveClaim(ctx context.Context, pod *corev1.Pod) (string, 
 		if err != nil {
 			return "", err
 		}
-		if claim != nil && !slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteMany) &&
-			(!slices.Contains(claim.Spec.AccessModes, corev1.ReadOnlyMany) || (len(claim.Spec.AccessModes) > 1 && !volume.PersistentVolumeClaim.ReadOnly)) {
+		if claim != nil && prepare.Exclusive(claim.Spec.AccessModes, volume.PersistentVolumeClaim.ReadOnly) {
 			return claim.Name, nil
 		}
 	}
