@@ -8,7 +8,7 @@ groups:
     labels: {severity: critical}
     annotations:
       summary: No replica of Postlude is running the controllers.
-      description: Objects that owe a cleanup are waiting, and with them drains and StatefulSets. Look at the pods of the Deployment postlude.
+      description: Objects that owe a cleanup are waiting, and with them drains and StatefulSets. Evictions go without their prepare hooks, and scale-downs under a hook with onFailure Hold are refused. Look at the pods of the Deployment postlude.
 
   - alert: PostludeTerminationOverdue
     expr: max(postlude_terminations_overdue{job="postlude"}) > 0
@@ -25,6 +25,22 @@ groups:
     annotations:
       summary: "{{ $value }} objects are held by a hook that failed or was missed."
       description: Find them with `kubectl get terminations -A`, then run `kubectl postlude retry` or `kubectl postlude release`.
+
+  - alert: PostludePodHeldLong
+    expr: max(postlude_longest_preparation_seconds{job="postlude"}) > 3600
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: The removal of a pod has been refused for {{ $value | humanizeDuration }}.
+      description: A drain, a scale-down or a rollout may be waiting. `kubectl postlude list -A --preparing` says for what, and `kubectl postlude release` lets the pod go.
+
+  - alert: PostludePrepareFailed
+    expr: >-
+      sum by (stage) (increase(postlude_actions_total{job="postlude", stage=~"Prepare|Undo", result=~"Failed|TimedOut"}[30m])) > 0
+    labels: {severity: warning}
+    annotations:
+      summary: A hook of the {{ $labels.stage }} stage has failed, so a pod is held, has gone unprepared, or stays with its work not undone.
+      description: "`kubectl postlude list -A --failed` finds the record, and `kubectl postlude why` has the hook's output."
 
   - alert: PostludeCleanupFailed
     expr: >-

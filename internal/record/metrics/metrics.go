@@ -35,8 +35,14 @@ var (
 	actionDuration = factory.NewHistogramVec(prometheus.HistogramOpts{
 		Name:    "postlude_action_duration_seconds",
 		Help:    "Time from an action's first attempt to its end.",
-		Buckets: []float64{0.01, 0.1, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 900},
+		Buckets: []float64{0.01, 0.1, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 900, 3600, 4 * 3600},
 	}, []string{"stage"})
+
+	preparationDuration = factory.NewHistogram(prometheus.HistogramOpts{
+		Name:    "postlude_preparation_duration_seconds",
+		Help:    "Time for which the removal of a pod was refused, counted when its record has finished.",
+		Buckets: []float64{1, 5, 10, 30, 60, 120, 300, 900, 3600, 4 * 3600, 24 * 3600},
+	})
 
 	// MissingPolicy counts the pods that were admitted unchanged because their policy did not exist.
 	MissingPolicy = factory.NewCounter(prometheus.CounterOpts{
@@ -59,7 +65,7 @@ var (
 
 // Start the series that alerts are built on at zero, or increase() would miss the first failure.
 func init() {
-	for _, stage := range []v1alpha1.Stage{v1alpha1.StageStep, v1alpha1.StageStop, v1alpha1.StageDefer,
+	for _, stage := range []v1alpha1.Stage{v1alpha1.StagePrepare, v1alpha1.StageUndo, v1alpha1.StageStep, v1alpha1.StageStop, v1alpha1.StageDefer,
 		v1alpha1.StageCleanup, v1alpha1.StageBefore, v1alpha1.StageAfter} {
 		actions.WithLabelValues(string(stage), string(v1alpha1.ResultFailed))
 		actions.WithLabelValues(string(stage), string(v1alpha1.ResultTimedOut))
@@ -78,6 +84,9 @@ func Count(rec *v1alpha1.Termination, changes record.Changes) {
 	}
 	if !changes.Finished {
 		return
+	}
+	if p := rec.Status.Preparation; p != nil && p.EndedAt != nil {
+		preparationDuration.Observe(max(p.EndedAt.Sub(p.StartedAt.Time).Seconds(), 0))
 	}
 	// Whoever may patch a pod can put any word in its stamp.
 	reason := notice.Reason(rec.Status.Notice.Reason)

@@ -20,6 +20,10 @@ var (
 		"Terminations that have not finished. Those in phase Held wait for a person.", []string{"phase"}, nil)
 	overdue = prometheus.NewDesc("postlude_terminations_overdue",
 		"Terminations that are more than a minute past the time at which their wait should have ended.", nil, nil)
+	preparing = prometheus.NewDesc("postlude_pods_preparing",
+		"Pods whose removal is being refused, by what they wait for.", []string{"state"}, nil)
+	longestPreparation = prometheus.NewDesc("postlude_longest_preparation_seconds",
+		"The longest time for which the removal of one of those pods has been refused.", nil, nil)
 	policyPods = prometheus.NewDesc("postlude_policy_pods",
 		"Running pods that name a policy, by whether its present version is inside them.", []string{"state"}, nil)
 )
@@ -44,6 +48,8 @@ func (s State) Start(ctx context.Context) error {
 func (State) Describe(descriptions chan<- *prometheus.Desc) {
 	descriptions <- inProgress
 	descriptions <- overdue
+	descriptions <- preparing
+	descriptions <- longestPreparation
 	descriptions <- policyPods
 }
 
@@ -68,10 +74,16 @@ func (s State) Collect(out chan<- prometheus.Metric) {
 			late++
 		}
 	}
-	for _, phase := range []v1alpha1.Phase{v1alpha1.PhaseStopping, v1alpha1.PhaseCleaningUp, v1alpha1.PhaseHeld} {
+	for _, phase := range []v1alpha1.Phase{v1alpha1.PhasePreparing, v1alpha1.PhaseStopping, v1alpha1.PhaseCleaningUp, v1alpha1.PhaseHeld} {
 		out <- prometheus.MustNewConstMetric(inProgress, prometheus.GaugeValue, float64(phases[phase]), string(phase))
 	}
 	out <- prometheus.MustNewConstMetric(overdue, prometheus.GaugeValue, float64(late))
+
+	states, longest := countPreparations(records.Items, now)
+	for state, count := range states {
+		out <- prometheus.MustNewConstMetric(preparing, prometheus.GaugeValue, float64(count), state)
+	}
+	out <- prometheus.MustNewConstMetric(longestPreparation, prometheus.GaugeValue, longest.Seconds())
 
 	pods := map[string]int32{"current": 0, "outdated": 0, "unprotected": 0}
 	for i := range policies.Items {
@@ -83,6 +95,31 @@ func (s State) Collect(out chan<- prometheus.Metric) {
 	for state, count := range pods {
 		out <- prometheus.MustNewConstMetric(policyPods, prometheus.GaugeValue, float64(count), state)
 	}
+}
+
+// countPreparations counts the pods that are preparing by their state, and finds the longest that one has been.
+func countPreparations(records []v1alpha1.Termination, now time.Time) (states map[string]int, longest time.Duration) {
+	states = map[string]int{"held": 0, "undoing": 0, "ready": 0, "queued": 0, "running": 0}
+	for i := range records {
+		status := &records[i].Status
+		if !status.Preparing() {
+			continue
+		}
+		p := status.Preparation
+		switch longest = max(longest, now.Sub(p.StartedAt.Time)); {
+		case status.Phase == v1alpha1.PhaseHeld:
+			states["held"]++
+		case p.CalledOff != "":
+			states["undoing"]++
+		case p.ReadyAt != nil:
+			states["ready"]++
+		case p.TurnAt == nil:
+			states["queued"]++
+		default:
+			states["running"]++
+		}
+	}
+	return states, longest
 }
 
 func isOverdue(status *v1alpha1.TerminationStatus, now time.Time) bool {
