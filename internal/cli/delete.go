@@ -86,12 +86,23 @@ func (a *app) delete(ctx context.Context, c *cluster.Cluster, o deleteOptions, a
 		} else if isCustom(ref) && !finalizer.Has(object, v1alpha1.FinalizerTeardown) {
 			a.warn(fmt.Sprintf("the message reaches the pods only if the chart's extraKinds names %s", ref.Kind.GroupKind()))
 		}
+		if ref.Kind == cluster.PodKind {
+			a.warnOfPrepare(ctx, c, pods[0])
+		}
 		if err := c.DeleteWith(ctx, object, o.annotations(), o.options()...); err != nil {
 			return err
 		}
 		a.out.Say("%s deleted", ref)
 	}
 	return o.follow(ctx, f)
+}
+
+func (a *app) warnOfPrepare(ctx context.Context, c *cluster.Cluster, pod *corev1.Pod) {
+	if c.IsPreparing(ctx, pod) {
+		a.warn("the pod is preparing, and a delete is never delayed: a prepare hook that runs is killed, and the others do not run")
+	} else if policy, _ := c.PolicyOf(ctx, pod); policy != nil && len(policy.Spec.Prepare) > 0 && !kube.Ending(pod) {
+		a.warn("a delete is never delayed, so the policy's prepare hooks do not run; they are for evictions, scale-downs and rollouts")
+	}
 }
 
 func isCustom(ref cluster.Ref) bool {

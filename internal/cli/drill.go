@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 	"postlude.dev/postlude/internal/cli/screen"
 	"postlude.dev/postlude/internal/cli/view"
 	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/reason"
 )
 
 type drillOptions struct {
@@ -33,7 +35,8 @@ func (a *app) drillCommand() *cobra.Command {
 		Short: "Delete one real pod, and report whether it stopped cleanly",
 		Long: `Delete one real pod, of a workload or by its name, and report how it stopped.
 It asks first. It needs neither a policy nor Postlude's controller. Like kubectl
-delete, it pays no heed to disruption budgets.
+delete, it pays no heed to disruption budgets and runs no prepare hook. So it
+takes no pod that is preparing, or is about to.
 
 With --port, a GET request is held open to the pod through a port-forward while
 it stops. Choose a --path that takes some seconds to answer.
@@ -67,9 +70,9 @@ func (a *app) drill(ctx context.Context, c *cluster.Cluster, o drillOptions, arg
 	if err != nil {
 		return err
 	}
-	pod := samplePod(pods)
-	if pod == nil || kube.Ending(pod) || pod.Status.Phase != corev1.PodRunning {
-		return fmt.Errorf("%s has no running pod to drill; see: kubectl get pods -n %s", cluster.RefOf(object), object.GetNamespace())
+	pod, err := podToDrill(ctx, c, object, pods)
+	if err != nil {
+		return err
 	}
 	var port int32
 	if o.port != "" {
@@ -100,6 +103,39 @@ func (a *app) drill(ctx context.Context, c *cluster.Cluster, o drillOptions, arg
 		err = errors.New("the drill failed: " + strings.Join(result.Faults, "; "))
 	}
 	return err
+}
+
+// podToDrill picks a running pod. It passes over one that is owed its prepare hooks, which the drill's delete would cut short or leave out.
+func podToDrill(ctx context.Context, c *cluster.Cluster, object client.Object, pods []*corev1.Pod) (*corev1.Pod, error) {
+	refusal := fmt.Errorf("%s has no running pod to drill; see: kubectl get pods -n %s", cluster.RefOf(object), object.GetNamespace())
+	for pods = slices.Clone(pods); ; {
+		pod := samplePod(pods)
+		if pod == nil || kube.Ending(pod) || pod.Status.Phase != corev1.PodRunning {
+			return nil, refusal
+		}
+		why, err := owedPreparation(ctx, c, pod)
+		if why == "" {
+			return pod, err
+		}
+		refusal = fmt.Errorf("pod/%s %s, and a drill would delete it without its prepare hooks. Nothing was deleted", pod.Name, why)
+		pods = slices.DeleteFunc(pods, func(other *corev1.Pod) bool { return other == pod })
+	}
+}
+
+// owedPreparation says how a pod is owed its prepare hooks, or returns "".
+func owedPreparation(ctx context.Context, c *cluster.Cluster, pod *corev1.Pod) (string, error) {
+	policy, _ := c.PolicyOf(ctx, pod) // A drill needs no right to read policies.
+	switch {
+	case c.IsPreparing(ctx, pod):
+		return "is preparing for its removal", nil
+	case policy == nil || len(policy.Spec.Prepare) == 0:
+		return "", nil
+	}
+	evidence, err := c.Evidence(ctx, pod)
+	if err != nil || !reason.Unwanted(evidence) {
+		return "", err
+	}
+	return "is no longer wanted by its owner", nil
 }
 
 func (a *app) runDrill(ctx context.Context, c *cluster.Cluster, o drillOptions, pod *corev1.Pod, port int32) (drill.Result, error) {

@@ -111,7 +111,7 @@ func (f *follower) run(ctx context.Context, timeout time.Duration) error {
 		case errors.Is(err, errHeld), apierrors.IsForbidden(err), failures > maxFailures:
 			return err
 		case err != nil:
-		case f.notDeleted && finished(f.records):
+		case f.notDeleted && (len(f.records) == 0 || finished(f.records)): // A removal that is called off before its turn leaves no record.
 			return nil
 		case left == "":
 			if goneAt.IsZero() {

@@ -22,10 +22,10 @@ import (
 
 type listOptions struct {
 	scope
-	reasons                          []string
-	failed, killed, watch, noHeaders bool
-	since                            time.Duration
-	output                           format
+	reasons                                     []string
+	failed, killed, preparing, watch, noHeaders bool
+	since                                       time.Duration
+	output                                      format
 	// ref has no name unless the list is for one object.
 	ref      cluster.Ref
 	subjects labels.Selector
@@ -60,6 +60,7 @@ func (a *app) listCommand() *cobra.Command {
 	cmd.Flags().StringSliceVar(&o.reasons, "reason", nil, "Only these reasons, such as ScaleDown,Eviction")
 	cmd.Flags().BoolVar(&o.failed, "failed", false, "Only those that failed, are held or have missed work")
 	cmd.Flags().BoolVar(&o.killed, "killed", false, "Only those with a container that was killed")
+	cmd.Flags().BoolVar(&o.preparing, "preparing", false, "Only pods whose removal is being refused")
 	cmd.Flags().DurationVar(&o.since, "since", 0, "Only those that began within this time, such as 1h")
 	cmd.Flags().BoolVarP(&o.watch, "watch", "w", false, "Go on to print changes")
 	cmd.Flags().BoolVar(&o.noHeaders, "no-headers", false, "Leave out the first row")
@@ -76,7 +77,7 @@ func (o listOptions) wants(rec *v1alpha1.Termination, now time.Time) bool {
 	failed := phase == v1alpha1.PhaseFailed || phase == v1alpha1.PhaseHeld || len(view.MissedNames(rec)) > 0
 	return (ref.Name == "" || concerns(rec, ref)) && o.subjects.Matches(labels.Set(rec.Status.Labels)) &&
 		(len(o.reasons) == 0 || slices.Contains(o.reasons, rec.Status.Notice.Reason)) &&
-		(!o.failed && !o.killed || o.failed && failed || o.killed && view.Killed(rec)) &&
+		(!o.failed && !o.killed && !o.preparing || o.failed && failed || o.killed && view.Killed(rec) || o.preparing && rec.Status.Preparing()) &&
 		(o.since == 0 || now.Sub(record.Began(rec)) <= o.since)
 }
 
@@ -115,6 +116,7 @@ func (a *app) list(ctx context.Context, c *cluster.Cluster, o listOptions, args 
 		return nil
 	}
 	l := &lister{app: a, listOptions: o, table: screen.Table{Screen: a.out}, shown: map[types.UID]string{}}
+	l.waiting = o.preparing || slices.ContainsFunc(records, func(rec *v1alpha1.Termination) bool { return rec.Status.Preparing() })
 	if err := l.show(records...); err != nil || !o.watch {
 		return err
 	}
@@ -137,15 +139,20 @@ type lister struct {
 	listOptions
 	table screen.Table
 	shown map[types.UID]string
+	// waiting adds the column that says what is awaited. The first rows decide that, since the header is printed once.
+	waiting bool
 }
 
 func (l *lister) show(records ...*v1alpha1.Termination) error {
-	columns := view.Columns{Namespace: l.allNamespaces, Missed: l.failed || l.output == formatWide, Wide: l.output == formatWide}
+	columns := view.Columns{Namespace: l.allNamespaces, Missed: l.failed || l.output == formatWide, Wide: l.output == formatWide, Waiting: l.waiting}
 	var rows [][]screen.Span
 	for _, rec := range records {
 		state := fmt.Sprint(rec.Status.Notice.Reason, rec.Status.Phase, record.Began(rec).UnixMicro())
 		if columns.Missed {
 			state += fmt.Sprint(view.MissedNames(rec))
+		}
+		if columns.Waiting {
+			state += view.Awaited(rec)
 		}
 		if l.output.structured() {
 			state = rec.ResourceVersion

@@ -13,6 +13,7 @@ import (
 	"postlude.dev/postlude/internal/cli/cluster"
 	"postlude.dev/postlude/internal/kube/finalizer"
 	"postlude.dev/postlude/internal/policy/binding"
+	"postlude.dev/postlude/internal/record"
 )
 
 // openHooks names the hooks that each object is still owed, by its records or else by its policies.
@@ -58,7 +59,7 @@ func stillOwed(names []string, records []*v1alpha1.Termination) []string {
 	var open []string
 	for _, rec := range records {
 		for _, a := range rec.Status.Actions {
-			if a.Stage.InPod() || beforeTheStop(a) {
+			if a.Stage.InPod() || record.BeforeTheStop(a) {
 				continue
 			}
 			names = slices.DeleteFunc(names, func(name string) bool { return name == a.Name })
@@ -68,10 +69,6 @@ func stillOwed(names []string, records []*v1alpha1.Termination) []string {
 		}
 	}
 	return append(open, names...)
-}
-
-func beforeTheStop(a v1alpha1.Action) bool {
-	return a.Stage == v1alpha1.StagePrepare || a.Stage == v1alpha1.StageUndo
 }
 
 // preparationGivenUp says what a pod loses of its preparation.

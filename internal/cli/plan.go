@@ -18,6 +18,7 @@ import (
 	"postlude.dev/postlude/internal/cli/view"
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/kube/finalizer"
+	"postlude.dev/postlude/internal/pod/prepare"
 	"postlude.dev/postlude/notice"
 )
 
@@ -37,7 +38,8 @@ func (a *app) planCommand() *cobra.Command {
 needs, and what would be missed. Nothing is changed.
 
 Without --reason it answers for deleting the object now. With --reason it
-answers for a pod, or one pod of a workload, that ends for that reason.`,
+answers for a pod, or one pod of a workload, that ends for that reason.
+If the policy has prepare hooks, it also says which removals they would delay.`,
 		Example: `  kubectl postlude plan pod/db-2
   kubectl postlude plan statefulset/db --reason ScaleDown`,
 		Args:              oneObject,
@@ -88,19 +90,33 @@ func (o planOptions) forecastPod(ctx context.Context, c *cluster.Cluster, object
 	if err != nil {
 		return err
 	}
-	evidence, err := c.Evidence(ctx, pod)
+	var s prepare.Situation
+	prepares := policy != nil && len(policy.Spec.Prepare) > 0
+	if prepares {
+		s, err = c.Situation(ctx, pod)
+	} else {
+		s.Evidence, err = c.Evidence(ctx, pod)
+	}
 	if err != nil {
 		return err
 	}
 	var expected forecast.Notice
 	if o.reason == "" {
-		expected = forecast.IfDeleted(evidence, object.GetUID(), c.User(ctx))
-	} else if expected, err = forecast.IfEndedFor(evidence, o.reason); err != nil {
+		expected = forecast.IfDeleted(s.Evidence, object.GetUID(), c.User(ctx))
+	} else if expected, err = forecast.IfEndedFor(s.Evidence, o.reason); err != nil {
 		return err
 	}
 	expected.Intention = cmp.Or(o.intention, expected.Intention)
 	f.Pod = new(forecast.Pod)
-	*f.Pod, f.Warnings = forecast.ForPod(pod, policy, expected)
+	if !prepares {
+		*f.Pod, f.Warnings = forecast.ForPod(pod, policy, expected)
+		return nil
+	}
+	*f.Pod, f.Warnings = forecast.ForPod(pod, policy, expected, forecast.Prepare(policy.Spec.Prepare, s, expected, o.reason == "")...)
+	f.Pod.Removals = forecast.Removals(policy.Spec.Prepare, s)
+	if c.IsPreparing(ctx, pod) {
+		f.Warnings = append(f.Warnings, "the pod is preparing for its removal already. See:\n  "+view.Command("why", v1alpha1.Subject{Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name}))
+	}
 	return nil
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -30,8 +31,8 @@ func (a *app) whyCommand() *cobra.Command {
 		Use:   "why NAME | KIND/NAME",
 		Short: "Show why a pod or workload ended, and what ran",
 		Long: `Show why a pod or workload ended or is ending: the reason, who asked, the
-evidence, a timeline, each action's output, and advice. For a held object, show
-what it waits for and until when.
+evidence, a timeline, each action's output, and advice. For a pod that is
+preparing or an object that is held, show what it waits for and until when.
 
 Of several records, it shows the newest and names the others. A workload with
 no record of its own stands for its pods.`,
@@ -66,7 +67,7 @@ func (a *app) why(ctx context.Context, c *cluster.Cluster, output format, args [
 		return a.whyTerminating(ctx, c, output, live)
 	}
 	if len(records) == 0 {
-		return noRecord(ref, live)
+		return noRecord(ctx, c, ref, live)
 	}
 	rec := records[0]
 	if output.structured() {
@@ -92,19 +93,31 @@ func recordsAbout(ctx context.Context, c *cluster.Cluster, ref cluster.Ref) ([]*
 	return about(all, ref), err
 }
 
-// about takes records oldest first. A workload's own record goes before those of the pods that ended with it.
+// about takes records oldest first. A workload's own record goes before those of
+// the pods that ended with it, and a pod whose turn it is to prepare before those that wait for it.
 func about(records []*v1alpha1.Termination, ref cluster.Ref) []*v1alpha1.Termination {
 	records = slices.DeleteFunc(slices.Clone(records), func(rec *v1alpha1.Termination) bool { return !concerns(rec, ref) })
 	slices.Reverse(records)
 	own := slices.IndexFunc(records, func(rec *v1alpha1.Termination) bool { return isSubject(rec, ref) })
+	if turn := slices.IndexFunc(records, hasTurn); own < 0 && turn >= 0 {
+		return toFront(records, turn)
+	}
 	if own <= 0 {
 		return records
 	}
-	rec := records[own]
-	if ended := rec.Status.FinishedAt; ended == nil || !record.Began(records[0]).After(ended.Time) {
-		return slices.Insert(slices.Delete(records, own, own+1), 0, rec)
+	if ended := records[own].Status.FinishedAt; ended == nil || !record.Began(records[0]).After(ended.Time) {
+		return toFront(records, own)
 	}
 	return records
+}
+
+func toFront(records []*v1alpha1.Termination, i int) []*v1alpha1.Termination {
+	return slices.Concat(records[i:i+1], records[:i], records[i+1:])
+}
+
+// hasTurn reports whether the record's pod is preparing, and waits for no other.
+func hasTurn(rec *v1alpha1.Termination) bool {
+	return rec.Status.Preparing() && rec.Status.Preparation.TurnAt != nil
 }
 
 func concerns(rec *v1alpha1.Termination, ref cluster.Ref) bool {
@@ -129,17 +142,26 @@ func explains(records []*v1alpha1.Termination, live *unstructured.Unstructured) 
 	}
 	rec, free := records[0], len(finalizer.Ours(live)) == 0
 	if rec.Spec.Subject.UID == live.GetUID() {
-		return rec.Spec.Container == "" && (free || !rec.Status.Phase.Finished() || !finalizer.Has(live, v1alpha1.FinalizerKeep))
+		return rec.Spec.Container == "" && !stayed(rec) && (free || !rec.Status.Phase.Finished() || !finalizer.Has(live, v1alpha1.FinalizerKeep))
 	}
 	return free && slices.ContainsFunc(rec.Status.Owners, func(owner v1alpha1.Owner) bool { return owner.UID == live.GetUID() })
 }
 
-func noRecord(ref cluster.Ref, live *unstructured.Unstructured) error {
+func noRecord(ctx context.Context, c *cluster.Cluster, ref cluster.Ref, live *unstructured.Unstructured) error {
 	switch {
 	case live == nil:
 		return fmt.Errorf("no record of %s in namespace %s. Only what has a policy is recorded, and records expire.\nSee those that exist:\n  kubectl postlude list -A", ref, ref.Namespace)
 	case live.GroupVersionKind() == cluster.PodKind && binding.Name(live.GetLabels()) == "":
 		return errors.New(cluster.RefOf(live).String() + " has no record, and will get none: it lacks the label " + v1alpha1.LabelPolicy)
+	}
+	if owner := metav1.GetControllerOf(live); owner != nil {
+		records, _ := c.Records(ctx, ref.Namespace, labels.Everything()) // They only make the message better.
+		for _, rec := range records {
+			if hasTurn(rec) && len(rec.Status.Owners) > 0 && rec.Status.Owners[0].UID == owner.UID {
+				return fmt.Errorf("%s has no record. If it is to go too, it may be waiting, since it is the turn of %s to prepare:\n  %s",
+					cluster.RefOf(live), view.SubjectName(rec), view.Command("why", rec.Spec.Subject))
+			}
+		}
 	}
 	return fmt.Errorf("%s is not ending and has no record\nSee what would happen:\n  %s", cluster.RefOf(live), view.Command("plan", subjectOf(live)))
 }

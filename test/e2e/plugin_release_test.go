@@ -87,6 +87,8 @@ func releaseOutages() map[string]harness.Scenario {
 		"release shortens a hook's grace period":      releasedWithAPatientHook,
 		"release does not wait for a lost node":       releasedWithALostNode,
 		"release leaves no mark on a living pod":      releasedWhileLiving,
+		"release frees pods that prepare":             releasedWhilePreparing,
+		"plain kubectl ends preparations":             preparationsEndedByHand,
 		"plain kubectl stops hooks first":             freedByHandDuringAHook,
 	}
 }

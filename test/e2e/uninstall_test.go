@@ -50,6 +50,7 @@ func TestUninstallInTheMiddleOfTerminations(t *testing.T) {
 	harness.Batch(t, map[string]harness.Scenario{
 		"terminations are given up": givenUpByAnUninstall,
 		"the namespace goes":        namespaceAfterAnUninstall,
+		"preparations end":          preparationsEndedByAnUninstall,
 		"pods restart and stop":     podsAfterAnUninstall,
 	}, uninstall, followTheRecipe, func(e *harness.Env) { reinstall(e) })
 }

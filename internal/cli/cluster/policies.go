@@ -82,8 +82,12 @@ func selected(object client.Object, apiVersion, kind, name string, selector *met
 // Evidence gathers what the controller would decide a pod's reason on. A user
 // who may not read nodes or namespaces gets a warning of what is assumed.
 func (c *Cluster) Evidence(ctx context.Context, pod *corev1.Pod) (reason.Evidence, error) {
+	return c.gatherer().Gather(ctx, pod)
+}
+
+func (c *Cluster) gatherer() evidence.Gatherer {
 	reader := lenientReader{c}
-	return evidence.Gatherer{Clock: c.Clock, Live: reader, Cached: reader}.Gather(ctx, pod)
+	return evidence.Gatherer{Clock: c.Clock, Live: reader, Cached: reader}
 }
 
 // lenientReader returns an empty object for a cluster-scoped one that the user may not read.

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -12,6 +13,8 @@ import (
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/hook/release"
 	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/pod/prepare"
+	"postlude.dev/postlude/internal/pod/resolver"
 )
 
 // IsPreparing reports whether a pod is known to be preparing for its removal. It needs no right to read records.
@@ -30,4 +33,15 @@ func (c *Cluster) Uninstalled(ctx context.Context) bool {
 	}
 	runs, err := release.ControllerRuns(ctx, c, "")
 	return err == nil && !runs
+}
+
+// Situation gathers what the controller would decide a pod's preparation on. A pod without a UID is a template.
+func (c *Cluster) Situation(ctx context.Context, pod *corev1.Pod) (prepare.Situation, error) {
+	reader := resolver.Resolver{Evidence: c.gatherer()}
+	s, err := reader.Situation(ctx, pod)
+	if err == nil && pod.UID == "" {
+		s = prepare.OfTemplate(s.Evidence)
+		s.ExclusiveClaim, err = reader.ExclusiveClaim(ctx, pod)
+	}
+	return s, err
 }

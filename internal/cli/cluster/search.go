@@ -140,6 +140,11 @@ func (c *Cluster) RelatedObjects(ctx context.Context, namespace string) (policie
 	if others, err = c.listAll(ctx, corev1.SchemeGroupVersion.WithKind("Service"), namespace, labels.Everything()); err != nil {
 		return nil, nil, err
 	}
+	claims, err := c.listAll(ctx, corev1.SchemeGroupVersion.WithKind("PersistentVolumeClaim"), namespace, labels.Everything())
+	if err != nil && !apierrors.IsForbidden(err) { // They bear only on a few prepare hooks.
+		return nil, nil, err
+	}
+	others = append(others, claims...)
 	for _, kind := range []string{"ServiceAccount", "ConfigMap"} {
 		found, err := c.ListMetadata(ctx, corev1.SchemeGroupVersion.WithKind(kind), namespace)
 		if apierrors.IsForbidden(err) {

@@ -62,6 +62,9 @@ func Evaluate(observed Observed) Result {
 	}
 	if observed.Record != nil {
 		for _, a := range observed.Record.Status.Actions {
+			if record.BeforeTheStop(a) { // It is the drill's own delete that goes without them.
+				continue
+			}
 			// A stop that timed out is reported as the kill that it ended in.
 			if a.FailsRecord() && (a.Stage != v1alpha1.StageStop || a.Result != v1alpha1.ResultTimedOut || len(r.Faults) == 0) {
 				r.Faults = append(r.Faults, fmt.Sprintf("action %s has the result %s", a.Name, a.Result))

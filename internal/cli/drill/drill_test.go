@@ -24,6 +24,7 @@ func TestEvaluate(t *testing.T) {
 		return podIn(corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: code, Reason: reason}})
 	}
 	killed := &v1alpha1.Termination{Status: v1alpha1.TerminationStatus{Containers: []v1alpha1.ContainerResult{{Name: "app", Killed: true}}}}
+	unprepared := &v1alpha1.Termination{Status: v1alpha1.TerminationStatus{Actions: []v1alpha1.Action{{Stage: v1alpha1.StagePrepare, Result: v1alpha1.ResultMissed}}}}
 	leave := func(result v1alpha1.Result) Observed {
 		actions := []v1alpha1.Action{{Name: "leave", Stage: v1alpha1.StageStep, Result: result, Owed: true}}
 		return Observed{After: exited(0, ""), Record: &v1alpha1.Termination{Status: v1alpha1.TerminationStatus{Actions: actions}}}
@@ -39,6 +40,7 @@ func TestEvaluate(t *testing.T) {
 		"work that failed":             {leave(v1alpha1.ResultFailed), "action leave has the result Failed"},
 		"work that was missed":         {leave(v1alpha1.ResultMissed), "action leave has the result Missed"},
 		"owed work with no report":     {leave(v1alpha1.ResultUnknown), "action leave has the result Unknown"},
+		"a hook that no delete runs":   {Observed{After: exited(0, ""), Record: unprepared}, ""},
 		"no exit":                      {Observed{After: running}, "the exit of container app was not seen"},
 		"an exit that was made up":     {Observed{After: exited(137, "ContainerStatusUnknown")}, "the exit of container app was not seen"},
 		"a proxy's 502":                {Observed{After: exited(0, ""), Answer: &Answer{Status: 502}}, "the request was answered with 502 Bad Gateway and 0 bytes"},

@@ -102,7 +102,9 @@ func hooks(all []v1alpha1.Hook, stage v1alpha1.Stage, expected Notice, skipped s
 
 func hookDoes(h v1alpha1.Hook) string {
 	var does string
-	if h.HTTP != nil {
+	if h.HTTP != nil && h.HTTP.Pod != nil {
+		does = fmt.Sprintf("POST %s to port %s of the pod", cmp.Or(h.HTTP.Path, "/"), h.HTTP.Pod.Port.String())
+	} else if h.HTTP != nil {
 		does = fmt.Sprintf("POST %s to Service %s:%s", cmp.Or(h.HTTP.Path, "/"), h.HTTP.Service.Name, h.HTTP.Service.Port.String())
 	} else if h.Job != nil {
 		where := map[v1alpha1.Placement]string{v1alpha1.SameNode: " on the pod's node", v1alpha1.EachNode: " on each node"}

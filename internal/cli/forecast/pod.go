@@ -33,12 +33,14 @@ type Pod struct {
 	// Actions are in order, except that containers stop side by side.
 	Actions []Action `json:"actions"`
 	Keep    []string `json:"keep,omitempty"`
+	// Removals is empty unless the policy has prepare hooks.
+	Removals []Removal `json:"removals,omitempty"`
 }
 
 // ForPod says how the pod would end, with warnings. A pod without a UID is a
 // template, and gets the policy as it is now; any other has what is inside it.
-// The policy may be nil.
-func ForPod(pod *corev1.Pod, policy *v1alpha1.TerminationPolicy, expected Notice) (Pod, []string) {
+// The policy may be nil. prepared is what [Prepare] says of its prepare hooks.
+func ForPod(pod *corev1.Pod, policy *v1alpha1.TerminationPolicy, expected Notice, prepared ...Action) (Pod, []string) {
 	var spec v1alpha1.TerminationPolicySpec
 	if policy != nil {
 		spec = policy.Spec
@@ -77,7 +79,7 @@ func ForPod(pod *corev1.Pod, policy *v1alpha1.TerminationPolicy, expected Notice
 	if expected.Reason != notice.ReasonContainerRestart {
 		f.Actions = markOwedMissed(f.Actions, sequence, expected)
 	}
-	f.Actions = append(f.Actions, hooks(spec.Cleanup, v1alpha1.StageCleanup, expected, skipped, expected.Reason == notice.ReasonNamespaceDeletion)...)
+	f.Actions = slices.Concat(prepared, f.Actions, hooks(spec.Cleanup, v1alpha1.StageCleanup, expected, skipped, expected.Reason == notice.ReasonNamespaceDeletion))
 	applyNeeds(f.Actions, sequence, expected)
 	return f, append(layout.Warnings, podWarnings(pod, policy)...)
 }

@@ -44,6 +44,9 @@ func Advice(s *screen.Screen, tips []Tip) {
 func advise(rec *v1alpha1.Termination, now time.Time) []Tip {
 	status, tips := rec.Status, slices.Concat(missedAdvice(rec), HeldAdvice(rec))
 	add := func(text string, commands ...string) { tips = append(tips, Tip{text, commands}) }
+	if status.Preparing() && status.Phase != v1alpha1.PhaseHeld {
+		tips = append(tips, preparingAdvice(rec)...)
+	}
 	if until := status.WaitingUntil; until != nil && !status.Phase.Finished() && now.Sub(until.Time) > overdueAfter {
 		add("This wait is overdue. Check that Postlude's controller is running, or let the object go without it:", Command("release", rec.Spec.Subject))
 	}
@@ -56,7 +59,7 @@ func advise(rec *v1alpha1.Termination, now time.Time) []Tip {
 		add("The pod got less time than it asks for. Whoever ended it chose that, so a longer grace period would not have helped.")
 	}
 	for _, a := range status.Actions {
-		if text := actionAdvice(a); text != "" {
+		if text := actionAdvice(a); text != "" && !undone(rec, a) {
 			add(text)
 		}
 	}
@@ -81,6 +84,8 @@ func killAdvice(container, diagnosis string) string {
 func actionAdvice(a v1alpha1.Action) string {
 	inside := a.Stage == v1alpha1.StageStep || a.Stage == v1alpha1.StageDefer
 	switch {
+	case a.Stage == v1alpha1.StageUndo && a.Result.Bad():
+		return fmt.Sprintf("The undo of %s did not succeed. Check by hand that the pod is fit to serve.", a.Name)
 	case a.Result == v1alpha1.ResultTimedOut && inside && strings.Contains(a.Message, plan.NotQuietWithinMax):
 		return fmt.Sprintf("%s reached its max while clients were still there. Raise max, and the grace period with it, or find which clients stay.", a.Name)
 	case a.Result == v1alpha1.ResultTimedOut && inside:
@@ -90,7 +95,7 @@ func actionAdvice(a v1alpha1.Action) string {
 	case a.Result == v1alpha1.ResultFailed && a.ExitCode != nil && *a.ExitCode == 127:
 		return fmt.Sprintf("%s runs a program that its image does not have.", a.Name)
 	case a.Result == v1alpha1.ResultFailed && inside:
-		return fmt.Sprintf("%s failed, and the pod stops either way. Fix the cause, and check by hand whether its work is done. A step can have retries.", a.Name)
+		return fmt.Sprintf("%s failed, and the pod stops either way. Fix the cause, and check by hand whether its work is done. A step can have retries, and a prepare hook keeps the pod if it fails.", a.Name)
 	case a.Result == v1alpha1.ResultCancelled:
 		return fmt.Sprintf("%s was stopped after it had begun, so part of its work may be done. Check what it works on.", a.Name)
 	case a.Result == v1alpha1.ResultUnknown:
@@ -192,6 +197,9 @@ func whyMissed(rec *v1alpha1.Termination, a v1alpha1.Action) string {
 func HeldAdvice(rec *v1alpha1.Termination) []Tip {
 	if rec.Status.Phase != v1alpha1.PhaseHeld {
 		return nil
+	}
+	if rec.Status.Preparing() {
+		return preparingAdvice(rec)
 	}
 	retry := Command("retry", rec.Spec.Subject)
 	release := Tip{"Or give the hook up and let the object go:", []string{Command("release", rec.Spec.Subject)}}

@@ -104,6 +104,8 @@ func phase(rec *v1alpha1.Termination) screen.Span {
 		return screen.Red.Of(string(p))
 	case p == v1alpha1.PhaseSucceeded:
 		return screen.Green.Of(string(p))
+	case p == v1alpha1.PhaseCancelled:
+		return screen.Plain.Of(string(p))
 	}
 	return screen.Yellow.Of(string(rec.Status.Phase))
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -16,24 +17,24 @@ import (
 )
 
 // Columns chooses what a list of records shows.
-type Columns struct{ Namespace, Missed, Wide bool }
+type Columns struct{ Namespace, Missed, Wide, Waiting bool }
 
 // Header is the first row.
 func (c Columns) Header() []screen.Span {
-	return c.choose(screen.Plain.Of("RESULT"), "NAMESPACE", "NAME", "REASON", "INTENTION", "TOOK", "AGE", "MISSED", "NODE", "ACTOR", "RECORD", "MESSAGE")
+	return c.choose(screen.Plain.Of("RESULT"), "NAMESPACE", "NAME", "REASON", "INTENTION", "TOOK", "AGE", "MISSED", "WAITING", "NODE", "ACTOR", "RECORD", "MESSAGE")
 }
 
 // Row is one record's row.
 func (c Columns) Row(rec *v1alpha1.Termination, now time.Time) []screen.Span {
 	took, n := "-", rec.Status.Notice
 	if rec.Status.FinishedAt != nil {
-		took = Span(rec.Status.FinishedAt.Sub(record.Began(rec)))
+		took = Span(rec.Status.FinishedAt.Sub(askedAt(rec)))
 	}
 	return c.choose(phase(rec), rec.Spec.Subject.Namespace, SubjectName(rec), n.Reason, string(n.Intention), took, age(rec, now), cmp.Or(Some(MissedNames(rec)), "-"),
-		cmp.Or(rec.Spec.NodeName, "-"), cmp.Or(n.Actor, "-"), rec.Name, screen.Fit(n.Message, 60))
+		strings.TrimRight(screen.Fit(cmp.Or(Awaited(rec), "-"), 120), " "), cmp.Or(rec.Spec.NodeName, "-"), cmp.Or(n.Actor, "-"), rec.Name, screen.Fit(n.Message, 60))
 }
 
-func (c Columns) choose(result screen.Span, namespace, name, reason, intention, took, age, missed string, wide ...string) []screen.Span {
+func (c Columns) choose(result screen.Span, namespace, name, reason, intention, took, age, missed, waiting string, wide ...string) []screen.Span {
 	row := []screen.Span{{Text: name}, {Text: reason}, {Text: intention}, result, {Text: took}, {Text: age}}
 	if c.Namespace {
 		row = append([]screen.Span{{Text: namespace}}, row...)
@@ -45,6 +46,9 @@ func (c Columns) choose(result screen.Span, namespace, name, reason, intention, 
 		for _, text := range wide {
 			row = append(row, screen.Plain.Of(text))
 		}
+	}
+	if c.Waiting {
+		row = append(row, screen.Plain.Of(waiting))
 	}
 	return row
 }
@@ -100,6 +104,9 @@ func (p *Progress) Update(rec *v1alpha1.Termination, now time.Time) {
 	}
 	if awaited := Awaited(rec); awaited != "" && (before == nil || Awaited(before) != awaited) {
 		say(screen.Dim, awaited)
+	}
+	if news.CalledOff {
+		say(screen.Plain, record.Awaited(rec))
 	}
 	if news.Finished || news.Held {
 		say(phase(rec).Style, phase(rec).Text)

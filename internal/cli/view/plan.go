@@ -30,6 +30,9 @@ func Plan(s *screen.Screen, f forecast.Forecast, event string) {
 		field(s, "Teardown", fmt.Sprintf("%s, told %s; waits up to %s for the pods", t.Policy, t.Reason, t.PodsTimeout))
 		field(s, "Keeps", strings.Join(t.Keep, "\n"))
 	}
+	if f.Pod != nil {
+		removals(s, f.Pod.Removals)
+	}
 	for _, t := range f.Teardowns {
 		section(s, "While the pods still run", t.Before)
 	}
@@ -44,9 +47,42 @@ func Plan(s *screen.Screen, f forecast.Forecast, event string) {
 	}
 }
 
+func removals(s *screen.Screen, all []forecast.Removal) {
+	if len(all) == 0 {
+		return
+	}
+	heading(s, "Which removals are delayed")
+	row := func(label, text string) { s.Hang(screen.Dim.Of(fmt.Sprintf("  %-14s", label)), screen.Plain.Of(text)) }
+	for _, removal := range all {
+		var awaited []string
+		var others string
+		for _, a := range removal.Hooks {
+			switch {
+			case a.Skipped != "":
+				others += fmt.Sprintf("\n%s is skipped: %s", a.Name, a.Skipped)
+			case a.Missed != "":
+				others += fmt.Sprintf("\n%s is missed: %s", a.Name, a.Missed)
+			default:
+				awaited = append(awaited, fmt.Sprintf("%s (max %s)", a.Name, a.Limit))
+			}
+		}
+		switch {
+		case len(awaited) > 0:
+			row(string(removal.Reason), "waits for "+strings.Join(awaited, ", ")+others)
+		case removal.Delayed:
+			row(string(removal.Reason), "is refused at first"+others)
+		default:
+			row(string(removal.Reason), "goes at once"+others)
+		}
+	}
+	row("Any other", "goes at once, and so does a person's delete")
+}
+
 func podSections(s *screen.Screen, pod *forecast.Pod) {
 	titleOf := func(a forecast.Action) string {
 		switch a.Stage {
+		case v1alpha1.StagePrepare:
+			return "Before the pod is told to stop, while its removal is refused"
 		case v1alpha1.StageDefer:
 			return "After those have exited, within the same grace period"
 		case v1alpha1.StageCleanup:

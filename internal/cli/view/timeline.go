@@ -31,27 +31,38 @@ const (
 	rankAfter
 )
 
+// clockFrom returns a function that gives the time since began. It takes nil for end.
+func clockFrom(began, end time.Time) func(*metav1.MicroTime) time.Duration {
+	return func(t *metav1.MicroTime) time.Duration {
+		if t == nil {
+			return max(end.Sub(began), 0)
+		}
+		return max(t.Sub(began), 0)
+	}
+}
+
+func actionBar(a v1alpha1.Action, since func(*metav1.MicroTime) time.Duration) bar {
+	b := bar{label: actionName(a), from: since(a.StartedAt), to: since(a.FinishedAt), result: styleOf(a).Of(string(a.Result))}
+	// A hook can be missed after an attempt that failed.
+	neverBegan := a.Result == v1alpha1.ResultSkipped || a.Result == v1alpha1.ResultMissed && a.Failures == 0
+	b.ran = a.StartedAt != nil && !neverBegan && (a.FinishedAt != nil || a.Result.Open())
+	if slices.Contains([]v1alpha1.Stage{v1alpha1.StageDefer, v1alpha1.StageCleanup, v1alpha1.StageAfter}, a.Stage) {
+		b.rank = rankAfter
+	}
+	return b
+}
+
 func barsOf(rec *v1alpha1.Termination, now time.Time) []bar {
 	began := record.Began(rec)
 	if rec.Status.FinishedAt != nil {
 		now = rec.Status.FinishedAt.Time
 	}
-	since := func(t *metav1.MicroTime) time.Duration {
-		if t == nil {
-			return max(now.Sub(began), 0)
-		}
-		return max(t.Sub(began), 0)
-	}
+	since := clockFrom(began, now)
 	var bars []bar
 	for _, a := range rec.Status.Actions {
-		b := bar{label: actionName(a), from: since(a.StartedAt), to: since(a.FinishedAt), result: styleOf(a).Of(string(a.Result))}
-		// A hook can be missed after an attempt that failed.
-		neverBegan := a.Result == v1alpha1.ResultSkipped || a.Result == v1alpha1.ResultMissed && a.Failures == 0
-		b.ran = a.StartedAt != nil && !neverBegan && (a.FinishedAt != nil || a.Result.Open())
-		if slices.Contains([]v1alpha1.Stage{v1alpha1.StageDefer, v1alpha1.StageCleanup, v1alpha1.StageAfter}, a.Stage) {
-			b.rank = rankAfter
+		if rec.Status.Preparation == nil || !record.BeforeTheStop(a) {
+			bars = append(bars, actionBar(a, since))
 		}
-		bars = append(bars, b)
 	}
 	for _, c := range rec.Status.Containers {
 		b := bar{label: c.Name + " (container)", to: since(rec.Status.StoppedAt), result: exitOf(c, rec), rank: rankExit}
@@ -102,33 +113,42 @@ func exitOf(c v1alpha1.ContainerResult, rec *v1alpha1.Termination) screen.Span {
 	return screen.Yellow.Of("Not seen")
 }
 
-// timeline draws each action against the grace period, or against the whole time where there is none.
+// timeline draws each action against the grace period, or against the whole time where
+// there is none. A preparation has a scale of its own, since it may take hours.
 func timeline(s *screen.Screen, rec *v1alpha1.Termination, now time.Time) {
-	bars := barsOf(rec, now)
+	preparation, stop := preparationBars(rec, now), barsOf(rec, now)
+	labels := 0
+	for _, b := range slices.Concat(preparation, stop) {
+		labels = max(labels, screen.Columns(screen.Clean(b.label)))
+	}
+	var grace time.Duration
+	if rec.Status.GracePeriod != nil {
+		grace = rec.Status.GracePeriod.Effective.Or(0)
+	}
+	chart(s, "Preparation", preparation, labels, 0)
+	chart(s, "Timeline", stop, labels, grace)
+}
+
+// chart draws bars on one scale. labels is the width that their labels ask for.
+func chart(s *screen.Screen, title string, bars []bar, labels int, grace time.Duration) {
 	if len(bars) == 0 {
 		return
 	}
 	const trailer, margins = len(" 59m59s  Succeeded"), 4
 	width := min(max(cmp.Or(s.Width, 80), 60), 120)
-	var a axis
-	labels := 0
+	labels = min(labels, width*2/5)
+	a := axis{grace: grace, cells: width - labels - trailer - margins}
 	for _, b := range bars {
-		labels = max(labels, screen.Columns(screen.Clean(b.label)))
 		if b.ran {
 			a.span = max(a.span, b.to)
 		}
-	}
-	labels = min(labels, width*2/5)
-	a.cells = width - labels - trailer - margins
-	if rec.Status.GracePeriod != nil {
-		a.grace = rec.Status.GracePeriod.Effective.Or(0)
 	}
 	if a.grace > 0 {
 		// A long cleanup must not squeeze the grace period out of sight.
 		a.span = min(max(a.span, a.grace), 3*a.grace)
 	}
 	s.Line()
-	s.Line(screen.Bold.Of(screen.Fit("Timeline", labels+3)), screen.Dim.Of(a.scale()))
+	s.Line(screen.Bold.Of(screen.Fit(title, labels+3)), screen.Dim.Of(a.scale()))
 	for _, b := range bars {
 		took := ""
 		if b.ran {

@@ -26,7 +26,8 @@ func Why(s *screen.Screen, rec *v1alpha1.Termination, now time.Time, wide bool) 
 	field(s, "Evidence", status.Evidence)
 	field(s, "Asked by", status.Notice.Actor)
 	field(s, "Message", status.Notice.Message)
-	field(s, "Began", moment(record.Began(rec), now))
+	field(s, "Began", moment(askedAt(rec), now))
+	preparationFields(s, rec, now)
 	field(s, "Node", rec.Spec.NodeName)
 	field(s, "Policy", policyName(rec))
 	if grace := status.GracePeriod; grace != nil && grace.Effective.Or(0) != grace.Requested.Or(0) {
@@ -156,6 +157,9 @@ func Drill(s *screen.Screen, r drill.Result, now time.Time) {
 		if c.Killed && r.Record == nil {
 			tips = append(tips, Tip{Text: killAdvice(c.Name, c.Diagnosis)})
 		}
+	}
+	if r.Record != nil && slices.ContainsFunc(r.Record.Status.Actions, record.BeforeTheStop) {
+		field(s, "Prepare", "not tested, since a delete is never delayed")
 	}
 	if answer := r.Request; answer != nil {
 		field(s, "Request", fmt.Sprintf("%s after the delete, it %s", Span(answer.EndedAt.Sub(r.DeletedAt)), answer))
