@@ -1,22 +1,32 @@
-# A member that is scaled away leaves the cluster, and only then is its disk wiped. Scaling up adds
-# it again as a new member. A restart, a rollout, a drain and scaling to zero do neither.
+# A member that is scaled away leaves the cluster while it still serves. Only then is its pod deleted and its
+# disk wiped. Scaling up adds it again as a new member. A restart, a rollout, a drain and scaling to zero do neither.
 #
-# etcd refuses a leave that would cost it the quorum. The member then keeps its disk, and its record
-# is Failed with the wipe Missed. Scale back up, and it returns with its data.
+# Members leave one at a time. etcd refuses a leave that would cost it the quorum, and the member stays meanwhile. If that
+# lasts for minutes, its record is Held: mend the cluster, and run `kubectl postlude retry`.
 # The end-to-end tests run this file with Debian's etcd.
 apiVersion: postlude.dev/v1alpha1
 kind: TerminationPolicy
 metadata: {name: etcd}
 spec:
+  prepare:
+  - name: leave
+    when: {reasons: [ScaleDown]}
+    timeout: 10m
+    retries: 10 # etcd also refuses for some seconds after a member has started.
+    job:
+      podTemplate:
+        spec:
+          containers:
+          - name: leave
+            image: example.com/your/etcd
+            command: [sh, /scripts/leave]
+            volumeMounts: [{name: scripts, mountPath: /scripts}]
+          volumes:
+          - {name: scripts, configMap: {name: etcd}}
   containers:
   - name: etcd
-    steps:
-    # Clients keep arriving until every node has heard that the pod is going.
-    - {name: unlisted, sleep: 2s}
-    - name: leave
-      when: {reasons: [ScaleDown]}
-      retries: 10 # etcd also refuses for some seconds after a member has started.
-      exec: {command: [sh, /scripts/leave]}
+    # In a rollout or a drain, clients keep arriving until every node has heard that the pod is going.
+    steps: [{name: unlisted, when: {exceptReasons: [ScaleDown]}, sleep: 2s}]
   cleanup:
   # The wipe needs the leave, since both name reasons. It has no onFailure: Hold, because a pod that
   # is held keeps its successor from starting, and the quorum may depend on that member's return.
@@ -37,13 +47,20 @@ kind: ConfigMap
 metadata: {name: etcd}
 data:
   start: |
-    trap 'kill $! 2>/dev/null; wait; exit 0' TERM
+    trap exit TERM
     ordinal=${HOSTNAME##*-}
     peer=http://$HOSTNAME.etcd:2380
     state=new cluster=$HOSTNAME=$peer
 
     # Each member joins through the one before it, so they join one at a time.
     ask() { etcdctl --endpoints "etcd-$((ordinal > 0 ? ordinal - 1 : 1)).etcd:2379" "$@"; }
+
+    # A member that was removed but not wiped cannot use its data. Its next pod sets that aside, and joins anew.
+    # The pod that has left must not, though its container restarts until it is deleted. /dev/shm lasts as long as a pod.
+    if mkdir /dev/shm/started 2>/dev/null && [ -d /data/member/wal ] &&
+      members=$(ask member list) && ! echo "$members" | grep -qF "$peer"; then
+      mv /data/member "/data/removed-$(date +%s)"
+    fi
 
     # A member with data knows its cluster. Without any, etcd-0 founds one unless there is one.
     if [ ! -d /data/member/wal ] && { [ "$ordinal" -gt 0 ] || ask member list; }; then
@@ -54,24 +71,13 @@ data:
       cluster=$(echo "$members" | sed -E 's|.*(http://([^.]+)\.etcd:2380).*|\2=\1|' | paste -sd, -)
     fi
 
-    etcd --name "$HOSTNAME" --data-dir /data --pre-vote \
+    exec etcd --name "$HOSTNAME" --data-dir /data --pre-vote \
       --initial-cluster "$cluster" --initial-cluster-state "$state" \
       --listen-peer-urls http://0.0.0.0:2380 --initial-advertise-peer-urls "$peer" \
-      --listen-client-urls http://0.0.0.0:2379 --advertise-client-urls "http://$HOSTNAME.etcd:2379" &
-    wait
-
-    # etcd exits once it is removed. The container stays, so that the step can end and be reported.
-    if [ -e /tmp/leaving ]; then sleep 3600 & wait; fi
-
-    # A member that was removed but not wiped cannot use its data. It sets that aside, and joins anew.
-    if members=$(ask member list) && ! echo "$members" | grep -qF "$peer"; then
-      mv /data/member "/data/removed-$(date +%s)"
-    fi
-    exit 1
+      --listen-client-urls http://0.0.0.0:2379 --advertise-client-urls "http://$HOSTNAME.etcd:2379"
   leave: |
     set -e
-    touch /tmp/leaving
-    # This Service leads only to members that are healthy and stay.
+    # This Service leads only to members that are healthy, so a dead one can be removed too.
     export ETCDCTL_ENDPOINTS=etcd-client:2379
     members=$(etcdctl member list)
     id=$(echo "$members" | grep -F "http://$KUBE_DELETE_NAME.etcd:2380" | cut -d, -f1)
@@ -107,7 +113,6 @@ spec:
     metadata:
       labels: {app: etcd, postlude.dev/policy: etcd}
     spec:
-      terminationGracePeriodSeconds: 90
       enableServiceLinks: false # etcd takes every ETCD_ variable for a setting.
       containers:
       - name: etcd

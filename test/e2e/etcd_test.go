@@ -17,80 +17,86 @@ import (
 	"postlude.dev/postlude/test/harness"
 )
 
-func TestEtcdMemberIsWipedOnlyOnceItHasLeft(t *testing.T) {
+// With one of five down, etcd lets two go, and refuses the third until that member is back.
+func TestEtcdShrinksFromFiveToTwoUnderParallel(t *testing.T) {
 	e := harness.New(t)
-	c := startEtcd(e, 3)
+	c := startEtcd(e, "Parallel")
 	founders := c.members()
-
-	// With one of three down, etcd refuses to let another go.
 	c.takeDown(1)
-	refused := c.scaleDown(2)[0]
-	c.expectKept(refused, 2)
-	if leave := e.Action(e.AwaitRecord(refused), "leave"); !strings.Contains(leave.Output, "unhealthy cluster") {
-		t.Errorf("the leave did not fail for etcd's refusal: %s", leave.Output)
-	}
-	plugin(e, "why", refused.Name).expect(0, "Failed", "Missed", `it needs step "leave" in container etcd`, "scale StatefulSet etcd back up")
+	leavers := c.scaleToTwo()
 
-	// The other member is still down, so the quorum rests on the disk that was kept.
-	c.scale(3)
-	c.expectData(2)
+	var last int
+	e.Eventually("two members to have gone", func() error {
+		left := slices.DeleteFunc(slices.Clone(leavers), func(pod *corev1.Pod) bool { return !e.Exists(pod) })
+		if len(left) != 1 {
+			return fmt.Errorf("%d of the three are there", len(left))
+		}
+		last = 2 + slices.Index(leavers, left[0])
+		return nil
+	})
+	e.AwaitRecordThat(leavers[last-2], "shows etcd's refusal", func(r *v1alpha1.Termination) bool {
+		return slices.ContainsFunc(r.Status.Actions, func(a v1alpha1.Action) bool { return strings.Contains(a.Output, "unhealthy cluster") })
+	})
+	c.awaitWrites() // The quorum now rests on the member that was refused.
+	if !e.Exists(leavers[last-2]) || !c.hasData(last) {
+		t.Fatalf("%s was refused its leave, and has lost its pod or its data", etcdPod(last))
+	}
 	c.bringUp(1)
-	if now := c.awaitHealthy(); !maps.Equal(now, founders) {
-		t.Errorf("the members are %v, and were %v", now, founders)
-	}
+	c.expectShrunk(leavers, founders)
 
-	c.expectWiped(c.scaleDown(2)[0], 2)
-	c.awaitHealthy()
 	c.scale(3)
-	if now := c.awaitHealthy(); now["etcd-2"] == founders["etcd-2"] {
+	if c.awaitHealthy()["etcd-2"] == founders["etcd-2"] {
 		t.Error("etcd-2 is not a new member")
 	}
 }
 
-// This is where a leave whose answer was lost, or a wipe that failed, leaves a member.
-func TestEtcdMemberThatWasRemovedButNotWipedJoinsAnew(t *testing.T) {
+func TestEtcdShrinksFromFiveToTwoUnderOrderedReady(t *testing.T) {
 	e := harness.New(t)
-	c := startEtcd(e, 2)
-	removed := c.members()["etcd-1"]
+	c := startEtcd(e, "OrderedReady")
+	founders := c.members()
+	leavers := c.scaleToTwo()
+	e.AwaitPhase(leavers[2], v1alpha1.PhasePreparing)
+	c.takeDown(1)
+
+	// The StatefulSet asks for no pod while one is not ready, so Postlude alone sees this removal through.
+	e.AwaitGone(leavers[2])
+	c.awaitWrites()
+	c.bringUp(1)
+	c.expectShrunk(leavers, founders)
+
+	// This is where a wipe that failed leaves a member. Its container restarts, and only its next pod joins.
+	c.scale(3)
+	removed := c.awaitHealthy()["etcd-2"]
 	c.etcdctl(0, "member", "remove", fmt.Sprintf("%x", removed))
 	pod := &corev1.Pod{}
-	e.Await("etcd-1 to be restarted", "etcd-1", pod, func() bool { return pod.Status.ContainerStatuses[0].RestartCount > 0 })
-	if c.awaitHealthy()["etcd-1"] == removed {
-		t.Error("etcd-1 is not a new member")
+	e.Await("etcd-2 to have failed in a second container", "etcd-2", pod, func() bool {
+		status := pod.Status.ContainerStatuses[0]
+		return status.RestartCount > 0 && status.State.Running == nil
+	})
+	if members := c.members(); len(members) != 2 {
+		t.Errorf("a pod that had left has joined again: the members are %v", members)
+	}
+	e.Delete(pod)
+	if c.awaitHealthy()["etcd-2"] == removed {
+		t.Error("etcd-2 is not a new member")
 	}
 }
 
-// Three members leave at once while a fourth is down. etcd lets two go, whichever ask first, and
-// refuses the last unless it weighs that request before the others have taken effect.
-func TestEtcdKeepsItsDataWhenFiveShrinkToTwoWithOneDown(t *testing.T) {
-	e := harness.New(t)
-	c := startEtcd(e, 5)
-	c.takeDown(1)
-	leavers := c.scaleDown(2)
-
-	c.bringUp(1)
-	c.expectData(0)
-	c.expectData(1)
-	members := c.members()
-	for i, pod := range leavers {
-		if _, stayed := members[pod.Name]; stayed || e.Action(e.AwaitRecord(pod), "leave").Result.Bad() {
-			c.expectKept(pod, 2+i)
-		} else {
-			c.expectWiped(pod, 2+i)
-		}
-	}
-}
-
-// etcdCluster is examples/etcd.yaml, with one key in it. A member is named by its ordinal.
+// etcdCluster is examples/etcd.yaml, with a client that writes throughout. A member is named by its ordinal.
 type etcdCluster struct {
 	e        *harness.Env
 	replicas int
 }
 
-const etcdKey, etcdValue = "greeting", "written before the scale-down"
+// etcdWriter writes one key after another, and prints each once etcd has acknowledged it. wget costs far less than etcdctl.
+const etcdWriter = `trap exit TERM; i=0; while sleep 0.3; do
+timeout 3 wget -q -O /dev/null --post-data "{\"key\": \"$(printf key-$i | base64)\"}" http://$ETCD_CLIENT_SERVICE_HOST:2379/v3/kv/put && echo key-$i && i=$((i+1))
+done`
 
-func startEtcd(e *harness.Env, replicas int) *etcdCluster {
+// startEtcd starts five members.
+func startEtcd(e *harness.Env, podManagement string) *etcdCluster {
 	e.T.Helper()
+	const replicas = 5
 	e.Patience = 4 * time.Minute // Members join one at a time, and etcd wants 5 s between two.
 	c := &etcdCluster{e, replicas}
 	for member := range replicas {
@@ -110,13 +116,21 @@ spec:
 	}
 	// A member does not start while its disk has the file "down". Slow heartbeats spare a busy machine elections.
 	applyCleanupExample(e, "etcd", "example.com/your/etcd", harness.ImageEtcd, "replicas: 3", fmt.Sprint("replicas: ", replicas),
+		"podManagementPolicy: Parallel", "podManagementPolicy: "+podManagement,
 		"command: [sh, /scripts/start]", `command: [sh, -c, "trap exit TERM; while [ -e /data/down ]; do sleep 1; done; exec sh /scripts/start"]
         env:
         - {name: ETCD_HEARTBEAT_INTERVAL, value: "400"}
         - {name: ETCD_ELECTION_TIMEOUT, value: "2500"}
         - {name: ETCD_UNSAFE_NO_FSYNC, value: "true"}`)
 	e.AwaitPods("app=etcd", replicas)
-	c.etcdctl(0, "put", etcdKey, etcdValue)
+	e.Applyf(`
+apiVersion: v1
+kind: Pod
+metadata: {name: writer}
+spec: {containers: [{name: writer, image: %q, command: [sh, -c, %q]}]}
+`, harness.ImageBusybox, etcdWriter)
+	e.AwaitPod("writer")
+	c.awaitWrites()
 	return c
 }
 
@@ -154,11 +168,30 @@ func (c *etcdCluster) members() map[string]uint64 {
 	return ids
 }
 
-// expectData makes a linearizable read, which takes a quorum.
+func (c *etcdCluster) acknowledged() []string {
+	c.e.T.Helper()
+	return slices.DeleteFunc(strings.Fields(c.e.Logs("writer", "")), func(word string) bool { return !strings.HasPrefix(word, "key-") })
+}
+
+// awaitWrites waits for further writes, which take a quorum.
+func (c *etcdCluster) awaitWrites() {
+	c.e.T.Helper()
+	want := len(c.acknowledged()) + 2 // One may have been on its way.
+	c.e.Eventually("etcd to take more writes", func() error {
+		if len(c.acknowledged()) < want {
+			return fmt.Errorf("the writer has printed %q", c.e.Logs("writer", ""))
+		}
+		return nil
+	})
+}
+
+// expectData checks that a member has every write that was acknowledged, by a linearizable read.
 func (c *etcdCluster) expectData(member int) {
 	c.e.T.Helper()
-	if value := c.etcdctl(member, "get", etcdKey, "--print-value-only"); strings.TrimSpace(value) != etcdValue {
-		c.e.T.Errorf("%s has the value %q", etcdPod(member), value)
+	written := c.acknowledged()
+	kept := strings.Fields(c.etcdctl(member, "get", "key-", "--prefix", "--keys-only"))
+	if lost := slices.DeleteFunc(written, func(key string) bool { return slices.Contains(kept, key) }); len(lost) > 0 {
+		c.e.T.Errorf("%s lacks %q", etcdPod(member), lost)
 	}
 }
 
@@ -198,17 +231,11 @@ func (c *etcdCluster) scale(replicas int) {
 	c.e.Kubectl("scale", "statefulset/etcd", fmt.Sprint("--replicas=", replicas))
 }
 
-// scaleDown returns the pods that were removed, once they have gone.
-func (c *etcdCluster) scaleDown(replicas int) []*corev1.Pod {
+// scaleToTwo returns the pods that are to go, by ordinal.
+func (c *etcdCluster) scaleToTwo() []*corev1.Pod {
 	c.e.T.Helper()
-	var leavers []*corev1.Pod
-	for member := replicas; member < c.replicas; member++ {
-		leavers = append(leavers, c.e.Pod(etcdPod(member)))
-	}
-	c.scale(replicas)
-	for _, pod := range leavers {
-		c.e.AwaitGone(pod)
-	}
+	leavers := []*corev1.Pod{c.e.Pod("etcd-2"), c.e.Pod("etcd-3"), c.e.Pod("etcd-4")}
+	c.scale(2)
 	return leavers
 }
 
@@ -218,24 +245,26 @@ func (c *etcdCluster) hasData(member int) bool {
 	return strings.Contains(c.e.On(node, "find", directory, "-type", "f"), ".wal")
 }
 
-func (c *etcdCluster) expectKept(pod *corev1.Pod, member int) {
+// expectShrunk checks that the leavers left one at a time and were wiped afterwards, and that two founders have all the data.
+func (c *etcdCluster) expectShrunk(leavers []*corev1.Pod, founders map[string]uint64) {
 	c.e.T.Helper()
-	record := expectRecorded(c.e, pod, "ScaleDown/NoRestart")
-	if !c.hasData(member) {
-		c.e.T.Fatalf("%s was wiped, and its leave is %s", pod.Name, c.e.Action(record, "leave").Result)
+	var leaves []v1alpha1.Action
+	for i, pod := range leavers {
+		record := expectRecorded(c.e, pod, "ScaleDown/NoRestart")
+		leave, wipe := c.e.ExpectAction(record, "leave", v1alpha1.ResultSucceeded), c.e.ExpectAction(record, "wipe", v1alpha1.ResultSucceeded)
+		if kept := c.hasData(2 + i); kept || record.Status.Phase != v1alpha1.PhaseSucceeded {
+			c.e.T.Fatalf("the record of %s is %s, and its data is still there: %t", pod.Name, record.Status.Phase, kept)
+		}
+		if record.Status.StartedAt.Before(leave.FinishedAt) || wipe.StartedAt.Before(leave.FinishedAt) {
+			c.e.T.Errorf("%s left at %v, was deleted at %v and wiped at %v", pod.Name, leave.FinishedAt, record.Status.StartedAt, wipe.StartedAt)
+		}
+		leaves = append(leaves, leave)
 	}
-	expectOutcome(c.e, record, "wipe", v1alpha1.ResultMissed, `"leave"`)
-	if leave := c.e.Action(record, "leave"); !leave.Result.Bad() || record.Status.Phase != v1alpha1.PhaseFailed {
-		c.e.T.Errorf("the record of %s is %s, and its leave %s", pod.Name, record.Status.Phase, leave.Result)
-	}
-}
-
-func (c *etcdCluster) expectWiped(pod *corev1.Pod, member int) {
-	c.e.T.Helper()
-	record := expectRecorded(c.e, pod, "ScaleDown/NoRestart")
-	c.e.ExpectAction(record, "leave", v1alpha1.ResultSucceeded)
-	c.e.ExpectAction(record, "wipe", v1alpha1.ResultSucceeded)
-	if kept := c.hasData(member); kept || record.Status.Phase != v1alpha1.PhaseSucceeded {
-		c.e.T.Errorf("the record of %s is %s, and its data is still there: %t", pod.Name, record.Status.Phase, kept)
+	expectOneAtATime(c.e, leaves)
+	c.awaitWrites()
+	for name, id := range c.awaitHealthy() {
+		if id != founders[name] {
+			c.e.T.Errorf("%s is no longer the member that it was", name)
+		}
 	}
 }
