@@ -15,6 +15,7 @@ import (
 	"postlude.dev/postlude/internal/record"
 	"postlude.dev/postlude/internal/record/store"
 	"postlude.dev/postlude/internal/wire/timing"
+	"postlude.dev/postlude/internal/pod/tracker"
 )
 
 const (
@@ -161,7 +162,12 @@ func (r *preparation) takeTurn(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	switch r.obstacle = r.seen.Turn(r.stored.Eviction, record.Notice(r.Record, nil), peers.WithTurn(), budgets); r.obstacle.Kind {
+	told := record.Notice(r.Record, nil)
+	r.obstacle = r.seen.Turn(r.stored.Eviction, told, peers.WithTurn(), budgets)
+	if r.obstacle.Why == "" && r.seen.IsMember() {
+		r.obstacle = r.seen.OutOfOrder(told, tracker.PodsOf(r.Pods.ActiveUnder(r.seen.Owners[0].UID)))
+	}
+	switch r.obstacle.Kind {
 	case prepare.OtherVictim:
 		return r.drop(ctx)
 	case prepare.Member, prepare.Budget:

@@ -3,6 +3,7 @@ package prepare
 import (
 	"fmt"
 	"slices"
+	"cmp"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -97,6 +98,21 @@ func (s Situation) Turn(eviction bool, told notice.Notice, peers Peers, budgets 
 		return Obstacle{fmt.Sprintf("members prepare one at a time, and it is the turn of pod %s", members[0].Pod.Name), Member}
 	}
 	return Obstacle{}
+}
+
+// OutOfOrder keeps a StatefulSet's own order, highest ordinal first, among the members that are scaled away.
+// Under Parallel the set asks for several at once. siblings are its pods that have not begun to end.
+func (s Situation) OutOfOrder(told notice.Notice, siblings []*corev1.Pod) Obstacle {
+	if !s.IsMember() || (told.Reason != notice.ReasonScaleDown && told.Reason != notice.ReasonScaleToZero) {
+		return Obstacle{}
+	}
+	highest := slices.MaxFunc(append(slices.Clip(siblings), s.Pod), func(a, b *corev1.Pod) int {
+		return cmp.Or(cmp.Compare(len(a.Name), len(b.Name)), cmp.Compare(a.Name, b.Name))
+	})
+	if highest.Name == s.Pod.Name {
+		return Obstacle{}
+	}
+	return Obstacle{fmt.Sprintf("members prepare one at a time, and pod %s comes first", highest.Name), Member}
 }
 
 // overMaxUnavailable paces a DaemonSet's rollout. Its controller takes a refused pod for an available one, and asks for another.

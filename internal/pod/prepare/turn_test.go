@@ -85,3 +85,23 @@ func TestWhoseTurnItIs(t *testing.T) {
 		})
 	}
 }
+
+func TestMembersThatAreScaledAwayGoHighestFirst(t *testing.T) {
+	for name, c := range map[string]struct {
+		pod     string
+		why     notice.Reason
+		awaited string
+	}{
+		"the highest":                {pod: "db-10", why: "ScaleDown"},
+		"a lower one":                {pod: "db-9", why: "ScaleDown", awaited: "db-10"},
+		"also on the way to zero":    {pod: "db-0", why: "ScaleToZero", awaited: "db-10"},
+		"an eviction has no order":   {pod: "db-0", why: "Eviction"},
+		"a rollout orders by itself": {pod: "db-9", why: "Update"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			seen := given(member(1))
+			seen.Pod.Name = c.pod
+			expectCause(t, seen.OutOfOrder(toldOf(c.why), []*corev1.Pod{podOf("db-0"), podOf("db-10"), podOf("db-9")}).Why, c.awaited)
+		})
+	}
+}

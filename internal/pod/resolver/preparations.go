@@ -69,11 +69,8 @@ func (p Preparations) Evicted(ctx context.Context, pod client.ObjectKey) ([]v1al
 }
 
 // OfPolicy lists the pods that have the same policy as pod. They must not be changed.
-func (p Preparations) OfPolicy(pod *corev1.Pod) (pods []*corev1.Pod) {
-	for _, seen := range p.Pods.Of(binding.Of(pod)) {
-		pods = append(pods, seen.Pod)
-	}
-	return pods
+func (p Preparations) OfPolicy(pod *corev1.Pod) []*corev1.Pod {
+	return tracker.PodsOf(p.Pods.Of(binding.Of(pod)))
 }
 
 // Detach takes a Deployment's pod from its ReplicaSet, unless no successor may run beside it. It does nothing to any other.

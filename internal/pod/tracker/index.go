@@ -47,6 +47,14 @@ func allSeen(items []any) (pods []Seen) {
 	return pods
 }
 
+// PodsOf returns the pods themselves. They must not be changed.
+func PodsOf(all []Seen) (pods []*corev1.Pod) {
+	for _, seen := range all {
+		pods = append(pods, seen.Pod)
+	}
+	return pods
+}
+
 // Of lists the pods that name a policy and have not gone.
 func (p *Pods) Of(policy types.NamespacedName) []Seen { return p.lookUp(byPolicy, policy.String()) }
 
