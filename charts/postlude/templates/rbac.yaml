@@ -23,9 +23,14 @@ rules:
 - {apiGroups: [""], resources: [events], verbs: [list]}
 # Whether a new pod has room for the agent's memory allowance.
 - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
-# The resources of injected containers, and replacing a pod whose node cannot give it the agent.
+# The resources of injected containers.
 - {apiGroups: [""], resources: [limitranges], verbs: [list, watch]}
+# Replacing a pod whose node cannot give it the agent, and seeing through a removal that was delayed, under the budgets.
 - {apiGroups: [""], resources: [pods], verbs: [delete]}
+- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+# Moving a pod between its ReplicaSet and its Deployment, where the cluster checks who writes owner references.
+- {apiGroups: [apps], resources: [deployments/finalizers, replicasets/finalizers], verbs: [update]}
 # Hooks: their Jobs, their output, and whether their claims are being deleted.
 - {apiGroups: [batch], resources: [jobs], verbs: [create]}
 - {apiGroups: [""], resources: [pods/log, persistentvolumeclaims], verbs: [get]}
