@@ -19,6 +19,8 @@ import (
 // about the policy, and either object can suppress them.
 func (c *checker) checkFit(w *workload, p *policy) {
 	fit := fitChecker{checker: c, w: w, p: p}
+	fit.checkPrepare()
+	fit.checkClaimRetention()
 	if kube.IsWindows(&w.spec) && len(p.pods.Containers)+len(p.pods.DeferContainers) > 0 {
 		c.add(w.policyLabel(), RuleNeverRuns, Error,
 			"steps, stop and deferred containers do not run in Windows pods.", "Use the container's own preStop hook.")

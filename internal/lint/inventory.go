@@ -101,13 +101,17 @@ func (c *checker) loadService(object *manifest.Object) *manifest.Error {
 func (c *checker) loadWorkload(object *manifest.Object, template *manifest.Node) *manifest.Error {
 	w := &workload{source: newSource(object, template), template: template, labels: template.Get("metadata", "labels").TextMap()}
 	spec := template.Get("spec")
-	err := spec.Decode(&w.spec, "terminationGracePeriodSeconds", "restartPolicy", "shareProcessNamespace", "hostPID", "serviceAccountName", "os")
+	err := spec.Decode(&w.spec, "terminationGracePeriodSeconds", "restartPolicy", "shareProcessNamespace", "hostPID", "hostNetwork", "serviceAccountName", "os")
 	if err != nil {
 		return err
 	}
 	w.spec.NodeSelector = spec.Get("nodeSelector").TextMap()
 	for _, volume := range spec.Get("volumes").Items() {
-		w.spec.Volumes = append(w.spec.Volumes, corev1.Volume{Name: volume.Get("name").Text()})
+		loaded := corev1.Volume{Name: volume.Get("name").Text()}
+		if claim := volume.Get("persistentVolumeClaim"); claim != nil {
+			loaded.PersistentVolumeClaim = &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim.Get("claimName").Text(), ReadOnly: claim.Get("readOnly").Text() == "true"}
+		}
+		w.spec.Volumes = append(w.spec.Volumes, loaded)
 	}
 	if w.spec.InitContainers, err = w.loadContainers(spec, "initContainers"); err != nil {
 		return err

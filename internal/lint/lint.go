@@ -207,6 +207,8 @@ var (
 	RulePolicyInvalid    = newRule("policy-invalid", "A policy would be refused")
 	RuleTimeouts         = newRule("timeouts-do-not-fit", "A policy's times do not fit the grace period")
 	RuleNeedNotCovered   = newRule("need-not-covered", "An action needs one that does not always run with it")
+	RuleBelongsInPrepare = newRule("belongs-in-prepare", "A step is too long or too vital for a grace period")
+	RuleClaimDeleted     = newRule("scale-down-fails-open", "A claim is deleted although work on it has failed")
 	RuleForcedReplace    = newRule("teardown-forced-replace", "A forced replace would run a target's teardown")
 	RuleUnknownRule      = newRule("unknown-rule", "An annotation suppresses a rule that does not exist")
 	RuleUnreadable       = newRule("unreadable-input", "Some input cannot be read")

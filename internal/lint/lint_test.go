@@ -165,7 +165,7 @@ func TestPolicies(t *testing.T) {
 	plain := deployment("", "")
 	steps := func(text string) string { return withPolicy(plain, "containers: [{name: app, steps: ["+text+"]}]") }
 	leaveThen := func(fields string) string {
-		return "containers: [{name: app, steps: [{name: leave, when: {reasons: [ScaleDown]}, exec: {command: [x]}}]}], " +
+		return "prepare: [{name: leave, when: {reasons: [ScaleDown]}, http: {pod: {port: 80}}}], " +
 			"cleanup: [{name: wipe, http: {service: {name: x, port: 80}}, " + fields + "}]"
 	}
 	const (
@@ -206,7 +206,7 @@ func TestPolicies(t *testing.T) {
 		"a need of a hook with no filter": {withPolicy(plain, leaveThen("needs: [leave]")), uncovered},
 		"a default need is never wider":   {withPolicy(plain, leaveThen("when: {reasons: [ScaleDown, OwnerDeletion]}")), ""},
 		"a gap that the kind never meets": {withPolicy(plain, leaveThen("when: {reasons: [ScaleDown, NodeMismatch]}, needs: [leave]")), ""},
-		"a need covered by its intention": {steps("{name: a, when: {intentions: [NoRestart]}, sleep: 1s}, {name: b, when: {reasons: [ScaleDown]}, needs: [a], exec: {command: [x]}}"), ""},
+		"a need covered by its intention": {steps("{name: a, when: {intentions: [NoRestart]}, sleep: 1s}, {name: b, when: {reasons: [NamespaceDeletion]}, needs: [a], exec: {command: [x]}}"), ""},
 		"a step's need":                   {steps("{name: a, when: {exceptReasons: [Update]}, sleep: 1s}, {name: b, needs: [a], exec: {command: [x]}}"), uncovered},
 		"a teardown on an update": {`
 {apiVersion: postlude.dev/v1alpha1, kind: TeardownPolicy, metadata: {name: t}, spec: {target: {apiVersion: apps/v1, kind: DaemonSet, name: d},

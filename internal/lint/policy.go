@@ -147,7 +147,9 @@ func (c *checker) checkPolicy(p *policy) {
 	if p.Kind == v1alpha1.KindTeardownPolicy {
 		errs = validate.TeardownPolicy(p.teardown)
 	}
+	refused := map[string]bool{}
 	for _, err := range errs {
+		refused[err.Field] = true
 		c.add(p.field(err.Field), RulePolicyInvalid, Error, err.ErrorBody()+".", remedyInvalid)
 	}
 	users := c.usersOf(p)
@@ -163,7 +165,10 @@ func (c *checker) checkPolicy(p *policy) {
 		}
 	}
 	for _, h := range p.hooks() {
-		c.checkWhen(p.field(h.path+".when"), h.When, h.stage, users)
+		if !refused[h.path+".when"] {
+			c.checkWhen(p.field(h.path+".when"), h.When, h.stage, users)
+			c.checkDelayable(p, h)
+		}
 		c.checkNeeds(p, h.path, h.stage, "", h.Name)
 		c.checkPolicyHook(p, h, users)
 	}
@@ -187,6 +192,7 @@ func (c *checker) checkEntry(p *policy, path string, entry v1alpha1.ContainerPol
 		path := fmt.Sprintf("%s.steps[%d]", path, i)
 		c.checkWhen(p.field(path+".when"), step.When, v1alpha1.StageStep, users)
 		c.checkNeeds(p, path, v1alpha1.StageStep, entry.Name, step.Name)
+		c.checkStage(p, path, step, users)
 		if wait := fixedWait(step); step.Timeout.Or(wait) < wait {
 			c.add(p.field(path+".timeout"), RuleTimeouts, Error,
 				fmt.Sprintf("step %q waits for %s and times out after %s.", step.Name, wait, step.Timeout), "Raise timeout, or leave it out.")

@@ -20,11 +20,21 @@ type policyHook struct {
 	path  string
 }
 
+func (h policyHook) beforeTheStop() bool {
+	return record.BeforeTheStop(v1alpha1.Action{Stage: h.stage})
+}
+
 func (p *policy) hooks() []policyHook {
 	var all []policyHook
 	add := func(stage v1alpha1.Stage, hooks []v1alpha1.Hook) {
 		for i, h := range hooks {
 			all = append(all, policyHook{h, stage, fmt.Sprintf("spec.%s[%d]", strings.ToLower(string(stage)), i)})
+		}
+	}
+	for i, h := range p.pods.Prepare {
+		path := fmt.Sprintf("spec.prepare[%d]", i)
+		if all = append(all, policyHook{h.Hook(), v1alpha1.StagePrepare, path}); h.Undo != nil {
+			all = append(all, policyHook{v1alpha1.Hook{Name: h.Name, Job: h.Undo.Job, HTTP: h.Undo.HTTP}, v1alpha1.StageUndo, path + ".undo"})
 		}
 	}
 	add(v1alpha1.StageCleanup, p.pods.Cleanup)
@@ -34,7 +44,7 @@ func (p *policy) hooks() []policyHook {
 }
 
 func (c *checker) checkPolicyHook(p *policy, h policyHook, users []*workload) {
-	if h.HTTP != nil {
+	if h.HTTP != nil && h.HTTP.Pod == nil {
 		c.checkReceiver(p, h)
 	}
 	if h.Job == nil {
@@ -43,7 +53,7 @@ func (c *checker) checkPolicyHook(p *policy, h policyHook, users []*workload) {
 	for _, volume := range h.Job.PodVolumes {
 		// A StatefulSet's claim templates become volumes of its pods too.
 		has := func(w *workload) bool {
-			return slices.ContainsFunc(w.spec.Volumes, func(v corev1.Volume) bool { return v.Name == volume }) || w.hasClaimTemplate(volume)
+			return slices.ContainsFunc(w.spec.Volumes, func(v corev1.Volume) bool { return v.Name == volume }) || w.claimTemplate(volume) != nil
 		}
 		if len(users) > 0 && !slices.ContainsFunc(users, has) {
 			c.add(p.field(h.path+".job.podVolumes"), RuleNeverRuns, Error, fmt.Sprintf("%s has no volume %q.", users[0], volume), "Correct the name.")
@@ -61,9 +71,14 @@ func (c *checker) checkPolicyHook(p *policy, h policyHook, users []*workload) {
 	c.checkJobDependencies(p, h, &template.Spec)
 }
 
-func (w *workload) hasClaimTemplate(name string) bool {
-	claims := w.Root.Get("spec", "volumeClaimTemplates").Items()
-	return slices.ContainsFunc(claims, func(claim *manifest.Node) bool { return claim.Get("metadata", "name").Text() == name })
+// claimTemplate returns one of a StatefulSet's claim templates, or nil.
+func (w *workload) claimTemplate(name string) *manifest.Node {
+	for _, claim := range w.Root.Get("spec", "volumeClaimTemplates").Items() {
+		if claim.Get("metadata", "name").Text() == name {
+			return claim
+		}
+	}
+	return nil
 }
 
 func (c *checker) checkReceiver(p *policy, h policyHook) {
@@ -94,5 +109,5 @@ func runsOnUninstall(h policyHook) bool {
 	if h.stage == v1alpha1.StageCleanup {
 		reason = notice.ReasonOwnerDeletion
 	}
-	return record.When(h.When).Excludes(reason, notice.IntentionNoRestart) == ""
+	return !h.beforeTheStop() && record.When(h.When).Excludes(reason, notice.IntentionNoRestart) == ""
 }

@@ -26,6 +26,8 @@ func possibleNotices(stage v1alpha1.Stage, kind string) []notice.Notice {
 
 func reaches(n notice.Notice, stage v1alpha1.Stage) bool {
 	switch {
+	case stage == v1alpha1.StagePrepare && !needs.CanDelay(n.Reason):
+		return false
 	case stage == v1alpha1.StageBefore && n.Reason == notice.ReasonNamespaceDeletion:
 		return false // The pods have gone first.
 	case stage == v1alpha1.StageBefore || stage == v1alpha1.StageAfter:
@@ -39,8 +41,13 @@ func reaches(n notice.Notice, stage v1alpha1.Stage) bool {
 	return true
 }
 
+// isKnownKind reports whether it is known how the pods of a kind end.
+func isKnownKind(kind string) bool {
+	return slices.Contains([]string{"Pod", "Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Job", "CronJob"}, kind)
+}
+
 func appliesTo(n notice.Notice, kind string) bool {
-	if !slices.Contains([]string{"Pod", "Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Job", "CronJob"}, kind) {
+	if !isKnownKind(kind) {
 		return true
 	}
 	switch n.Reason {
@@ -94,7 +101,8 @@ func (c *checker) checkNeeds(p *policy, path string, stage v1alpha1.Stage, conta
 			// A known reason nearly always comes with a known intention.
 			rare := n.Intention == notice.IntentionUnknown && n.Reason != notice.ReasonUnknown
 			applies := len(users) == 0 || slices.ContainsFunc(users, func(w *workload) bool { return appliesTo(n, w.Kind) })
-			if !rare && applies && action.Matches(n) && !needed.Matches(n) {
+			runs := needed.Matches(n) && (needed.Stage != v1alpha1.StagePrepare || needs.CanDelay(n.Reason))
+			if !rare && applies && action.Matches(n) && !runs {
 				c.add(p.field(fmt.Sprintf("%s.needs[%d]", path, index)), RuleNeedNotCovered, Warning,
 					fmt.Sprintf("%q needs %q, which does not run for all of the same notices. For those, such as %s with %s, %[1]q is always Missed.",
 						name, needed.Name, n.Reason, n.Intention),
