@@ -45,19 +45,20 @@ func TestChaos(t *testing.T) {
 	}
 	top := harness.Exclusive(t)
 	top.Patience = 3 * time.Minute
-	total := tally{reasons: map[notice.Reason]int{}, events: map[Event]int{}}
+	total := tally{reasons: map[notice.Reason]int{}, events: map[Event]int{}, marks: map[Progress]int{}}
 	var spent []*harness.Env
 	for number, r := range planRounds(rand.New(rand.NewPCG(*seed, 0)), schedule, wanted, top.SpareNode()) {
 		e, began := top.Another(), time.Now()
 		s := r.prepare(e)
 		t.Logf("%s round %d is ready after %s", time.Now().Format(clock), number+1, time.Since(began).Round(time.Second))
-		stopWatching := watchEnds(e)
+		stopWatching := watch(e)
 		log := r.play(e)
 		seen := settle(e, s, log)
-		seen.Ending, seen.Freed = stopWatching()
+		stopWatching(r, &seen)
 		readJournals(e, r, &seen)
 		if broken := Judge(log, seen); len(broken) > 0 {
 			t.Errorf("round %d of seed %d, in the namespace %s:\n%s", number+1, *seed, e.Namespace, strings.Join(broken, "\n"))
+			t.Log("the prepare hooks' progress:", seen.Marks)
 			e.Dump()
 		}
 		total.add(r, seen)
@@ -66,7 +67,7 @@ func TestChaos(t *testing.T) {
 		spent = append(spent, e)
 	}
 	if total.ended < wanted || total.onKubelets == 0 || total.reasons[notice.ReasonUnknown] == total.ended ||
-		total.events[Left] == 0 || total.events[Wiped] == 0 || total.events[Wrote] == 0 {
+		total.events[Left] == 0 || total.events[Wiped] == 0 || total.events[Wrote] == 0 || total.marks[HookDone] == 0 || total.marks[HookUndone] == 0 {
 		t.Errorf("the run proves too little: %s", total)
 	}
 	if !testing.Short() {
@@ -81,9 +82,8 @@ func TestChaos(t *testing.T) {
 func (r *round) prepare(e *harness.Env) *harness.Sink {
 	s := e.Sink()
 	// By address, since DNS and Services suffer from the faults too.
-	tell := func(source Source) string {
-		return fmt.Sprintf("[/probe, notice, 'http://%s:8080/%s']", e.Pod("sink").Status.PodIP, source)
-	}
+	sinkURL := "http://" + e.Pod("sink").Status.PodIP + ":8080"
+	tell := func(source Source) string { return fmt.Sprintf("[/probe, notice, '%s/%s']", sinkURL, source) }
 	step := "containers: [{name: app, steps: [{name: tell, timeout: 3s, exec: {command: " + tell(FromStep) + "}}]}]\n"
 	e.Policy(onlyCall, "cleanup: ["+callHook+"]")
 	e.Policy(stepAndCall, step+"cleanup: ["+callHook+"]")
@@ -98,18 +98,26 @@ spec:
   after: [` + callHook + "]")
 	for _, w := range r.workloads {
 		if w.members > 0 {
-			e.Apply(w.policyManifest() + "\n" + w.volumesManifest())
+			e.Apply(w.policyManifest(sinkURL) + "\n" + w.volumesManifest())
+		} else if w.prepares() {
+			e.Applyf("apiVersion: postlude.dev/v1alpha1\nkind: TerminationPolicy\nmetadata: {name: %s}\nspec:\n  %s  cleanup: [%s]", w.name, w.prepareManifest(sinkURL), callHook)
+		}
+		if w.hook.kind == aCall {
+			s.Script(w.markPath(HookBegan), w.hook.answer())
+		}
+		if w.budget != "" {
+			e.Apply(w.budgetManifest())
 		}
 	}
 	for _, w := range r.workloads {
-		if w.members == 0 {
-			e.Apply(w.manifest())
-			continue
-		}
-		if w.podsHeld() {
+		if w.prepares() || (w.members > 0 && w.podsHeld()) {
 			e.AwaitPolicy(w.name)
 		}
-		e.Must(apply(e, w))
+		if w.members == 0 {
+			e.Apply(w.manifest())
+		} else {
+			e.Must(apply(e, w))
+		}
 	}
 	for _, w := range r.workloads {
 		w.awaitHeld(e)
@@ -175,18 +183,22 @@ type tally struct {
 	ended, onKubelets, steps, jobs, calls int
 	reasons                               map[notice.Reason]int
 	events                                map[Event]int
+	marks                                 map[Progress]int
 }
 
 func (t *tally) add(r *round, seen Outcome) {
 	for _, w := range r.workloads {
 		if t.ended += w.ends(); w.scheduled && w.podsHeld() {
-			t.onKubelets += w.replicas - w.spared
+			t.onKubelets += w.podsEnded()
 		}
 	}
 	for _, journal := range seen.Journals {
 		for _, entry := range journal {
 			t.events[entry.Event]++
 		}
+	}
+	for _, mark := range seen.Marks {
+		t.marks[mark.Progress]++
 	}
 	for _, telling := range seen.Tellings {
 		switch telling.Source {
@@ -203,6 +215,6 @@ func (t *tally) add(r *round, seen Outcome) {
 }
 
 func (t tally) String() string {
-	return fmt.Sprintf("%d terminations, %d on kubelets; the sink heard %d steps, %d Jobs and %d calls; journals: %v; records: %v",
-		t.ended, t.onKubelets, t.steps, t.jobs, t.calls, t.events, t.reasons)
+	return fmt.Sprintf("%d terminations, %d on kubelets; the sink heard %d steps, %d Jobs and %d calls; prepare hooks: %v; journals: %v; records: %v",
+		t.ended, t.onKubelets, t.steps, t.jobs, t.calls, t.marks, t.events, t.reasons)
 }

@@ -70,7 +70,7 @@ func judgeDisk(disk Disk, faults []Fault, seen Outcome) []string {
 
 func (t trial) beganOnWanted(entry Entry) string {
 	switch {
-	case entry.Event != Began || t.journal.first(Left, entry.ID).Before(entry.At):
+	case entry.Event != Began || t.journal.first(Left, entry.ID).Before(entry.At) || t.seen.Marks.doneAt(entry.ID).Before(entry.At):
 		return ""
 	case t.GivenUp.IsZero() || entry.At.Before(t.GivenUp) || entry.ID != t.Subject:
 		return fmt.Sprintf("a hook began on a wanted disk, told %s", entry.Reason)

@@ -22,6 +22,7 @@ func TestJudgeFindsEachHarmToADisk(t *testing.T) {
 		outage     = []Fault{{At: at(12)}}
 		cut        = []Fault{{At: at(12), Node: "here"}}
 		wipe       = Journal{old(15, Began), old(15, Wiped)}
+		left       = Mark{At: at(12), Progress: HookDone, Attempt: "old.1"}
 		overlap    = Journal{old(15, Began), next(20, Started), old(21, Wrote)}
 		overrun    = Journal{old(15, Began), old(31, Wrote), old(33, Wrote)}
 	)
@@ -31,6 +32,7 @@ func TestJudgeFindsEachHarmToADisk(t *testing.T) {
 		disk      Disk
 		faults    []Fault
 		journal   Journal
+		marks     Marks
 		workload  bool
 		recorded  notice.Reason
 		explained bool
@@ -46,6 +48,9 @@ func TestJudgeFindsEachHarmToADisk(t *testing.T) {
 		"the member has left":                 {disk: mustLeave, journal: append(Journal{old(11, Left)}, wipe...)},
 		"the member failed to leave":          {disk: mustLeave, journal: append(Journal{old(11, Leaving)}, wipe...), want: "had not left"},
 		"the member left too late":            {disk: mustLeave, journal: append(wipe, old(16, Left)), want: "had not left"},
+		"it has left in a prepare hook":       {disk: mustLeave, marks: Marks{left}, journal: wipe},
+		"that hook has only begun":            {disk: mustLeave, marks: Marks{{At: at(11), Progress: HookBegan, Attempt: "old.1"}}, journal: wipe, want: "had not left"},
+		"that hook has been undone":           {disk: mustLeave, marks: Marks{left, {At: at(13), Progress: HookUndone, Attempt: "old.1"}}, journal: wipe, want: "had not left"},
 		"a prompt undo is missed":             {disk: undone, journal: wipe, want: "4s after it was wanted again"},
 		"a prompt undo is missed in a fault":  {disk: undone, faults: outage, journal: wipe, want: "wanted again"},
 		"an undo after the member has left":   {disk: undone, journal: append(Journal{old(11, Left)}, wipe...)},
@@ -84,6 +89,7 @@ func TestJudgeFindsEachHarmToADisk(t *testing.T) {
 			seen := Outcome{
 				Tellings:  []Telling{{FromRecord, notice.Notice{ID: "old", Reason: tc.recorded}}},
 				Journals:  map[string]Journal{"disk": append(Journal{first}, tc.journal...)},
+				Marks:     tc.marks,
 				Freed:     map[string]time.Time{"old": at(30)},
 				Explained: map[string]bool{"old": tc.explained},
 			}
@@ -93,7 +99,7 @@ func TestJudgeFindsEachHarmToADisk(t *testing.T) {
 }
 
 func TestParseEntry(t *testing.T) {
-	got, err := ParseEntry("1700000000.080192 began uid ScaleDown NoRestart\n")
+	got, err := ParseEntry("1700000000.080192 began uid.1 ScaleDown NoRestart\n")
 	if want := (Entry{time.Unix(1700000000, 80192000), Began, "uid", "ScaleDown", "NoRestart"}); err != nil || got != want {
 		t.Errorf("got %v, %v; want %v", got, err, want)
 	}

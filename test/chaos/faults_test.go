@@ -5,6 +5,10 @@ package chaos
 import (
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
 	"postlude.dev/postlude/test/harness"
 )
 
@@ -67,11 +71,22 @@ func (r *round) makeFaults(e *harness.Env) (log []Fault) {
 		log = append(log, entry)
 		f.make(e, r)
 	}
+	e.AwaitController()
+	r.hurryOwners(e)
 	for _, f := range r.faults {
 		if f.mend != nil {
 			f.mend(e, r)
 		}
 	}
-	e.AwaitController()
 	return log
+}
+
+// hurryOwners changes, once, the pods that prepare. An owner whose deletes have failed closed would otherwise back off for as long again as the faults took.
+func (r *round) hurryOwners(e *harness.Env) {
+	touch := client.RawPatch(types.MergePatchType, []byte(`{"metadata": {"annotations": {"postlude.test/recovered": "true"}}}`))
+	for _, w := range r.workloads {
+		if w.prepares() {
+			e.Must(endEach(w.pods, func(pod *corev1.Pod) error { return e.Client.Patch(e.Ctx, pod, touch) }))
+		}
+	}
 }

@@ -47,6 +47,7 @@ func ParseEntry(line string) (Entry, error) {
 	if _, err := fmt.Sscanf(line, "%d.%d %s %s %s %s", &seconds, &microseconds, &entry.Event, &entry.ID, &entry.Reason, &entry.Intention); err != nil {
 		return Entry{}, fmt.Errorf("reading the journal's line %q: %w", strings.TrimSpace(line), err)
 	}
+	entry.ID = SubjectID(entry.ID)
 	entry.At = time.Unix(seconds, 0).Add(time.Duration(microseconds) * time.Microsecond)
 	return entry, nil
 }

@@ -26,6 +26,8 @@ type Subject struct {
 	Silent bool
 	// Deleted means that it is a pod that ends by a delete, which shows Postlude who asks.
 	Deleted bool
+	// Promise is set for a pod that has a prepare hook for its removal.
+	Promise Promise
 }
 
 // Log is all that the test did in one round.
@@ -41,18 +43,24 @@ type Ask struct {
 	// Ends is how many of the subjects must end. Which ones is sometimes Kubernetes' choice.
 	Ends  int
 	Disks []Disk
+	// App names a workload that prepares, which must end up with so many Pods.
+	App  string
+	Pods int
+	// InTurns means that the subjects must prepare one at a time.
+	InTurns bool
 }
 
 // Source is the way by which a notice came to light.
 type Source string
 
-// The sources. The first three are requests that reached the sink.
+// The sources. The first four are requests that reached the sink.
 const (
-	FromStep   Source = "step"
-	FromCall   Source = "call"
-	FromJob    Source = "job"
-	FromDisk   Source = "journal"
-	FromRecord Source = "record"
+	FromStep    Source = "step"
+	FromCall    Source = "call"
+	FromJob     Source = "job"
+	FromPrepare Source = "prepare"
+	FromDisk    Source = "journal"
+	FromRecord  Source = "record"
 )
 
 // Telling is one notice that came to light.
@@ -76,6 +84,12 @@ type Outcome struct {
 	Journals map[string]Journal
 	// Explained has the ID of each subject whose record says why its wipe failed or was missed.
 	Explained map[string]bool
+	Marks     Marks
+	// Unprepared has the ID of each subject whose record says why its prepare hook did not succeed.
+	Unprepared map[string]bool
+	// Pods counts the pods of each app, and Detached names those that have a Deployment for their controller.
+	Pods     map[string]int
+	Detached []string
 }
 
 // Judge returns every way in which the outcome breaks a promise.
@@ -94,6 +108,9 @@ func Judge(log Log, seen Outcome) []string {
 			if fault := judgeMemory(subject, log.Faults, seen); fault != "" {
 				broken = append(broken, fmt.Sprintf("%s: %s, after %s", fault, subject.Name, ask.What))
 			}
+		}
+		for _, fault := range judgePreparations(ask, log.Faults, seen) {
+			broken = append(broken, fmt.Sprintf("%s, after %s", fault, ask.What))
 		}
 		for _, disk := range ask.Disks {
 			for _, fault := range judgeDisk(disk, log.Faults, seen) {
@@ -117,7 +134,13 @@ func Stuck(log Log, seen Outcome) []string {
 	for _, name := range seen.Unfinished {
 		stuck = append(stuck, "stuck: "+name)
 	}
+	for _, name := range seen.Detached {
+		stuck = append(stuck, "stuck: pod "+name+" is detached from its ReplicaSet")
+	}
 	for _, ask := range log.Asks {
+		if pods := seen.Pods[ask.App]; ask.App != "" && pods != ask.Pods {
+			stuck = append(stuck, fmt.Sprintf("stuck: %d pods instead of %d, after %s", pods, ask.Pods, ask.What))
+		}
 		ended := 0
 		for _, subject := range ask.Subjects {
 			if !seen.Present[subject.ID] {

@@ -31,7 +31,7 @@ func (w *workload) diskName(ordinal int) string { return fmt.Sprintf("%s-%d", w.
 func (w *workload) disk(ordinal int, member Subject) Disk {
 	disk := Disk{Name: w.diskName(ordinal), Node: w.node, Subject: cmp.Or(w.id, member.ID), Shared: w.kind == "DaemonSet"}
 	if slices.Contains(wipeReasons, member.Reason) {
-		disk.GivenUp, disk.MustLeave = w.began, w.leave != "" && member.Reason == notice.ReasonScaleDown
+		disk.GivenUp, disk.MustLeave = w.began, (w.leave != "" || w.prepares()) && member.Reason == notice.ReasonScaleDown
 		if member.Undone {
 			disk.WantedAgain = w.ended
 		}
@@ -67,7 +67,7 @@ func (w *workload) wipe() string {
 }
 
 // policyManifest leaves needs out, since the defaults are what must be safe.
-func (w *workload) policyManifest() string {
+func (w *workload) policyManifest(sinkURL string) string {
 	const head = "apiVersion: postlude.dev/v1alpha1\nkind: %s\nmetadata: {name: %s}\nspec:\n"
 	if w.teardown {
 		return fmt.Sprintf(head+"  target: {apiVersion: apps/v1, kind: %s, name: %[2]s}\n  after: [{%[4]s}]", "TeardownPolicy", w.name, w.kind, w.wipe())
@@ -77,6 +77,9 @@ func (w *workload) policyManifest() string {
 		reasons = append(reasons, string(reason))
 	}
 	policy := fmt.Sprintf(head+"  cleanup: [{when: {reasons: [%s]}, %s}, %s]\n", "TerminationPolicy", w.name, strings.Join(reasons, ", "), w.wipe(), callHook)
+	if w.prepares() {
+		policy += "  " + w.prepareManifest(sinkURL)
+	}
 	if w.leave != "" {
 		policy += fmt.Sprintf("  containers: [{name: app, steps: [{name: leave, when: {reasons: [ScaleDown]}, timeout: 3s, exec: {command: [sh, -c, %q]}}]}]",
 			Note(Leaving)+"; "+w.leave)

@@ -30,6 +30,13 @@ type move struct {
 	leave string
 	// wipeHangs means that the hook writes until it is killed.
 	wipeHangs bool
+
+	// hook is the pods' prepare hook. A workload that has one goes from so many pods before to so many after.
+	hook          hook
+	before, after int
+	// budget is the limit of its PodDisruptionBudget, and recreate means that its pods are refused in place.
+	budget   string
+	recreate bool
 }
 
 var (
@@ -81,6 +88,29 @@ var diskMoves = []move{
 		steps: []step{orphan, podOrphaned, applyHeir, podAdopted, rollOutHeir}, reason: notice.ReasonUpdate},
 }
 
+// prepareMoves are removals that a hook delays. Members' hooks are for leaving, and the others' for every removal.
+var prepareMoves = []move{
+	scaleDown("scale down, and leave in a Job").preparing(hook{kind: aJob}, 2, 1),
+	scaleDown("scale down by two, and leave in calls").preparing(hook{kind: aCall}, 3, 1),
+	scaleDown("scale down, and fail to leave in a call").preparing(hook{kind: aCall, fails: true}, 2, 1),
+	scaleDown("scale down, and back under a Job with no undo").preparing(hook{kind: aJob}, 2, 2).undo(hookBegan, scaleTo(2)),
+	scaleDown("scale down, and back under a Job with an undo").preparing(hook{kind: aJob, hangs: true}, 2, 2).undo(hookBegan, scaleTo(2)),
+	scaleDown("scale down, and back under a call with an undo").preparing(hook{kind: aCall, hangs: true}, 2, 2).undo(hookBegan, scaleTo(2)),
+
+	move{name: "scale down, and back under a call with no undo", kind: "Deployment", steps: []step{scaleTo(1), hookBegan, scaleTo(2)},
+		reason: notice.ReasonScaleDown, final: true, spared: 1}.preparing(hook{kind: aCall}, 2, 2),
+	move{name: "scale down in place, and back under a call with an undo", kind: "Deployment", steps: []step{scaleTo(1), hookBegan, scaleTo(2)},
+		reason: notice.ReasonScaleDown, final: true, recreate: true}.preparing(hook{kind: aCall, hangs: true}, 2, 2),
+	move{name: "roll out with a Job", kind: "Deployment", steps: []step{rollOut}, reason: notice.ReasonUpdate}.preparing(hook{kind: aJob}, 1, 1),
+	move{name: "roll out with calls", kind: "StatefulSet", steps: []step{rollOut}, reason: notice.ReasonUpdate}.preparing(hook{kind: aCall}, 2, 2),
+
+	move{name: "evict once, and await a replacement", kind: "Deployment", steps: []step{evictAndGiveUp}, reason: notice.ReasonEviction,
+		budget: "minAvailable: 1"}.preparing(hook{kind: aReplacement}, 1, 1),
+	move{name: "evict under a budget, with calls", kind: "Deployment", steps: []step{evictPods}, reason: notice.ReasonEviction,
+		budget: "maxUnavailable: 1"}.preparing(hook{kind: aCall}, 2, 2),
+	move{name: "evict with Jobs", kind: "StatefulSet", steps: []step{evictPods}, reason: notice.ReasonEviction}.preparing(hook{kind: aJob}, 2, 2),
+}
+
 // outageMoves are made, from first step to last, while the controller is stopped.
 var outageMoves = []move{
 	{name: "scale to zero and then to one", kind: "StatefulSet", members: 2, steps: []step{scaleTo(0), podEnding, scaleTo(1)},
@@ -113,6 +143,14 @@ func (m move) undo(steps ...step) move {
 
 func (m move) leaving(how string) move {
 	m.leave = how
+	return m
+}
+
+func (m move) preparing(h hook, before, after int) move {
+	m.hook, m.before, m.after = h, before, after
+	if m.members > 0 {
+		m.members = before
+	}
 	return m
 }
 

@@ -21,6 +21,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/record"
 	"postlude.dev/postlude/notice"
 	"postlude.dev/postlude/test/harness"
@@ -38,7 +39,11 @@ func observe(e *harness.Env, s *harness.Sink) Outcome {
 	for _, list := range []client.ObjectList{&pods, &deployments, &daemonSets, &jobs, &records} {
 		e.Must(e.Client.List(e.Ctx, list, client.InNamespace(e.Namespace)))
 	}
-	seen := Outcome{Present: map[string]bool{}, Explained: map[string]bool{}}
+	seen := Outcome{Present: map[string]bool{}, Explained: map[string]bool{}, Unprepared: map[string]bool{}, Pods: map[string]int{}}
+	tell := func(source Source, told notice.Notice) {
+		told.ID = SubjectID(told.ID)
+		seen.Tellings = append(seen.Tellings, Telling{source, told})
+	}
 	note := func(kind string, object metav1.Object, unfinished bool) {
 		seen.Present[string(object.GetUID())] = true
 		if unfinished || object.GetDeletionTimestamp() != nil {
@@ -47,6 +52,10 @@ func observe(e *harness.Env, s *harness.Sink) Outcome {
 	}
 	for _, pod := range pods.Items {
 		note("pod", &pod, false)
+		seen.Pods[pod.Labels["app"]]++
+		if owner := metav1.GetControllerOf(&pod); owner != nil && owner.Kind == "Deployment" {
+			seen.Detached = append(seen.Detached, pod.Name)
+		}
 	}
 	for _, deployment := range deployments.Items {
 		note("Deployment", &deployment, false)
@@ -59,7 +68,10 @@ func observe(e *harness.Env, s *harness.Sink) Outcome {
 	}
 	for _, rec := range records.Items {
 		note("record", &rec, !rec.Status.Phase.Finished())
-		seen.Tellings = append(seen.Tellings, Telling{FromRecord, record.Notice(&rec, nil)})
+		tell(FromRecord, record.Notice(&rec, nil))
+		if slices.ContainsFunc(rec.Status.Actions, explainsHook) {
+			seen.Unprepared[string(rec.Spec.Subject.UID)] = true
+		}
 		if slices.ContainsFunc(rec.Status.Actions, explainsWipe) {
 			seen.Explained[string(rec.Spec.Subject.UID)] = true
 		}
@@ -70,7 +82,10 @@ func observe(e *harness.Env, s *harness.Sink) Outcome {
 			File          *notice.Notice // and the probe wraps it.
 		}
 		e.Must(json.Unmarshal([]byte(request.Body), &body))
-		seen.Tellings = append(seen.Tellings, Telling{Source(strings.TrimPrefix(request.Path, "/")), *cmp.Or(body.File, &body.Notice)})
+		source, told := Source(strings.Split(request.Path, "/")[1]), *cmp.Or(body.File, &body.Notice)
+		if tell(source, told); source == FromPrepare {
+			seen.Marks = append(seen.Marks, marksOf(request, told.ID)...)
+		}
 	}
 	return seen
 }
@@ -80,36 +95,55 @@ func explainsWipe(action v1alpha1.Action) bool {
 	return action.Name == wipeHook && slices.Contains(loud, action.Result) && action.Message != ""
 }
 
-// watchEnds notes when pods and DaemonSets are deleted and when they go, until stop is called. A watch can only be late, which accuses nobody.
-func watchEnds(e *harness.Env) (stop func() (ending, freed map[string]time.Time)) {
+func explainsHook(action v1alpha1.Action) bool {
+	return action.Stage == v1alpha1.StagePrepare && !action.Result.Open() && action.Result != v1alpha1.ResultSucceeded && action.Message != ""
+}
+
+// watch notes when pods become ready, and when pods and DaemonSets are deleted and go. stop adds that to
+// the outcome. A watch can only be late, which accuses nobody: the time of being ready is the kubelet's.
+func watch(e *harness.Env) (stop func(*round, *Outcome)) {
 	var mu sync.Mutex
-	ending, freed := map[string]time.Time{}, map[string]time.Time{}
-	updated := func(before, after any) {
-		if object := after.(metav1.Object); object.GetDeletionTimestamp() != nil && before.(metav1.Object).GetDeletionTimestamp() == nil {
-			mu.Lock()
-			defer mu.Unlock()
-			ending[string(object.GetUID())] = time.Now()
+	ending, freed, ready := map[string]time.Time{}, map[string]time.Time{}, map[string]time.Time{}
+	changed := func(object metav1.Object) {
+		mu.Lock()
+		defer mu.Unlock()
+		if id := string(object.GetUID()); object.GetDeletionTimestamp() != nil && ending[id].IsZero() {
+			ending[id] = time.Now()
+		}
+		if pod, ok := object.(*corev1.Pod); ok && harness.IsReady(pod) && ready[pod.Labels["app"]+"/"+pod.Name].IsZero() {
+			ready[pod.Labels["app"]+"/"+pod.Name] = kube.Condition(pod, corev1.PodReady).LastTransitionTime.Time
 		}
 	}
 	factory := informers.NewSharedInformerFactoryWithOptions(e.Clientset, 0, informers.WithNamespace(e.Namespace))
 	for _, informer := range []cache.SharedInformer{factory.Core().V1().Pods().Informer(), factory.Apps().V1().DaemonSets().Informer()} {
-		_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{UpdateFunc: updated, DeleteFunc: func(object any) {
-			if missed, ok := object.(cache.DeletedFinalStateUnknown); ok {
-				object = missed.Obj
-			}
-			mu.Lock()
-			defer mu.Unlock()
-			freed[string(object.(metav1.Object).GetUID())] = time.Now()
-		}})
+		_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
+			AddFunc:    func(object any) { changed(object.(metav1.Object)) },
+			UpdateFunc: func(_, object any) { changed(object.(metav1.Object)) },
+			DeleteFunc: func(object any) {
+				if missed, ok := object.(cache.DeletedFinalStateUnknown); ok {
+					object = missed.Obj
+				}
+				mu.Lock()
+				defer mu.Unlock()
+				freed[string(object.(metav1.Object).GetUID())] = time.Now()
+			},
+		})
 		e.Must(err)
 	}
 	ctx, cancel := context.WithCancel(e.T.Context())
 	factory.Start(ctx.Done())
 	factory.WaitForCacheSync(ctx.Done())
-	return func() (_, _ map[string]time.Time) {
+	return func(r *round, seen *Outcome) {
 		cancel()
 		factory.Shutdown()
-		return ending, freed
+		seen.Ending, seen.Freed = ending, freed
+		for _, w := range r.workloads {
+			for key, at := range ready {
+				if app, name, _ := strings.Cut(key, "/"); w.hook.kind == aReplacement && app == w.name && name != w.pods[0].Name {
+					seen.Marks = append(seen.Marks, Mark{At: at, Progress: HookDone, Attempt: string(w.pods[0].UID)})
+				}
+			}
+		}
 	}
 }
 

@@ -16,14 +16,14 @@ const (
 	window = 10 * time.Second
 	// Of the workloads without disks, these shares run on kubelets and clean up by a Job. The rest are never scheduled,
 	// and make calls.
-	scheduledShare = 0.5
+	scheduledShare = 0.3
 	jobShare       = 0.3
 	// Of those that make calls, this share has no agent, so that their records are written late.
 	agentlessShare = 0.5
 )
 
-// An outline is what a round has whatever the seed. One without faults has only moves on disks, and shows what holds
-// where the judge makes no allowance.
+// An outline is what a round has whatever the seed. One without faults has only moves on disks and moves that
+// prepare, and shows what holds where the judge makes no allowance. Each has half of prepareMoves.
 type outline struct {
 	faults []*fault
 	// disks is how many of diskMoves are made, beside those that a fault brings.
@@ -73,7 +73,7 @@ func (d *dealer) deal(from []move) move {
 func planRounds(random *rand.Rand, schedule []outline, terminations int, spare string) (rounds []*round) {
 	within := func(d time.Duration) time.Duration { return time.Duration(random.Int64N(int64(d))) }
 	anyNode := func() string { return harness.MainNodes()[1+random.IntN(2)] }
-	onDisks := dealer{random: random}
+	onDisks, delayed := dealer{random: random}, dealer{random: random}
 	for number, o := range schedule {
 		r := &round{faults: o.faults, faultsAt: window/5 + within(window/2), node: anyNode(), spare: spare}
 		share := terminations / (len(schedule) - number)
@@ -82,11 +82,18 @@ func planRounds(random *rand.Rand, schedule []outline, terminations int, spare s
 			if w.members > 0 {
 				w.replicas, w.scheduled = w.members, true
 			}
+			if w.prepares() { // Early, since these take longest, and so that the faults find their hooks at work.
+				w.policy, w.at = w.name, w.at/3
+			}
 			r.workloads = append(r.workloads, w)
 			share, terminations = share-w.ends(), terminations-w.ends()
 		}
 		for range o.disks {
 			add(&workload{move: onDisks.deal(diskMoves), node: anyNode()})
+		}
+		for range (len(prepareMoves) + 1) / 2 {
+			m := delayed.deal(prepareMoves)
+			add(&workload{move: m, replicas: m.before, scheduled: true, node: anyNode()})
 		}
 		if slices.Contains(o.faults, stopController) {
 			for _, m := range outageMoves {

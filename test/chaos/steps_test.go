@@ -3,6 +3,7 @@
 package chaos
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"slices"
@@ -15,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/test/harness"
 )
 
@@ -66,6 +68,30 @@ func evictPods(e *harness.Env, w *workload) error {
 		options := &metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &pod.UID}}
 		return e.Client.SubResource("eviction").Create(e.Ctx, pod, &policyv1.Eviction{DeleteOptions: options})
 	})
+}
+
+// evictAndGiveUp asks only until the pod has a record, as an autoscaler may.
+func evictAndGiveUp(e *harness.Env, w *workload) error {
+	err := evictPods(e, w)
+	var records v1alpha1.TerminationList
+	ofPod := client.MatchingLabels{v1alpha1.LabelSubjectUID: string(w.pods[0].UID)}
+	if e.Client.List(e.Ctx, &records, client.InNamespace(e.Namespace), ofPod) == nil && len(records.Items) > 0 {
+		return nil
+	}
+	return err
+}
+
+// hookBegan also ends when a pod goes without its prepare hook, as it may under a fault.
+func hookBegan(e *harness.Env, w *workload) error {
+	heard, err := e.Clientset.CoreV1().Pods(e.Namespace).GetLogs("sink", &corev1.PodLogOptions{}).DoRaw(e.Ctx)
+	if err != nil || bytes.Contains(heard, []byte(w.markPath(HookBegan)+":")) {
+		return err
+	}
+	if slices.ContainsFunc(w.pods, func(pod *corev1.Pod) bool { return podEnding(e, &workload{pods: []*corev1.Pod{pod}}) == nil }) {
+		return nil
+	}
+	time.Sleep(hookTakes / 4) // Reading a log costs more than the other waits' looks.
+	return errors.New("no hook has begun")
 }
 
 func deleteFirstPod(e *harness.Env, w *workload) error {

@@ -25,7 +25,7 @@ type workload struct {
 	name      string
 	replicas  int
 	scheduled bool
-	// policy is one of the shared ones. A workload with disks has a policy of its own instead.
+	// policy is one of the shared ones. A workload with disks or a prepare hook has a policy of its own instead.
 	policy string
 	// node has its disks.
 	node string
@@ -72,6 +72,8 @@ func (w *workload) manifest() string {
 	pace := "strategy: {rollingUpdate: {maxUnavailable: 100%}}"
 	if w.kind == "StatefulSet" {
 		pace = "podManagementPolicy: Parallel"
+	} else if w.recreate {
+		pace = "strategy: {type: Recreate}"
 	}
 	return fmt.Sprintf("apiVersion: apps/v1\nkind: %s\nmetadata: {name: %s, labels: {teardown: '%t'}}\n"+
 		"spec: {replicas: %d, %s, selector: {matchLabels: {app: %[2]s}}, template: {metadata: {%[6]s}, spec: %[7]s}}",
@@ -98,24 +100,31 @@ func (w *workload) awaitHeld(e *harness.Env) {
 	}
 }
 
+// podsEnded is how many of the subjects that the move ends are pods. A removal whose hook hangs is called off.
+func (w *workload) podsEnded() int {
+	if !w.podsHeld() || w.hook.hangs {
+		return 0
+	}
+	return w.replicas - w.spared
+}
+
 // ends is how many subjects the move ends.
 func (w *workload) ends() int {
-	ends := 0
-	if w.podsHeld() {
-		ends = w.replicas - w.spared
-	}
 	if w.teardown {
-		ends++
+		return w.podsEnded() + 1
 	}
-	return ends
+	return w.podsEnded()
 }
 
 // ask is the workload's entry in the log, once its move has been made.
 func (w *workload) ask() Ask {
 	ask := Ask{Ends: w.ends(), What: fmt.Sprintf("%q on %s %s at %s (scheduled: %t, in an outage: %t)",
 		w.move.name, w.kind, w.name, w.began.Format(clock), w.scheduled, w.inOutage)}
+	if w.prepares() {
+		ask.App, ask.Pods, ask.InTurns = w.name, w.after, w.kind == "StatefulSet" || w.budget != "" || w.recreate
+	}
 	for i, pod := range w.pods {
-		subject := Subject{Name: pod.Name, ID: string(pod.UID), Reason: w.reason, Final: w.final, Undone: i < w.undone}
+		subject := Subject{Name: pod.Name, ID: string(pod.UID), Reason: w.reason, Final: w.final, Undone: i < w.undone, Promise: w.promise()}
 		switch {
 		case i == 0 && w.first != "":
 			subject.Reason, subject.Final = w.first, false
