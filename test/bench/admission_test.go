@@ -7,8 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"postlude.dev/postlude/internal/app/webhookconfig"
 	"postlude.dev/postlude/test/harness"
 )
@@ -63,15 +61,10 @@ var admissions = shared[map[requestKind]admission]{run: func(t *testing.T) map[r
 	return results
 }}
 
-// paced sends requests at a steady rate, however slow the answers, and returns each one's time in the audit log.
+// paced sends requests [steadily], and returns each one's time in the audit log.
 func (f fleet) paced(verb string, perSecond int, send func(i int) error) []time.Duration {
-	log, started := followAudit(f.e), time.Now()
-	var group errgroup.Group
-	for i := range f.size {
-		time.Sleep(time.Until(started.Add(time.Duration(i) * time.Second / time.Duration(perSecond))))
-		group.Go(func() error { return send(i) })
-	}
-	f.e.Must(group.Wait())
+	log := followAudit(f.e)
+	f.e.Must(steadily(f.size, perSecond, send))
 
 	var took []time.Duration
 	stamps := 0

@@ -77,9 +77,13 @@ func (f fleet) each(do func(i int) error) {
 func (f fleet) create() {
 	f.each(f.createPod)
 	if f.policy != noPolicy {
-		var policy v1alpha1.TerminationPolicy
-		f.e.Await("the policy to count its pods", f.policy, &policy, func() bool { return int(policy.Status.CurrentPods) == f.size })
+		f.awaitCounted(f.size)
 	}
+}
+
+func (f fleet) awaitCounted(pods int) {
+	var policy v1alpha1.TerminationPolicy
+	f.e.Await("the policy to count its pods", f.policy, &policy, func() bool { return int(policy.Status.CurrentPods) == pods })
 }
 
 // remove returns the time from the first delete until the namespace has only that many other pods.
