@@ -51,6 +51,9 @@ func TestChaos(t *testing.T) {
 		e, began := top.Another(), time.Now()
 		s := r.prepare(e)
 		t.Logf("%s round %d is ready after %s", time.Now().Format(clock), number+1, time.Since(began).Round(time.Second))
+		if number > 0 {
+			spent[number-1].DeleteNamespace() // Its survivors end under this round's faults, which leave the processors idle.
+		}
 		stopWatching := watch(e)
 		log := r.play(e)
 		seen := settle(e, s, log)
@@ -63,9 +66,9 @@ func TestChaos(t *testing.T) {
 		}
 		total.add(r, seen)
 		t.Logf("round %d took %s: %s", number+1, time.Since(began).Round(time.Second), total)
-		e.DeleteNamespace() // The survivors end under the next round's faults.
 		spent = append(spent, e)
 	}
+	spent[len(spent)-1].DeleteNamespace()
 	if total.ended < wanted || total.onKubelets == 0 || total.reasons[notice.ReasonUnknown] == total.ended ||
 		total.events[Left] == 0 || total.events[Wiped] == 0 || total.events[Wrote] == 0 || total.marks[HookDone] == 0 || total.marks[HookUndone] == 0 {
 		t.Errorf("the run proves too little: %s", total)
