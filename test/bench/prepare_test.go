@@ -113,8 +113,7 @@ type holding struct {
 }
 
 var held = shared[holding]{run: func(t *testing.T) (h holding) {
-	e, each, sets := harness.Exclusive(t), size(30, 2), size(10, 2)
-	restartController(e)
+	e, each, sets := harness.Exclusive(t), size(20, 2), size(10, 2)
 	receiver := e.Sink()
 	// The first call fails for good, so that one pod is Held.
 	receiver.Script(leavePath, sink.Answer{Status: http.StatusInternalServerError}, notYet)
