@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"time"
 	"runtime"
+	"time"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"

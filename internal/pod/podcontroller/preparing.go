@@ -10,12 +10,12 @@ import (
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/pod/podrecord"
 	"postlude.dev/postlude/internal/pod/prepare"
+	"postlude.dev/postlude/internal/pod/tracker"
 	"postlude.dev/postlude/internal/policy/needs"
 	"postlude.dev/postlude/internal/reason"
 	"postlude.dev/postlude/internal/record"
 	"postlude.dev/postlude/internal/record/store"
 	"postlude.dev/postlude/internal/wire/timing"
-	"postlude.dev/postlude/internal/pod/tracker"
 )
 
 const (

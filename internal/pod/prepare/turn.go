@@ -1,9 +1,9 @@
 package prepare
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
-	"cmp"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -94,7 +94,11 @@ func (s Situation) Turn(eviction bool, told notice.Notice, peers Peers, budgets 
 	} else if why := s.overMaxUnavailable(told, peers); why != "" {
 		return Obstacle{why, OtherVictim}
 	}
-	if members := peers.alive().besides(s.Pod); s.IsMember() && len(members) > 0 {
+	members := peers.alive().besides(s.Pod).where(func(p Peer) bool {
+		// One that waits only for room in its budget may be waiting for this very pod to be replaced.
+		return endpoint.Serving(s.Pod) || !p.Preparation.Eviction || p.Preparation.ReadyAt == nil
+	})
+	if s.IsMember() && len(members) > 0 {
 		return Obstacle{fmt.Sprintf("members prepare one at a time, and it is the turn of pod %s", members[0].Pod.Name), Member}
 	}
 	return Obstacle{}

@@ -28,6 +28,8 @@ func TestWhoseTurnItIs(t *testing.T) {
 	otherApp := func(s *Situation) { s.Pod.Labels["app"] = "other" }
 	undoing := picked("db-3", 0, set)
 	undoing.Preparation.CalledOff = "it was scaled up"
+	prepared := evicted("db-0", set)
+	prepared.Preparation.ReadyAt = prepared.Preparation.TurnAt
 	oneDown := func(s *Situation) { s.DaemonSet().Status.NumberUnavailable = 1 }
 	stale := func(b *policyv1.PodDisruptionBudget) { b.Generation++ }
 	alwaysAllow := func(b *policyv1.PodDisruptionBudget) { b.Spec.UnhealthyPodEvictionPolicy = new(policyv1.AlwaysAllow) }
@@ -39,14 +41,16 @@ func TestWhoseTurnItIs(t *testing.T) {
 		budgets []policyv1.PodDisruptionBudget
 		want    ObstacleKind
 	}{
-		"the first member":               {seen: given(set), why: "ScaleDown"},
-		"a second member":                {seen: given(set), why: "ScaleDown", peers: Peers{picked("db-3", 0, set)}, want: Member},
-		"also if neither is ready":       {seen: given(set, unready), why: "ScaleDown", peers: Peers{picked("db-3", 0, set, unready)}, want: Member},
-		"also if the first is evicted":   {seen: given(set), why: "ScaleDown", peers: Peers{evicted("db-0", set)}, want: Member},
-		"also if a budget has room":      {seen: given(member(9)), why: "Eviction", peers: Peers{evicted("db-0", set)}, budgets: budget(9), want: Member},
-		"also while the first is undone": {seen: given(set), why: "ScaleDown", peers: Peers{undoing}, want: Member},
-		"once the first is stopping":     {seen: given(set), why: "ScaleDown", peers: Peers{picked("db-3", 0, set, terminating)}},
-		"beside another workload's pod":  {seen: given(set), why: "ScaleDown", peers: Peers{picked("web", 0, four)}},
+		"the first member":                {seen: given(set), why: "ScaleDown"},
+		"a second member":                 {seen: given(set), why: "ScaleDown", peers: Peers{picked("db-3", 0, set)}, want: Member},
+		"also if neither is ready":        {seen: given(set, unready), why: "ScaleDown", peers: Peers{picked("db-3", 0, set, unready)}, want: Member},
+		"also if the first is evicted":    {seen: given(set), why: "ScaleDown", peers: Peers{evicted("db-0", set)}, want: Member},
+		"also if a budget has room":       {seen: given(member(9)), why: "Eviction", peers: Peers{evicted("db-0", set)}, budgets: budget(9), want: Member},
+		"also while the first is undone":  {seen: given(set), why: "ScaleDown", peers: Peers{undoing}, want: Member},
+		"also if the first awaits room":   {seen: given(member(9)), why: "Update", peers: Peers{prepared}, want: Member},
+		"but not one that takes the room": {seen: given(member(9), unready), why: "Update", peers: Peers{prepared}},
+		"once the first is stopping":      {seen: given(set), why: "ScaleDown", peers: Peers{picked("db-3", 0, set, terminating)}},
+		"beside another workload's pod":   {seen: given(set), why: "ScaleDown", peers: Peers{picked("web", 0, four)}},
 
 		"a set's first victim":               {seen: given(replica(4, 3)), why: "ScaleDown"},
 		"its second, for a surplus of 1":     {seen: given(replica(4, 3)), why: "ScaleDown", peers: Peers{picked("a", 0, four)}, want: OtherVictim},
