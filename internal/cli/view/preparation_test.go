@@ -54,8 +54,9 @@ func TestWhyOfAPodThatHasNotBeenToldToStop(t *testing.T) {
 		"it was undone":    {"Cancelled", turn + ", calledOff: wanted", "{name: leave, stage: Prepare, result: Cancelled}, {name: leave, stage: Undo, result: Succeeded}", "the pod stayed|undo: leave", "Advice"},
 	} {
 		whole := strings.Join(strings.Fields(why(t, prepared+"  phase: "+tc.phase+"\n  preparation: {"+since+tc.preparation+"}\n  actions: ["+tc.actions+"]", 80)), " ")
-		rest, found := whole, true
+		rest := whole
 		for phrase := range strings.SplitSeq(tc.says, "|") {
+			var found bool
 			if _, rest, found = strings.Cut(rest, phrase); !found {
 				t.Errorf("%s: %q is not in its place in %s", name, phrase, whole)
 				break

@@ -42,7 +42,8 @@ func DeliveryOf(spec *corev1.PodSpec) Delivery {
 func runDir(spec *corev1.PodSpec, layout Layout, delivery Delivery) string {
 	hidesShm := func(c *corev1.Container) bool {
 		return layout.planFor(c.Name) != nil && slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool {
-			return strings.HasPrefix(plan.RunDirInShm+"/", path.Join("/", m.MountPath)+"/")
+			dir, mount := plan.RunDirInShm+"/", path.Join("/", m.MountPath)+"/"
+			return strings.HasPrefix(dir, mount)
 		})
 	}
 	if delivery != Mounted || spec.HostIPC || spec.RuntimeClassName != nil || slices.ContainsFunc(kube.LongRunning(spec), hidesShm) {

@@ -132,7 +132,7 @@ func (hooks Hooks) Forgo(rec *v1alpha1.Termination, s *Situation, why string, no
 		forgo(rec, h, why, now)
 	}
 	first := slices.DeleteFunc(slices.Clone(rec.Status.Actions), func(a v1alpha1.Action) bool { return a.Stage != v1alpha1.StagePrepare })
-	rec.Status.Actions = append(first, slices.DeleteFunc(rec.Status.Actions, func(a v1alpha1.Action) bool { return a.Stage == v1alpha1.StagePrepare })...)
+	rec.Status.Actions = slices.Concat(first, slices.DeleteFunc(rec.Status.Actions, func(a v1alpha1.Action) bool { return a.Stage == v1alpha1.StagePrepare }))
 }
 
 // forgo ends a hook that can no longer run. Guarded work that matches the notice is Missed. It leaves the name of a Job, which has yet to stop.
