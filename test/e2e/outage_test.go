@@ -28,6 +28,7 @@ func TestOutage(t *testing.T) {
 	}
 	maps.Copy(scenarios, cleanupOutages())
 	maps.Copy(scenarios, guardedOutages())
+	maps.Copy(scenarios, prepareOutages())
 	maps.Copy(scenarios, teardownOutages())
 	maps.Copy(scenarios, releaseOutages())
 	maps.Copy(scenarios, unseenTeardownOutages())
