@@ -96,7 +96,7 @@ func (c Changes) Events(rec *v1alpha1.Termination) []Event {
 		events = append(events, Event{Reason: EventPreparing, Action: rec.Status.Notice.Reason, Message: RefusalOf(rec), ForOwner: true})
 	}
 	if c.CalledOff {
-		events = append(events, Event{Reason: EventCalledOff, Action: rec.Status.Notice.Reason, ForOwner: true,
+		events = append(events, Event{Warning: rec.Status.Preparation.GivenUp != "", Reason: EventCalledOff, Action: rec.Status.Notice.Reason, ForOwner: true,
 			Message: fmt.Sprintf("Pod %s stays, since %s", rec.Spec.Subject.Name, Awaited(rec))})
 	}
 	for _, action := range c.Ended {

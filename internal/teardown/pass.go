@@ -169,7 +169,9 @@ func whyCalledOff(target *workload, orphaning bool) string {
 
 // applyRetry reopens a held hook if a person has asked for that, under the policy as it is now.
 func (p *pass) applyRetry(ctx context.Context, t *teardown) error {
-	if p.calledOff != "" || !hook.Retry(t.Record, needs.OfTeardown(t.spec), p.target) {
+	before := t.sequence()
+	failed := before.Failed(t.Record)
+	if p.calledOff != "" || !hook.Retry(t.Record, before, p.target) {
 		return nil
 	}
 	// Read from the API server, since the person may have corrected the policy a moment ago.
@@ -178,6 +180,7 @@ func (p *pass) applyRetry(ctx context.Context, t *teardown) error {
 		return err // A version that no longer selects the target has nothing to say about it.
 	}
 	t.policy, t.spec, t.Record.Spec.PolicyRef.Generation = policy, policy.Spec, policy.Generation
+	before.KeepOwed(t.Record, failed, needs.OfTeardown(t.spec), p.now)
 	return revision.Save(ctx, p.Revisions, policy, policy.Spec)
 }
 

@@ -8,7 +8,6 @@ import (
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/hook"
 	"postlude.dev/postlude/internal/kube/requeue"
-	"postlude.dev/postlude/internal/policy/needs"
 	"postlude.dev/postlude/internal/record"
 	"postlude.dev/postlude/internal/teardown/decide"
 )
@@ -101,7 +100,7 @@ func gateOf(left decide.PodsLeft) func(name, node string) hook.Gate {
 func (p *pass) runHooks(ctx context.Context, t *teardown, stage v1alpha1.Stage, hooks []v1alpha1.Hook, gate func(name, node string) hook.Gate) (hook.Progress, error) {
 	t.Record.Status.Phase = workingPhase(t.Record)
 	progress, err := p.Hooks.Advance(ctx, hook.Run{
-		Record: t.Record, Stage: stage, Hooks: hooks, Sequence: needs.OfTeardown(t.spec), Doubt: t.doubt(),
+		Record: t.Record, Stage: stage, Hooks: hooks, Sequence: t.sequence(), Doubt: t.doubt(),
 		Namespace: t.policy.Namespace, Notice: record.Notice(t.Record, p.target), Nodes: p.history.Nodes, Gate: gate,
 		Retry: p.target.Annotations[v1alpha1.AnnotationRetry], Wake: p.waker(p.target.ref(), 0),
 		Save: func(ctx context.Context, progress hook.Progress) error {

@@ -12,6 +12,7 @@ import (
 	"postlude.dev/postlude/internal/kube/kubeclient"
 	"postlude.dev/postlude/internal/kube/metawatch"
 	"postlude.dev/postlude/internal/policy/binding"
+	"postlude.dev/postlude/internal/policy/needs"
 	"postlude.dev/postlude/internal/policy/revision"
 	"postlude.dev/postlude/internal/record"
 	"postlude.dev/postlude/internal/record/store"
@@ -109,6 +110,8 @@ func (r *Reconciler) candidates(ctx context.Context, target *metav1.PartialObjec
 	slices.SortFunc(policies, func(a, b *v1alpha1.TeardownPolicy) int { return strings.Compare(string(a.UID), string(b.UID)) })
 	return slices.CompactFunc(policies, func(a, b *v1alpha1.TeardownPolicy) bool { return a.UID == b.UID }), nil
 }
+
+func (t *teardown) sequence() needs.Sequence { return needs.OfTeardown(t.spec).WithOwed(t.Record) }
 
 func (t *teardown) finished() bool { return t.Record.Status.Phase.Finished() }
 

@@ -214,3 +214,28 @@ func TestPrepareFreesEveryPodWhenItIsTakenAway(t *testing.T) {
 		})
 	}
 }
+
+func TestPrepareForgetsNoLeaveWhoseRecordOrHookIsTakenAway(t *testing.T) {
+	e := harness.New(t)
+	// There is no sink, so the hook fails.
+	wipe := cleanupOf(sinkHook("wipe", onRemoval))
+	e.Policy("witness", prepareOf(sinkHook("leave", onRemoval, "retries: 0"))+wipe)
+	e.Apply(witnesses{kind: "Deployment"}.manifest())
+	pod := e.AwaitPods("app=app", 1)[0]
+	scaleApp(e, "deployment", 0)
+	held := e.AwaitPhase(pod, v1alpha1.PhaseHeld)
+
+	e.Delete(held)
+	restored := e.AwaitRecordThat(pod, "is written again", func(rec *v1alpha1.Termination) bool {
+		return rec.UID != held.UID && rec.Status.Phase == v1alpha1.PhaseHeld
+	})
+	if restored.Status.Notice.ID != held.Status.Notice.ID {
+		t.Errorf("the attempt %s was forgotten for %s", held.Status.Notice.ID, restored.Status.Notice.ID)
+	}
+
+	e.Policy("witness", prepareOf("{name: surge, when: {reasons: [Eviction]}, awaitReplacement: {}}")+wipe)
+	e.Kubectl("annotate", "pod", pod.Name, v1alpha1.AnnotationRetry+"=1")
+	rec := e.AwaitRecord(pod)
+	e.ExpectAction(rec, "leave", v1alpha1.ResultMissed)
+	e.ExpectAction(rec, "wipe", v1alpha1.ResultMissed)
+}

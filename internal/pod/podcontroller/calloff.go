@@ -123,6 +123,16 @@ func (r *preparation) giveUp(ctx context.Context) error {
 }
 
 func (r *preparation) stay(ctx context.Context, why string) error {
+	if r.stored.GivenUp != "" && r.hooks.WorkBegan(r.Record) {
+		why += "; its hooks were given up, and what they did was not undone"
+	}
 	podrecord.EndUndone(r.Record, why, r.now)
+	if r.stored.CalledOff != "" && finalizer.Released(r.pod) { // Nobody wants it gone, and the next removal is owed its hooks.
+		pod := r.metadata()
+		pod.ResourceVersion = ""
+		if err := kubeclient.Annotate(ctx, r.Client, pod, v1alpha1.AnnotationReleased, nil); err != nil {
+			return err
+		}
+	}
 	return kubeclient.Reattach(ctx, r.Client, &r.pod.ObjectMeta)
 }

@@ -35,8 +35,8 @@ func (p *pass) cleanUp(ctx context.Context, c stages, stopped bool) (owed bool, 
 	if !stopped {
 		return (p.whyGivenUp(c) == "" && mayBeOwed(c)) || prepareJobMayRun(c.Record), nil
 	}
-	if p.hasFinalizer() && hook.Retry(c.Record, c.sequence, p.pod) {
-		if c, err = p.repin(ctx, c.Draft); err != nil {
+	if p.hasFinalizer() {
+		if c, err = p.retry(ctx, c); err != nil {
 			return false, err
 		}
 	}
@@ -139,16 +139,21 @@ func (p *pass) stagesOf(draft *store.Draft, spec *v1alpha1.TerminationPolicySpec
 	return stages{Draft: draft, spec: spec, cleanup: cleanup, sequence: podrecord.Sequence(draft.Record, *spec, p.pod)}
 }
 
-// repin moves the record to the policy's current version. It reads from the API server, since
-// a person often asks for a retry right after correcting the policy.
-func (p *pass) repin(ctx context.Context, draft *store.Draft) (stages, error) {
-	ref := &draft.Record.Spec.PolicyRef
+// retry reopens the hook that holds the pod, if a person has asked for that, and moves the record to the policy's
+// current version. It reads that from the API server, since people ask right after correcting the policy.
+func (p *pass) retry(ctx context.Context, c stages) (stages, error) {
+	failed := c.sequence.Failed(c.Record)
+	if !hook.Retry(c.Record, c.sequence, p.pod) {
+		return c, nil
+	}
+	ref := &c.Record.Spec.PolicyRef
 	policy, err := lookup.Policy(ctx, client.ObjectKey{Namespace: p.ref.Namespace, Name: ref.Name}, p.Live)
 	if err != nil || policy == nil {
-		return stages{Draft: draft}, err
+		return stages{Draft: c.Draft}, err
 	}
 	ref.UID, ref.Generation = policy.UID, policy.Generation
-	return p.stagesOf(draft, &policy.Spec), nil
+	c.sequence.KeepOwed(c.Record, failed, needs.OfPod(policy.Spec, &p.pod.Spec), p.now)
+	return p.stagesOf(c.Draft, &policy.Spec), nil
 }
 
 // markMissedActions marks the guarded actions inside the pod that should have run and did not.

@@ -45,8 +45,11 @@ type Reconciler struct {
 	Clock        clock.PassiveClock
 
 	// queue is set before the first reconcile.
-	queue     queue
-	postponed postponedRecords
+	queue queue
+	// postponed holds the records whose write is put off. Losing one repeats a call, and nothing else.
+	postponed recordsByPod
+	// deleted holds the records that someone has deleted in mid-preparation, until they are written again.
+	deleted recordsByPod
 	// turns is held from finding that a pod may prepare until that is stored.
 	turns sync.Mutex
 }
@@ -76,6 +79,9 @@ func (r *Reconciler) Reconcile(ctx context.Context, ref request) (reconcile.Resu
 
 func (p *pass) run(ctx context.Context) error {
 	if err := p.observe(ctx); err != nil || p.state == stateIgnored {
+		return err
+	}
+	if restored, err := p.restoreRecord(ctx); restored || err != nil {
 		return err
 	}
 	if err := p.reconcileRestarts(ctx); err != nil {

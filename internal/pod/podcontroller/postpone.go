@@ -23,19 +23,19 @@ const (
 	quickCall = 2 * time.Second
 )
 
-// postponedRecords holds the records whose write is put off. Losing one repeats a call, and nothing else.
-type postponedRecords struct {
+// recordsByPod holds copies of records in memory.
+type recordsByPod struct {
 	mu    sync.Mutex
 	byPod map[types.UID]*v1alpha1.Termination
 }
 
-func (r *postponedRecords) get(pod types.UID) *v1alpha1.Termination {
+func (r *recordsByPod) get(pod types.UID) *v1alpha1.Termination {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.byPod[pod].DeepCopy()
 }
 
-func (r *postponedRecords) put(pod types.UID, rec *v1alpha1.Termination) {
+func (r *recordsByPod) put(pod types.UID, rec *v1alpha1.Termination) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.byPod == nil {
@@ -44,7 +44,7 @@ func (r *postponedRecords) put(pod types.UID, rec *v1alpha1.Termination) {
 	r.byPod[pod] = rec.DeepCopy()
 }
 
-func (r *postponedRecords) forget(pod types.UID) {
+func (r *recordsByPod) forget(pod types.UID) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.byPod, pod)

@@ -96,8 +96,8 @@ func (p *pass) openPreparation(ctx context.Context, draft *store.Draft) (*prepar
 	if err := p.noteGivenUp(ctx, draft.Record); err != nil {
 		return nil, err
 	}
-	if r.stored.GivenUp == "" && hook.Retry(draft.Record, r.sequence, p.pod) {
-		if r.stages, err = p.repin(ctx, draft); err != nil {
+	if r.stored.GivenUp == "" {
+		if r.stages, err = p.retry(ctx, r.stages); err != nil {
 			return nil, err
 		}
 	}

@@ -63,6 +63,7 @@ func (r *Reconciler) Setup(ctx context.Context, mgr manager.Manager) error {
 		WithOptions(controller.TypedOptions[request]{MaxConcurrentReconciles: workers, RateLimiter: requeue.Backoff[request]()}).
 		WatchesRawSource(source.TypedFunc[request](r.watchPods)).
 		Watches(&v1alpha1.Termination{}, handler.TypedEnqueueRequestsFromMapFunc(podOfOpenRecord)).
+		Watches(&v1alpha1.Termination{}, handler.TypedFuncs[client.Object, request]{DeleteFunc: r.noteDeletedRecord}).
 		Watches(&batchv1.Job{}, handler.TypedEnqueueRequestsFromMapFunc(podOfJob)).
 		Watches(&v1alpha1.TerminationPolicy{}, handler.TypedEnqueueRequestsFromMapFunc(r.podsOfPolicy),
 			builder.WithPredicates(predicate.GenerationChangedPredicate{})). // A deletion is a new generation too.

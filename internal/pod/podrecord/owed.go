@@ -15,13 +15,13 @@ import (
 // Sequence lists what the policy asks of the record's pod. If pod is nil, it takes the containers from the record.
 func Sequence(rec *v1alpha1.Termination, policy v1alpha1.TerminationPolicySpec, pod *corev1.Pod) needs.Sequence {
 	if pod != nil {
-		return needs.OfPod(policy, &pod.Spec)
+		return needs.OfPod(policy, &pod.Spec).WithOwed(rec)
 	}
 	var spec corev1.PodSpec
 	for _, container := range rec.Status.Containers {
 		spec.Containers = append(spec.Containers, corev1.Container{Name: container.Name})
 	}
-	return needs.OfPod(policy, &spec)
+	return needs.OfPod(policy, &spec).WithOwed(rec)
 }
 
 // AddMissing adds, as Missed, the policy's guarded actions inside the pod that match the notice and that the pod does not have.
@@ -50,8 +50,8 @@ func MarkOwed(rec *v1alpha1.Termination, sequence needs.Sequence) {
 	for i := range rec.Status.Actions {
 		action := &rec.Status.Actions[i]
 		wanted, found := sequence.Find(action.Stage, action.Container, action.Name)
-		if found && action.Stage == v1alpha1.StagePrepare && action.Result == v1alpha1.ResultMissed && action.Attempts == 0 && !wanted.Matches(told) {
-			action.Result, action.Message = v1alpha1.ResultSkipped, wanted.When.Excludes(told.Reason, told.Intention)
+		if found && action.Stage == v1alpha1.StagePrepare && action.Attempts == 0 {
+			judgeUnrun(action, wanted, told)
 		}
 		if !found || !action.Stage.InPod() {
 			continue
@@ -66,6 +66,16 @@ func MarkOwed(rec *v1alpha1.Termination, sequence needs.Sequence) {
 		default:
 			missIfOwed(action)
 		}
+	}
+}
+
+// judgeUnrun judges a prepare hook that never began by the notice that the pod has ended with, which may not be the one that it prepared for.
+func judgeUnrun(action *v1alpha1.Action, wanted needs.Action, told notice.Notice) {
+	switch {
+	case action.Result == v1alpha1.ResultMissed && !wanted.Matches(told):
+		action.Result, action.Message = v1alpha1.ResultSkipped, wanted.When.Excludes(told.Reason, told.Intention)
+	case action.Result == v1alpha1.ResultSkipped && wanted.Guarded() && wanted.Matches(told) && strings.Contains(action.Message, " in when."):
+		action.Result, action.Message = v1alpha1.ResultMissed, "the reason became "+string(told.Reason)+" when the pod's removal could no longer be delayed"
 	}
 }
 

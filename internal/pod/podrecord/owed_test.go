@@ -134,3 +134,13 @@ func TestAnUndoneScaleDownWipesNothingOnTheStrengthOfOtherWork(t *testing.T) {
 		}
 	}
 }
+
+func TestAPrepareHookIsMissedIfItsReasonComesTooLate(t *testing.T) {
+	rec, pod := stoppedFor(t, notice.ReasonScaleDown, plan.Succeeded, 0, 3)
+	leave := v1alpha1.PrepareHook{Name: "leave", When: onScaleDown, Job: &v1alpha1.JobHook{}}
+	record.DropAction(record.ListAction(rec, v1alpha1.StagePrepare, "leave"), record.When(leave.When).Excludes(notice.ReasonEviction, ""), began)
+	MarkOwed(rec, Sequence(rec, v1alpha1.TerminationPolicySpec{Prepare: []v1alpha1.PrepareHook{leave}}, pod))
+	if got := record.FindAction(rec, v1alpha1.StagePrepare, "", "leave"); got.Result != v1alpha1.ResultMissed {
+		t.Errorf("the leave is %s (%s)", got.Result, got.Message)
+	}
+}
