@@ -55,10 +55,14 @@ func (p *parts) webhooks() (http.Handler, error) {
 		return keep.BeforeDelete(ctx, p.cached, p.live, namespace, name)
 	}
 	delayer := &podwebhook.Delayer{Resolver: p.resolver, Preparations: p.preparations}
+	stamper := podwebhook.Stamper{
+		Writer: p.cached, Stamps: p.resolver.Stamps, Evidence: p.resolver.Evidence, Pods: p.pods, Records: p.records,
+		Upgrading: p.configurations.Unsigned, Clock: p.clock,
+	}
 	mux := http.NewServeMux()
 	for path, handler := range map[string]admission.Handler{
 		webhookconfig.PathInject:        podwebhook.NewInjector(p.resolver.Evidence, p.mgr.GetEventRecorder(name), p.clock, p.agentFor),
-		webhookconfig.PathStamp:         podwebhook.Stamper{Writer: p.cached, Stamps: p.resolver.Stamps, Evidence: p.resolver.Evidence, Pods: p.pods, Records: p.records, Clock: p.clock},
+		webhookconfig.PathStamp:         stamper,
 		webhookconfig.PathDelayDelete:   admission.HandlerFunc(delayer.HandleDelete),
 		webhookconfig.PathDelayEviction: admission.HandlerFunc(delayer.HandleEviction),
 		webhookconfig.PathNoteDelete:    notewebhook.Noter{Clock: p.clock, Live: p.live, Notes: p.notes, BeforeServiceCascade: standIn},

@@ -48,6 +48,18 @@ func (g *gate) admits(text string) (kind string, ok bool) {
 	return "", false
 }
 
+// Unsigned reports whether the chart's own paths are being called, as they are for as long as a replica of a release without signed ones exists.
+func (g *gate) Unsigned() bool {
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	for _, called := range g.called {
+		if slices.ContainsFunc(called, func(p path) bool { return p.current == unsigned }) {
+			return true
+		}
+	}
+	return false
+}
+
 func (g *gate) noteFailure(kind string, s serial) {
 	g.mu.Lock()
 	defer g.mu.Unlock()

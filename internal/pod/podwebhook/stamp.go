@@ -40,7 +40,9 @@ type Stamper struct {
 	Evidence evidence.Gatherer
 	Pods     *tracker.Pods
 	Records  *store.Store
-	Clock    clock.PassiveClock
+	// Upgrading reports whether the leader may be of a release that looks for stamps only on pods.
+	Upgrading func() bool
+	Clock     clock.PassiveClock
 }
 
 // Handle implements [admission.Handler].
@@ -67,7 +69,7 @@ func (s Stamper) stamp(ctx context.Context, request admission.Request) error {
 	}
 	decided := s.decide(ctx, pod, request.UserInfo.Username)
 	decided.Grace = graceOf(pod, options)
-	if reason.StampOn(pod) == nil && !podrecord.AgentActsOnNotice(pod) {
+	if reason.StampOn(pod) == nil && !podrecord.AgentActsOnNotice(pod) && !s.Upgrading() {
 		if done, err := s.storeBeside(ctx, pod, decided); done {
 			return nil
 		} else if err != nil {

@@ -57,9 +57,10 @@ func newStamping(t *testing.T, steps ...plan.Step) stamping {
 	// The cache of stamps stays empty, as if another replica had just written each.
 	return stamping{t: t, pod: pod, Stamper: Stamper{
 		Clock: clock.RealClock{}, Writer: cluster, Pods: tracker.New("system", clock.RealClock{}),
-		Records:  store.New(cluster, cluster, "system", store.Publisher{}, clock.RealClock{}),
-		Stamps:   stampstore.Store{Writer: cluster, Cached: fake.NewFakeClient(), Live: cluster, SystemNamespace: "system"},
-		Evidence: evidence.Gatherer{Clock: clock.RealClock{}, Live: cluster, Cached: cluster},
+		Upgrading: func() bool { return false },
+		Records:   store.New(cluster, cluster, "system", store.Publisher{}, clock.RealClock{}),
+		Stamps:    stampstore.Store{Writer: cluster, Cached: fake.NewFakeClient(), Live: cluster, SystemNamespace: "system"},
+		Evidence:  evidence.Gatherer{Clock: clock.RealClock{}, Live: cluster, Cached: cluster},
 	}}
 }
 
@@ -107,6 +108,12 @@ func TestStamperLeavesThePodAloneUntilTwoDeletesDiffer(t *testing.T) {
 			)
 		})
 	}
+}
+
+func TestStamperPatchesThePodWhileAnOlderReleaseMayLead(t *testing.T) {
+	s := newStamping(t)
+	s.Upgrading = func() bool { return true }
+	s.expect(attempt{what: "a first delete", user: "admin", patches: true})
 }
 
 func TestStamperPatchesThePodIfTheStampCannotBeStored(t *testing.T) {
