@@ -90,7 +90,7 @@ deferContainers:
 - {name: wipe, when: {reasons: [Deletion]}, container: {image: %[2]q, command: [echo, wiped]}}
 - {name: tell, container: {image: %[2]q, command: %[3]s}}
 `, command, harness.ImageBusybox, printActions))
-			pod := startSharingPod(e, 120, "exit 0")
+			pod := startSharingPod(e, 45, "exit 0") // After containerd's race in Hook mode, the pod takes all of it.
 			e.Delete(pod)
 			record := e.AwaitRecord(pod)
 

@@ -45,7 +45,7 @@ func closeStop(rec *v1alpha1.Termination, pod *corev1.Pod, confirmed bool, now t
 		if ended.exit != nil {
 			container.ExitCode, container.FinishedAt = new(ended.exit.ExitCode), record.Second(ended.exit.FinishedAt.Time)
 			container.Killed = container.Killed || wasKilled(rec, ended)
-			if !ended.idle && isSilent(rec, pod, *container) && hookFailed(events, container.Name, ended.exit) {
+			if !ended.idle && isSilent(rec, pod, *container) && hadWork(rec, pod, container.Name) && hookFailed(events, container.Name, ended.exit) {
 				noteLostHook(rec, container, ended.exit)
 			}
 		}

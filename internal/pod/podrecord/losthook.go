@@ -60,6 +60,17 @@ func hookFailed(events []corev1.Event, container string, exit *corev1.ContainerS
 	})
 }
 
+// hadWork reports whether the container's preStop hook had anything to do for the notice. Any hook fails if its
+// container exits by itself just then, as a member's does that has left its cluster.
+func hadWork(rec *v1alpha1.Termination, pod *corev1.Pod, name string) bool {
+	told := record.Notice(rec, nil)
+	return slices.ContainsFunc(kube.LongRunning(&pod.Spec), func(c *corev1.Container) bool {
+		p := inject.PlanOf(c)
+		runs := func(step plan.Step) bool { return step.Excludes(told.Reason, told.Intention) == "" }
+		return c.Name == name && p != nil && (len(p.Steps) == 0 || p.OwnHook != nil || p.Stop != nil || slices.ContainsFunc(p.Steps, runs))
+	})
+}
+
 // noteLostHook fails the action preStop, which it adds if the container has no hook of its own.
 // The others stay Unknown: a hook that was killed may have run some of them.
 func noteLostHook(rec *v1alpha1.Termination, container *v1alpha1.ContainerResult, exit *corev1.ContainerStateTerminated) {
@@ -69,7 +80,7 @@ func noteLostHook(rec *v1alpha1.Termination, container *v1alpha1.ContainerResult
 			action.Result, action.Message = v1alpha1.ResultUnknown, lost+", so the pod never reported it"
 		}
 	}
-	cause := "the agent could not be executed, was short of memory, or could not reach Postlude before it failed"
+	cause := "the agent could not be executed or was short of memory, or the container exited by itself before it had reached Postlude"
 	if exit.Reason == reasonOutOfMemory {
 		cause = "the container ran out of memory, and starting the agent may have taken the last of it; raise its memory limit"
 	}

@@ -67,3 +67,21 @@ func TestAStepThatRanIsNeverSkipped(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+func TestAHookWithNothingToDoIsNotLost(t *testing.T) {
+	pod := runningPod(t)
+	onlyOnUpdate := plan.Step{Name: "drain", When: &plan.When{Reasons: []notice.Reason{notice.ReasonUpdate}}}
+	encoded, err := plan.Plan{Version: plan.Version, Container: "app", Endpoint: &plan.Endpoint{}, Steps: []plan.Step{onlyOnUpdate}}.Encode()
+	if err != nil {
+		t.Fatal(err)
+	}
+	pod.Spec.Containers[0].Env[0].Value = encoded
+	deleteWith(pod, 30)
+	rec := begin(pod, "", notice.ReasonScaleDown)
+	exit(pod, 0, "", 2)
+	failed := corev1.Event{Reason: "FailedPreStopHook", LastTimestamp: metav1.Time{Time: at(1)}, InvolvedObject: corev1.ObjectReference{FieldPath: "spec.containers{app}"}}
+	AwaitStop(rec, Observation{Pod: pod, Events: []corev1.Event{failed}, Now: at(40)})
+	if got := results(rec); got != "Unknown" {
+		t.Errorf("got %q", got)
+	}
+}
