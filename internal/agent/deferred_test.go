@@ -5,6 +5,8 @@ package agent
 import (
 	"cmp"
 	"encoding/json"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -66,7 +68,11 @@ func TestDeferredCommandIsSkipped(t *testing.T) {
 		before func(*container)
 		noHook bool
 	}{
-		"app had not exited":     {before: func(c *container) { c.startApp(plan.Plan{Announce: true}).runHook(0) }},
+		"app had not exited": {before: func(c *container) { c.startApp(plan.Plan{Announce: true}).runHook(0) }},
+		"had not exited within": {before: func(c *container) {
+			c.startApp(plan.Plan{Announce: true}).runHook(0)
+			c.emptyRunDir()
+		}},
 		"is in when.except":      {before: reason(notice.ReasonFailure)},
 		"is restarting":          {before: reason(notice.ReasonContainerRestart)},
 		"nothing shows that the": {before: reason(notice.ReasonUnknown), noHook: true},
@@ -126,6 +132,34 @@ func TestDeferredCommandFallsBackOnAPeersNotice(t *testing.T) {
 	p.wantExit(app.process, 0)
 	c.finishDeferred(unix.SIGTERM, plan.Succeeded, "")
 	p.wantLog("app done", "ScaleDown")
+}
+
+// emptyRunDir does what an application may do to /dev/shm.
+func (p *pod) emptyRunDir() {
+	p.Helper()
+	files, err := filepath.Glob(p.path("run/*"))
+	p.must(err)
+	for _, file := range files {
+		p.must(os.Remove(file))
+	}
+}
+
+func TestDeferredCommandGoesByTheRecordWhereFilesWereRemoved(t *testing.T) {
+	t.Parallel()
+	for reported, want := range map[plan.Outcome]plan.Outcome{plan.Succeeded: plan.Succeeded, plan.Failed: plan.Missed, "": plan.Missed} {
+		t.Run("reported "+string(reported), func(t *testing.T) {
+			p := newPod(t)
+			if reported != "" {
+				p.answers(func(a *plan.Answer) {
+					a.Reported = []notice.Action{{Name: "leave", Stage: string(plan.StageStep), Container: "app", Result: string(reported)}}
+				})
+			}
+			c := p.startDeferred(plan.Deferred{Needs: []plan.Need{named("leave")}}, "true")
+			c.runHook(0)
+			p.emptyRunDir()
+			c.finishDeferred(unix.SIGTERM, want, "")
+		})
+	}
 }
 
 func FuzzTerminationMessageFitsAndStaysJSON(f *testing.F) {

@@ -33,8 +33,7 @@ func (a *agent) preStop(ctx context.Context, started time.Time) error {
 	if room := a.room(); room < roomToWork {
 		return a.giveWay(ctx, started, room)
 	}
-	// A first process has announced itself since it started, but the application may have cleared /dev/shm.
-	if a.plan.Announce && (!a.isFirstProcess() || !a.files.IsAlive()) {
+	if a.plan.Announce && !a.isFirstProcess() { // A first process has announced itself since it started.
 		warn(a.announceUntilExit())
 	}
 	a.connect()

@@ -62,7 +62,7 @@ func hasInstaller(pod *corev1.Pod) bool {
 
 func TestNodeOfInjectedPodsDrainsWithNoFlag(t *testing.T) {
 	e := harness.New(t)
-	e.Policy("p", everyPart)
+	e.Policy("p", strings.Replace(everyPart, "needs: [tell, wait], ", "", 1))
 	node := e.SpareNode(harness.NoExec)
 	mounted := e.AwaitAgentMounted("p", node)
 	e.Eventually("the node's trials to end", func() error {
@@ -82,6 +82,36 @@ func TestNodeOfInjectedPodsDrainsWithNoFlag(t *testing.T) {
 	}
 	e.Kubectl(drain...)
 	expectEveryPartRan(e, pod, "Eviction")
+}
+
+func TestApplicationThatEmptiesShmAsItStopsIsStillWaitedFor(t *testing.T) {
+	inBothModes(t, func(e *harness.Env, mode string) {
+		e.Policy("p", fmt.Sprintf(`
+containers:
+- {name: app, steps: [{name: leave, when: {reasons: [Deletion]}, exec: {command: ["true"]}}], stop: {signal: SIGUSR1, mode: %s}}
+- {name: proxy, steps: [{name: wait, awaitExit: {container: app}}, {name: look, exec: {command: [test, -e, /dev/shm/done]}}]}
+deferContainers:
+- {name: last, when: {reasons: [Deletion]}, container: {image: %q, command: [test, -e, /dev/shm/done]}}
+`, mode, harness.ImageBusybox))
+		e.AwaitAgentMounted("p", "node2")
+		e.Applyf(`
+apiVersion: v1
+kind: Pod
+metadata: {name: app, labels: {postlude.dev/policy: p}}
+spec:
+  nodeName: node2
+  containers:
+  - {name: app, image: %[1]q, command: [sh, -c, "trap 'sleep 1; rm -rf /dev/shm/.postlude; sleep 3; touch /dev/shm/done; exit' USR1; echo ready; sleep 1d & wait"]}
+  - {name: proxy, image: %[1]q, command: [sh, -c, "trap exit TERM; sleep 1d & wait"]}
+`, harness.ImageBusybox)
+		pod := e.AwaitPod("app")
+		awaitLogged(e, pod, "app", "ready")
+		e.Delete(pod)
+		record := e.AwaitRecord(pod)
+		for _, action := range []string{"leave", "wait", "look", "last"} {
+			e.ExpectAction(record, action, v1alpha1.ResultSucceeded)
+		}
+	})
 }
 
 func TestAgentKeepsItsFilesInAVolumeWhereShmIsNotShared(t *testing.T) {

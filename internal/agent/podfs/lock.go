@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/fnv"
 	"io"
 	"os"
 	"time"
@@ -16,9 +17,7 @@ import (
 // The empty files. Locks on them belong to the open file, so one
 // can be handed to another process, and be tested without being taken.
 const (
-	// Alive is locked by a container that announces itself, until it exits.
-	Alive Kind = "alive"
-	// Stopping is written once Alive is locked, when the container is being stopped.
+	// Stopping is written after [Files.Announce], when the container is being stopped.
 	Stopping Kind = "stopping"
 	// HookBegan and HookEnded stand in for a Session that there was no space for. An empty file needs none.
 	HookBegan Kind = "hook.began"
@@ -32,12 +31,13 @@ const (
 const PollInterval = 20 * time.Millisecond
 
 // Announce shows the container as alive until every copy of the file is closed.
+// It locks a byte of the run directory's mount point, which no application can remove.
 func (f Files) Announce() (*os.File, error) {
-	file, err := f.openLock(Alive)
+	file, err := f.openMountPoint()
 	if err != nil {
 		return nil, err
 	}
-	if err := unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_RDLCK}); err != nil {
+	if err := unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, f.ownByte(unix.F_RDLCK)); err != nil {
 		return nil, errors.Join(fmt.Errorf("locking %s: %w", file.Name(), err), file.Close())
 	}
 	return file, nil
@@ -45,13 +45,20 @@ func (f Files) Announce() (*os.File, error) {
 
 // IsAlive reports whether the container announces itself at this moment.
 func (f Files) IsAlive() bool {
-	file, err := os.OpenFile(f.Path(Alive), os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	file, err := f.openMountPoint()
 	if err != nil {
 		return false
 	}
 	defer file.Close()
-	lock := unix.Flock_t{Type: unix.F_WRLCK}
-	return unix.FcntlFlock(file.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
+	lock := f.ownByte(unix.F_WRLCK)
+	return unix.FcntlFlock(file.Fd(), unix.F_OFD_GETLK, lock) == nil && lock.Type != unix.F_UNLCK
+}
+
+// ownByte is a lock on the offset that stands for the container.
+func (f Files) ownByte(lockType int16) *unix.Flock_t {
+	hash := fnv.New64a()
+	hash.Write([]byte(f.Container))
+	return &unix.Flock_t{Type: lockType, Start: int64(hash.Sum64() & (1<<62 - 1)), Len: 1}
 }
 
 // MarkStopping tells peers that from now on a free lock means an exit.

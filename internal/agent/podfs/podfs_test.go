@@ -43,7 +43,7 @@ func TestAContainerIsAliveUntilItsLastAnnouncementEnds(t *testing.T) {
 
 func TestALinkInTheSharedDirectoryIsNotWrittenThrough(t *testing.T) {
 	files, target := Files{RunDir: t.TempDir(), Container: "app"}, filepath.Join(t.TempDir(), "target")
-	for _, kind := range []Kind{Notice, Alive} {
+	for _, kind := range []Kind{Notice, StepsLock} {
 		if err := os.Symlink(target, files.Path(kind)); err != nil {
 			t.Fatal(err)
 		}
@@ -51,7 +51,7 @@ func TestALinkInTheSharedDirectoryIsNotWrittenThrough(t *testing.T) {
 	if err := Save(files, Notice, "text"); err != nil {
 		t.Error(err)
 	}
-	if _, err := files.Announce(); err == nil {
+	if _, err := files.AwaitLock(t.Context(), StepsLock); err == nil {
 		t.Error("locked a link")
 	}
 	if _, err := os.Stat(target); err == nil {

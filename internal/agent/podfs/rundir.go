@@ -11,7 +11,17 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"postlude.dev/postlude/internal/wire/plan"
 )
+
+// openMountPoint opens the root of the file system that the containers share.
+func (f Files) openMountPoint() (*os.File, error) {
+	if f.RunDir == plan.RunDirInShm {
+		return os.Open(filepath.Dir(f.RunDir))
+	}
+	return os.Open(f.RunDir)
+}
 
 // makeRunDir makes the run directory if it is missing. Under /dev/shm nothing else
 // does, and the application or a new sandbox can remove it, so every write begins with this.

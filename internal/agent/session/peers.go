@@ -3,6 +3,7 @@
 package session
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -61,8 +62,9 @@ func (s Session) belongsToPodsEnd(own Session, podUID string) bool {
 	return (s.Answered && plan.IsPodsEnd(s.Notice.ID, podUID)) || own.Began.Sub(s.Started) < MaxPeerDelay
 }
 
-// peerActions lists how the actions of containers that have exited went.
-func peerActions(peers []Session, d plan.Deferred, told notice.Notice) []notice.Action {
+// peerActions lists how the actions of containers that have exited went. For a
+// container that has left no files, it lists the needed ones, as they were reported.
+func peerActions(peers []Session, d plan.Deferred, told notice.Notice, reported []notice.Action) []notice.Action {
 	var actions []notice.Action
 	for _, peer := range peers {
 		for _, result := range peer.Results {
@@ -78,7 +80,8 @@ func peerActions(peers []Session, d plan.Deferred, told notice.Notice) []notice.
 	for _, need := range plan.Applicable(d.Needs, told) {
 		seen := slices.ContainsFunc(peers, func(peer Session) bool { return peer.Container == need.Container })
 		if !seen && slices.Contains(d.After, need.Container) {
-			actions = append(actions, notice.Action{Name: need.Name, Stage: string(need.Stage), Container: need.Container, Result: unknown})
+			result := cmp.Or(string(need.ResultIn(notice.Notice{Actions: reported})), unknown)
+			actions = append(actions, notice.Action{Name: need.Name, Stage: string(need.Stage), Container: need.Container, Result: result})
 		}
 	}
 	return actions

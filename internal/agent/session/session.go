@@ -36,9 +36,10 @@ type Session struct {
 	// Answered says that the notice came from the endpoint. Only then is Running known.
 	Answered bool     `json:"online,omitempty"`
 	Running  []string `json:"running,omitempty"`
-	// Needs and Needed are as in [plan.Answer].
-	Needs  map[string][]plan.Need `json:"needs,omitempty"`
-	Needed []string               `json:"needed,omitempty"`
+	// Needs, Needed and Reported are as in [plan.Answer].
+	Needs    map[string][]plan.Need `json:"needs,omitempty"`
+	Needed   []string               `json:"needed,omitempty"`
+	Reported []notice.Action        `json:"reported,omitempty"`
 	// Runtime is empty if it is not known.
 	Runtime string        `json:"runtime,omitempty"`
 	Results []plan.Result `json:"results,omitempty"`

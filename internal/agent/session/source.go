@@ -73,7 +73,7 @@ func (src Source) Refresh(ctx context.Context, s Session) Session {
 	asked := time.Now()
 	if answer, ok := src.ask(ctx, plan.Question{Wait: min(wait, s.Notice.Deadline.Sub(asked)/4), Deferred: true}); ok {
 		s.mergeNotice(answer.Notice)
-		s.Answered, s.Running = true, answer.Running
+		s.Answered, s.Running, s.Reported = true, answer.Running, answer.Reported
 		if answer.Needs != nil {
 			s.Needs = answer.Needs
 		}
@@ -83,7 +83,7 @@ func (src Source) Refresh(ctx context.Context, s Session) Session {
 	}
 	peers := src.peers(s)
 	s.Notice = withPeersReason(s.Notice, peers)
-	s.PeerActions = peerActions(peers, s.Deferred(src.Plan), s.Notice)
+	s.PeerActions = peerActions(peers, s.Deferred(src.Plan), s.Notice, s.Reported)
 	return s
 }
 

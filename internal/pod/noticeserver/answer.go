@@ -46,6 +46,9 @@ func (s *Server) Answer(ctx context.Context, ref podrecord.Ref, question plan.Qu
 	}
 	answer := s.answerFrom(ctx, rec, pod)
 	answer.Needs = needsIn(sequence, question.Container)
+	if question.Deferred {
+		answer.Reported = record.Results(rec)
+	}
 	answer.Notice.Reason, answer.Notice.Intention = notice.ReasonUnknown, notice.IntentionUnknown
 	if certain {
 		answer.Notice.Reason, answer.Notice.Intention = s.recheckNotice(due, rec, pod, sequence, question)

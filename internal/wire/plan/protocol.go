@@ -64,6 +64,9 @@ type Answer struct {
 	// Needed names the container's steps that a later action of the policy needs.
 	// The agent reports their results at once, as it does those of guarded steps.
 	Needed []string `json:"needed,omitempty"`
+	// Reported is for a deferred container. It has the pod's actions that the record shows
+	// as ended, which stand in for files that an application has removed.
+	Reported []notice.Action `json:"reported,omitempty"`
 }
 
 // Report is the whole state of one container's actions, so none depends on
@@ -85,6 +88,10 @@ const (
 	OwnHookName = "preStop"
 	StopName    = "stop"
 )
+
+// GaveWayPrefix begins the termination message of a container whose agent had too
+// little memory to work, and could not report that. The cause follows it.
+const GaveWayPrefix = "Postlude gave way: "
 
 // Stage is the part of a termination that an action belongs to.
 type Stage string
