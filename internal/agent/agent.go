@@ -97,6 +97,8 @@ type agent struct {
 	container procs.Container
 	cgroups   fs.FS
 	children  *child.Reaper
+	// terminationLog is the default path of the container's termination message.
+	terminationLog string
 	// client is nil until connect is called, and where there is no endpoint or no memory for it.
 	client *noticeclient.Client
 }
@@ -113,6 +115,8 @@ func newAgent(paths Paths) (*agent, error) {
 		container: procs.Container{Proc: os.DirFS("/proc"), Self: os.Getpid(), Agent: os.Args[0], SharedPID: p.SharedPID},
 		cgroups:   os.DirFS(paths.Cgroups),
 		children:  child.NewReaper(),
+
+		terminationLog: paths.TerminationLog,
 	}, err
 }
 

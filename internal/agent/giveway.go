@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"postlude.dev/postlude/internal/agent/child"
@@ -34,7 +35,8 @@ func (a *agent) room() int64 {
 }
 
 // giveWay is the preStop hook of a container with too little room: the container stops as it would without a policy.
-// If the controller could not be told why, the hook fails, so that the kubelet's event shows it as lost.
+// If the controller could not be told why, the container's termination message says so. A container may
+// keep that message elsewhere or replace it, so the hook also fails, unless a command takes its place.
 func (a *agent) giveWay(ctx context.Context, started time.Time, room int64) error {
 	why := fmt.Sprintf("the container had %.1f MiB of memory left, too little for Postlude's agent; raise its memory limit", float64(room)/(1<<20))
 	brief, cancel := context.WithDeadline(ctx, started.Add(briefWait))
@@ -56,6 +58,7 @@ func (a *agent) giveWay(ctx context.Context, started time.Time, room int64) erro
 	var err error
 	if told := h.report.FlushWithin(brief); !told && h.plan.Endpoint != nil {
 		err = errors.New(why)
+		warn(leaveMessage(a.terminationLog, plan.GaveWayPrefix+why+"\n"))
 	}
 	if ownIsDue && own.Exec != nil {
 		h.save()
@@ -68,4 +71,12 @@ func (a *agent) giveWay(ctx context.Context, started time.Time, room int64) erro
 	h.session.HookDone = true
 	h.save()
 	return err
+}
+
+// leaveMessage writes the container's termination message, unless it has one or its file is elsewhere.
+func leaveMessage(path, message string) error {
+	if info, err := os.Stat(path); err == nil && info.Size() == 0 {
+		return os.WriteFile(path, []byte(message), 0o644)
+	}
+	return nil
 }

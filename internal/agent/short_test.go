@@ -62,6 +62,25 @@ func TestWithNoMemoryToConnectTheHookFailsAtOnce(t *testing.T) {
 	}
 }
 
+func TestWithNoMemoryToConnectTheTerminationMessageHasTheCause(t *testing.T) {
+	t.Parallel()
+	for name, tc := range map[string]struct{ before, want string }{
+		"empty":             {"", plan.GaveWayPrefix + "the container had 1.0 MiB"},
+		"the application's": {"mine", "mine"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := newPod(t)
+			p.leaveRoom(1 << 20)
+			p.write("termination-log", tc.before)
+			p.startApp(plan.Plan{OwnHook: &plan.Step{Exec: shell("echo own >>log")}}).runHook(0)
+			p.wantLog("own")
+			if got := p.read("termination-log"); !strings.HasPrefix(got, tc.want) {
+				t.Errorf("the termination message is %q", got)
+			}
+		})
+	}
+}
+
 func TestSupervisorKnowsThatTheHookRanInAFullDirectory(t *testing.T) {
 	t.Parallel()
 	for name, tc := range map[string]struct {

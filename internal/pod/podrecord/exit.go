@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"path"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -45,7 +46,10 @@ func closeStop(rec *v1alpha1.Termination, pod *corev1.Pod, confirmed bool, now t
 		if ended.exit != nil {
 			container.ExitCode, container.FinishedAt = new(ended.exit.ExitCode), record.Second(ended.exit.FinishedAt.Time)
 			container.Killed = container.Killed || wasKilled(rec, ended)
-			if !ended.idle && isSilent(rec, pod, *container) && hadWork(rec, pod, container.Name) && hookFailed(events, container.Name, ended.exit) {
+			failed := hookFailed(events, container.Name, ended.exit)
+			if why, gaveWay := strings.CutPrefix(ended.exit.Message, plan.GaveWayPrefix); gaveWay && !ended.idle {
+				noteGaveWay(rec, pod, container, why, failed)
+			} else if !ended.idle && isSilent(rec, pod, *container) && hadWork(rec, pod, container.Name) && failed {
 				noteLostHook(rec, container, ended.exit)
 			}
 		}

@@ -22,21 +22,23 @@ func MayHaveLostAHook(rec *v1alpha1.Termination, pod *corev1.Pod) bool {
 	})
 }
 
-// hasAgent reports whether the container has an agent that reports.
-func hasAgent(pod *corev1.Pod, name string) bool {
-	return slices.ContainsFunc(kube.LongRunning(&pod.Spec), func(c *corev1.Container) bool {
+// reportingPlan returns the container's plan if it has an agent that reports, and otherwise nil.
+func reportingPlan(pod *corev1.Pod, name string) *plan.Plan {
+	for _, c := range kube.LongRunning(&pod.Spec) {
 		if c.Name != name {
-			return false
+			continue
 		}
-		p := inject.PlanOf(c)
-		return p != nil && p.Endpoint != nil
-	})
+		if p := inject.PlanOf(c); p != nil && p.Endpoint != nil {
+			return p
+		}
+	}
+	return nil
 }
 
 // isSilent reports whether nothing has come from the container's agent. Even one with no actions sends a diagnosis.
 func isSilent(rec *v1alpha1.Termination, pod *corev1.Pod, container v1alpha1.ContainerResult) bool {
 	reported := hasAction(rec, container.Name, func(a v1alpha1.Action) bool { return a.Result != v1alpha1.ResultPending })
-	return !reported && container.Diagnosis == "" && hasAgent(pod, container.Name)
+	return !reported && container.Diagnosis == "" && reportingPlan(pod, container.Name) != nil
 }
 
 // mayNotHaveBeenAsked reports whether the container's agent was never seen to get as far as the stop.

@@ -85,3 +85,26 @@ func TestAHookWithNothingToDoIsNotLost(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+func TestAnAgentThatGaveWayIsKnownByTheTerminationMessage(t *testing.T) {
+	for name, c := range map[string]struct {
+		message  string
+		reported plan.Report
+		want     string
+	}{
+		"the agent's":             {message: plan.GaveWayPrefix + "no memory\nbye", want: "Skipped Failed"},
+		"the application's":       {message: "no memory", want: "Unknown Unknown"},
+		"a report that came late": {message: plan.GaveWayPrefix + "no memory", reported: report(plan.Missed, plan.Failed), want: "Missed Failed"},
+	} {
+		pod := runningPod(t)
+		deleteWith(pod, 30)
+		rec := begin(pod, "", notice.ReasonDeletion)
+		Apply(rec, c.reported, began)
+		exit(pod, 0, "", 2)
+		pod.Status.ContainerStatuses[0].State.Terminated.Message = c.message
+		AwaitStop(rec, Observation{Pod: pod, Now: at(3)})
+		if step := rec.Status.Actions[0]; results(rec) != c.want || (step.Result == "Skipped" && step.Message != "no memory") {
+			t.Errorf("%s: got %q and the message %q", name, results(rec), step.Message)
+		}
+	}
+}
