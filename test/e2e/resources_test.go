@@ -89,6 +89,19 @@ spec:
 	expect(appWith("{}")+", "+copied, corev1.PodQOSGuaranteed) // The LimitRange's maximum is its default.
 }
 
+func TestDeferredContainerKeepsThePodsRatio(t *testing.T) {
+	e := harness.New(t)
+	e.Policy("p", deferredWith(""))
+	e.Apply(`{apiVersion: v1, kind: LimitRange, metadata: {name: limits}, spec: {limits: [{type: Pod, maxLimitRequestRatio: {memory: 2}}]}}`)
+	e.Eventually("the pod to be admitted with a request that fits the ratio", func() error {
+		pod, err := dryRun(e, appWith("{requests: {cpu: 10m, memory: 32Mi}, limits: {cpu: 200m, memory: 64Mi}}"))
+		if added := pod.Spec.InitContainers; err == nil && (len(added) == 0 || added[len(added)-1].Resources.Requests.Memory().String() != "32Mi") {
+			return fmt.Errorf("the pod has %v", added)
+		}
+		return err
+	})
+}
+
 func TestResizeLowersWhatTheNodeCounts(t *testing.T) {
 	e := witnessTest(t)
 	copied := e.CopyAgent()

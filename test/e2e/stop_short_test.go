@@ -88,12 +88,17 @@ func TestStopNearTheMemoryLimitCostsTheApplicationNothing(t *testing.T) {
 	})
 }
 
+func limitMemoryByQuota(e *harness.Env) {
+	e.T.Helper()
+	e.Apply(`{apiVersion: v1, kind: ResourceQuota, metadata: {name: quota}, spec: {hard: {limits.memory: 128Mi}}}`)
+	quota := &corev1.ResourceQuota{}
+	e.Await("the quota to be counted", "quota", quota, func() bool { return len(quota.Status.Used) > 0 })
+}
+
 // The step is longer than any wait here, so the pod goes only if the agent gives way.
 func TestStopGivesWayWhereAQuotaKeepsTheLimit(t *testing.T) {
 	inBothModes(t, func(e *harness.Env, mode string) {
-		e.Apply(`{apiVersion: v1, kind: ResourceQuota, metadata: {name: quota}, spec: {hard: {limits.memory: 128Mi}}}`)
-		quota := &corev1.ResourceQuota{}
-		e.Await("the quota to be counted", "quota", quota, func() bool { return len(quota.Status.Used) > 0 })
+		limitMemoryByQuota(e)
 		e.Policy("p", `containers: [{name: "*", steps: [{name: wait, sleep: 250s}], stop: {mode: `+mode+`}}]`)
 		pod := startNearLimit(e, 3, 5)
 		e.Delete(pod)
@@ -105,6 +110,44 @@ func TestStopGivesWayWhereAQuotaKeepsTheLimit(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestRecordHasTheCauseWhereTheAgentHasNoMemoryToConnect(t *testing.T) {
+	e := harness.New(t)
+	limitMemoryByQuota(e)
+	e.Policy("p", `containers: [{name: app, steps: [{name: wait, sleep: 250s}], stop: {}}]`)
+	start := func(mebibytes int) *corev1.Pod {
+		name := fmt.Sprint("filled-", mebibytes)
+		e.Applyf(`
+apiVersion: v1
+kind: Pod
+metadata: {name: %s, labels: {postlude.dev/policy: p}}
+spec:
+  terminationGracePeriodSeconds: 300
+  containers:
+  - name: app
+    image: %s
+    resources: {limits: {memory: 32Mi}}
+    command: [sh, -c, "dd if=/dev/zero of=/dev/shm/fill bs=64k count=%d; trap 'test -e /dev/own; exit $?' TERM; echo ready; sleep 1d & wait"]
+    lifecycle: {preStop: {exec: {command: [sh, -c, ": >/dev/own"]}}}
+`, name, harness.ImageBusybox, mebibytes*16)
+		pod := e.AwaitPod(name)
+		awaitLogged(e, pod, "app", "ready")
+		e.Delete(pod)
+		return pod
+	}
+	short, full := start(28), start(30)
+
+	record := e.AwaitRecord(short)
+	expectCleanExits(e, record)
+	expectText(e, "the step's message", e.ExpectAction(record, "wait", v1alpha1.ResultSkipped).Message, "too little for Postlude's agent")
+	e.ExpectAction(record, "stop", v1alpha1.ResultFailed)
+
+	// Here the agent may not even start.
+	record = e.AwaitRecord(full)
+	if ownHookRan := *containerResult(e, record, "app").ExitCode == 0; !ownHookRan {
+		expectText(e, "the own hook's message", e.ExpectAction(record, "preStop", v1alpha1.ResultFailed).Message, "was lost")
+	}
 }
 
 func TestAdmissionKeepsTheAllowanceWithinALimitRange(t *testing.T) {

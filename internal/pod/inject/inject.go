@@ -68,6 +68,9 @@ type Result struct {
 func Pod(in Input) (Result, error) {
 	pod, p := in.Pod.DeepCopy(), &patch{}
 	sizer := newSizer(&withoutAllowance(pod).Spec, in.LimitRanges)
+	if in.Quotas != nil {
+		sizer.quotas = in.Quotas.Items
+	}
 	layout := arrange(&pod.Spec, in.Policy.Spec, sizer)
 	digest := Digest(in.Policy.Spec)
 

@@ -98,10 +98,14 @@ func setMemory(p *patch, path string, present, wanted corev1.ResourceList) {
 	}
 }
 
+func raisesOf(pod *corev1.Pod) (raises map[string]raise) {
+	_ = json.Unmarshal([]byte(pod.Annotations[annotationAllowance]), &raises) // Usually there is none.
+	return raises
+}
+
 // withoutAllowance undoes an earlier admission. A limit that someone has changed since is theirs.
 func withoutAllowance(pod *corev1.Pod) *corev1.Pod {
-	var raises map[string]raise
-	_ = json.Unmarshal([]byte(pod.Annotations[annotationAllowance]), &raises) // Usually there is none.
+	raises := raisesOf(pod)
 	pod = pod.DeepCopy()
 	for _, m := range memoryLimits(&pod.Spec) {
 		if earlier := raises[m.name]; earlier.From.Sign() > 0 && earlier.To.Equal(*m.Limits.Memory()) {
@@ -144,14 +148,19 @@ func mayGrow(pod *corev1.Pod, quotas []corev1.ResourceQuota) bool {
 		}
 		counted = append(counted, corev1.ResourceRequestsMemory, corev1.ResourceMemory)
 	}
+	return !counts(quotas, counted...)
+}
+
+// counts reports whether a quota counts one of these resources.
+func counts(quotas []corev1.ResourceQuota, names ...corev1.ResourceName) bool {
 	for _, quota := range quotas {
 		for name := range quota.Spec.Hard {
-			if slices.Contains(counted, name) {
-				return false
+			if slices.Contains(names, name) {
+				return true
 			}
 		}
 	}
-	return true
+	return false
 }
 
 // fitsLimitRanges looks only at what a higher memory limit can break.

@@ -28,11 +28,14 @@ func admitWithin(pod *corev1.Pod, spec string, within *bounds) *corev1.Pod {
 	if within != nil {
 		in.Quotas, in.LimitRanges = &corev1.ResourceQuotaList{Items: within.Quotas}, within.LimitRanges
 	}
-	result := must(Pod(in))
-	if len(result.Patch) == 0 {
+	return patched(pod, must(Pod(in)).Patch)
+}
+
+func patched(pod *corev1.Pod, patch []Operation) *corev1.Pod {
+	if len(patch) == 0 {
 		return pod
 	}
-	return parse[corev1.Pod](must(must(jsonpatch.DecodePatch(must(json.Marshal(result.Patch)))).Apply(must(json.Marshal(pod)))))
+	return parse[corev1.Pod](must(must(jsonpatch.DecodePatch(must(json.Marshal(patch)))).Apply(must(json.Marshal(pod)))))
 }
 
 // memoryOf lists each request and limit.
@@ -114,5 +117,20 @@ func TestTheAllowanceYieldsToADeferredContainer(t *testing.T) {
 	tighter := parse[bounds]([]byte("limitRanges: [{spec: {limits: [{type: Pod, max: {memory: 48Mi}}]}}]"))
 	if got := memoryOf(admitWithin(pod, deferred, tighter)); got != "d=16Mi/16Mi a=32Mi/32Mi" {
 		t.Errorf("got %q", got)
+	}
+}
+
+func TestADeferredContainerTakesLittleOfAQuotaOnLimits(t *testing.T) {
+	quota := parse[bounds]([]byte("quotas: [{spec: {hard: {limits.memory: 1Ti}}}]"))
+	for _, tc := range []struct{ app, asked, want string }{
+		{"{requests: {memory: 64Mi}, limits: {memory: 1Gi}}", "{}", "d=16Mi/32Mi a=64Mi/1Gi"},
+		{"{requests: {cpu: 1, memory: 1Gi}, limits: {cpu: 1, memory: 1Gi}}", "{}", "d=32Mi/32Mi a=1Gi/1Gi"},
+		{"{requests: {memory: 64Mi}, limits: {memory: 1Gi}}", "{limits: {memory: 200Mi}}", "d=16Mi/200Mi a=64Mi/1Gi"},
+	} {
+		pod := parse[corev1.Pod]([]byte("spec: {containers: [{name: a, resources: " + tc.app + "}]}"))
+		policy := "deferContainers: [{name: d, container: {image: i, command: [x], resources: " + tc.asked + "}}]"
+		if got := memoryOf(admitWithin(pod, policy, quota)); got != tc.want {
+			t.Errorf("got %q, want %q", got, tc.want)
+		}
 	}
 }

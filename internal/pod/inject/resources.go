@@ -33,6 +33,8 @@ var (
 		corev1.ResourceMemory:           {request: "16Mi", limit: "128Mi", guaranteed: "128Mi"},
 		corev1.ResourceEphemeralStorage: {request: "1Mi", limit: "128Mi"},
 	}
+	// A quota on limits counts a deferred container's for the pod's whole life. This is enough for the agent and a small command.
+	deferredMemoryUnderQuota = size{request: "16Mi", limit: "32Mi", guaranteed: "32Mi"}
 )
 
 // trialResources requests nothing, so that a trial fits on a full node.
@@ -91,6 +93,7 @@ type sizer struct {
 	pod    corev1.Pod
 	class  corev1.PodQOSClass
 	limits []corev1.LimitRangeItem
+	quotas []corev1.ResourceQuota
 }
 
 func newSizer(spec *corev1.PodSpec, ranges []corev1.LimitRange) *sizer {
@@ -136,7 +139,10 @@ func (s *sizer) installer() (all corev1.ResourceRequirements) {
 func (s *sizer) addDeferred(container *corev1.Container) error {
 	asked := *container.Resources.DeepCopy()
 	for name, size := range deferredSizes {
-		fitted := s.withinPod(name, s.withinRanges(name, s.wanted(name, asked, size)))
+		if name == corev1.ResourceMemory && counts(s.quotas, corev1.ResourceLimitsMemory) {
+			size = deferredMemoryUnderQuota
+		}
+		fitted := s.withinPod(name, s.withinPodRatio(name, s.withinRanges(name, s.wanted(name, asked, size))))
 		if least := s.withinRanges(name, fitted).request; least != nil && least.Cmp(*fitted.request) > 0 {
 			return fmt.Errorf("a LimitRange demands a request of %s %s, for which the pod's resources have no room", least, name)
 		}
@@ -211,14 +217,36 @@ func (s *sizer) withinRanges(name corev1.ResourceName, near share) share {
 	}
 	for _, item := range s.limits {
 		if ratio := amount(item.MaxLimitRequestRatio, name); item.Type == corev1.LimitTypeContainer && ratio != nil && near.limit != nil {
-			least := resource.NewMilliQuantity(int64(math.Ceil(float64(near.limit.MilliValue())/ratio.AsApproximateFloat64())), near.limit.Format)
-			if name != corev1.ResourceCPU {
-				least.RoundUp(0)
-			}
-			near.request = atLeast(near.request, least)
+			near.request = atLeast(near.request, leastRequest(name, *near.limit, *ratio))
 		}
 	}
 	return near
+}
+
+// withinPodRatio raises a request until the pod, with this share added, has the ratio that the LimitRanges allow a pod.
+func (s *sizer) withinPodRatio(name corev1.ResourceName, near share) share {
+	if near.limit == nil || s.podLevel(name) != (share{}) {
+		return near
+	}
+	for _, item := range s.limits {
+		if ratio := amount(item.MaxLimitRequestRatio, name); item.Type == corev1.LimitTypePod && ratio != nil {
+			limit := resourcehelpers.PodLimits(&s.pod, resourcehelpers.PodResourcesOptions{})[name]
+			limit.Add(*near.limit)
+			least := leastRequest(name, limit, *ratio)
+			least.Sub(resourcehelpers.PodRequests(&s.pod, resourcehelpers.PodResourcesOptions{})[name])
+			near.request = atMost(atLeast(near.request, least), near.limit)
+		}
+	}
+	return near
+}
+
+// leastRequest is the lowest request that a maxLimitRequestRatio allows with this limit.
+func leastRequest(name corev1.ResourceName, limit, ratio resource.Quantity) *resource.Quantity {
+	least := resource.NewMilliQuantity(int64(math.Ceil(float64(limit.MilliValue())/ratio.AsApproximateFloat64())), limit.Format)
+	if name != corev1.ResourceCPU {
+		least.RoundUp(0)
+	}
+	return least
 }
 
 // withinPod cuts a share to what the pod-level resources have left. They cover the container whatever it requests.
