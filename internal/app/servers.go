@@ -62,6 +62,7 @@ func (p *parts) webhooks() (http.Handler, error) {
 	mux := http.NewServeMux()
 	for path, handler := range map[string]admission.Handler{
 		webhookconfig.PathInject:        podwebhook.NewInjector(p.resolver.Evidence, p.mgr.GetEventRecorder(name), p.clock, p.agentFor),
+		webhookconfig.PathKeepAllowance: admission.HandlerFunc(podwebhook.KeepAllowance),
 		webhookconfig.PathStamp:         stamper,
 		webhookconfig.PathDelayDelete:   admission.HandlerFunc(delayer.HandleDelete),
 		webhookconfig.PathDelayEviction: admission.HandlerFunc(delayer.HandleEviction),

@@ -150,6 +150,26 @@ spec:
 	}
 }
 
+func TestPodWithAnAllowanceCanBeAppliedAgain(t *testing.T) {
+	e := harness.New(t)
+	e.Policy("p", `containers: [{name: "*", stop: {}}]`)
+	for name, resources := range map[string]string{
+		"burstable":  "{requests: {memory: 32Mi}, limits: {memory: 64Mi}}",
+		"guaranteed": "{requests: {cpu: 100m, memory: 64Mi}, limits: {cpu: 100m, memory: 64Mi}}",
+	} {
+		for _, serverSide := range []string{"false", "true"} {
+			manifest := saveManifest(e, fmt.Sprintf("apiVersion: v1\nkind: Pod\nmetadata: {name: %s-%s, labels: {postlude.dev/policy: p}}\nspec: {schedulerName: nobody, %s}",
+				name, serverSide, appWith(resources)))
+			for range 2 {
+				e.Kubectl("apply", "--filename", manifest, "--server-side="+serverSide)
+			}
+			if pod := e.Pod(name + "-" + serverSide); pod.Spec.Containers[0].Resources.Limits.Memory().String() != "74Mi" {
+				t.Errorf("pod %s has %v", pod.Name, pod.Spec.Containers[0].Resources)
+			}
+		}
+	}
+}
+
 func TestAdmissionKeepsTheAllowanceWithinALimitRange(t *testing.T) {
 	e := harness.New(t)
 	e.Apply(`{apiVersion: v1, kind: LimitRange, metadata: {name: limits}, spec: {limits: [{type: Container, max: {cpu: 100m, memory: 64Mi}}]}}`)

@@ -29,6 +29,23 @@ webhooks:
     expression: "!has(object.metadata.annotations) || !('kubernetes.io/config.mirror' in object.metadata.annotations)"
 {{- end }}
 
+- name: keep-allowance.postlude.dev
+  {{- include "postlude.call" (list . "/keep-allowance") | nindent 2 }}
+  failurePolicy: Ignore
+  sideEffects: None
+  timeoutSeconds: 2
+  rules:
+  - {operations: [UPDATE], scope: Namespaced, apiGroups: [""], apiVersions: [v1], resources: [pods]}
+  {{- include "postlude.notOurNamespace" . | nindent 2 }}
+  objectSelector:
+    matchExpressions:
+    - {key: postlude.dev/policy, operator: Exists}
+  matchConditions:
+  - name: new-spec-of-a-pod-with-an-allowance
+    expression: >-
+      has(oldObject.metadata.annotations) && 'postlude.dev/memory-allowance' in oldObject.metadata.annotations
+      && object.spec != oldObject.spec
+
 {{- /* These mutate nothing. They are here so that they come before the stamp, which a refused delete must not get. */}}
 {{- range $hold := list false true }}
 - name: {{ ternary "prepare-hold" "prepare" $hold }}.postlude.dev

@@ -68,6 +68,7 @@ func parsePath(text string) path {
 // The paths in the chart's webhook configurations. The controller adds a secret to each.
 const (
 	PathInject        = "/inject-pod"
+	PathKeepAllowance = "/keep-allowance"
 	PathStamp         = "/stamp-pod"
 	PathDelayDelete   = "/delay-delete"
 	PathDelayEviction = "/delay-eviction"

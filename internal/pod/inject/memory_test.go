@@ -120,6 +120,24 @@ func TestTheAllowanceYieldsToADeferredContainer(t *testing.T) {
 	}
 }
 
+func TestAnUpdateKeepsTheAllowance(t *testing.T) {
+	pod := func(resources string) *corev1.Pod {
+		return parse[corev1.Pod]([]byte("spec: {containers: [{name: a, resources: " + resources + "}]}"))
+	}
+	for name, tc := range map[string]struct{ created, updated, want string }{
+		"the same Burstable pod":  {burstable, burstable, "a=32Mi/40Mi"},
+		"the same Guaranteed pod": {guaranteed, guaranteed, "a=40Mi/40Mi"},
+		"another limit":           {burstable, "{requests: {memory: 32Mi}, limits: {memory: 33Mi}}", "a=32Mi/33Mi"},
+		"no limit":                {burstable, "{}", ""},
+	} {
+		updated := pod(tc.updated)
+		patch := must(KeepAllowance(admitWithin(pod(tc.created), everyContainer, &bounds{}), updated))
+		if got := memoryOf(patched(updated, patch)); got != tc.want {
+			t.Errorf("%s: got %q, want %q", name, got, tc.want)
+		}
+	}
+}
+
 func TestADeferredContainerTakesLittleOfAQuotaOnLimits(t *testing.T) {
 	quota := parse[bounds]([]byte("quotas: [{spec: {hard: {limits.memory: 1Ti}}}]"))
 	for _, tc := range []struct{ app, asked, want string }{

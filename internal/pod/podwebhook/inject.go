@@ -127,9 +127,13 @@ func (i *Injector) inject(ctx context.Context, in inject.Input) (admission.Respo
 	for _, warning := range result.Warnings {
 		response.Warnings = append(response.Warnings, fmt.Sprintf("TerminationPolicy %s: %s", in.Policy.Name, warning))
 	}
-	if len(result.Patch) > 0 {
+	return withPatch(response, result.Patch)
+}
+
+func withPatch(response admission.Response, patch []inject.Operation) (_ admission.Response, err error) {
+	if len(patch) > 0 {
 		response.PatchType = new(admissionv1.PatchTypeJSONPatch)
-		response.Patch, err = json.Marshal(result.Patch)
+		response.Patch, err = json.Marshal(patch)
 	}
 	return response, err
 }
