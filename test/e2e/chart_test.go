@@ -41,13 +41,22 @@ func TestChartRendersTheSameAndShowsNoDrift(t *testing.T) {
 	if again := renderChart(system, "--values", values, "--no-hooks"); again != rendered {
 		t.Error("the chart rendered differently the second time")
 	}
+	// The controller may write its own entries between the two reads of a diff. Drift would not go away.
+	awaitNoDiff := func(args ...string) {
+		e.Eventually("an empty diff", func() error {
+			if diff, err := system.TryKubectl(append([]string{"diff", "--filename"}, args...)...); err != nil {
+				return fmt.Errorf("%w%s", err, diff)
+			}
+			return nil
+		})
+	}
 	// As a GitOps tool compares it, by either way of applying.
 	manifest := saveManifest(e, rendered)
-	system.Kubectl("diff", "--filename", manifest, "--server-side", "--force-conflicts")
-	system.Kubectl("diff", "--filename", manifest)
+	awaitNoDiff(manifest, "--server-side", "--force-conflicts")
+	awaitNoDiff(manifest)
 	// The controller owns none of the fields that the chart sets, so an apply needs no force.
 	webhooks := saveManifest(e, renderChart(system, "--values", values, "--show-only", "templates/webhooks.yaml"))
-	system.Kubectl("diff", "--filename", webhooks, "--server-side")
+	awaitNoDiff(webhooks, "--server-side")
 }
 
 func TestChartRunsTwoReplicasUnderABudget(t *testing.T) {
