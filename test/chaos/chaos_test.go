@@ -91,7 +91,7 @@ func (r *round) prepare(e *harness.Env) *harness.Sink {
 	e.Policy(onlyCall, "cleanup: ["+callHook+"]")
 	e.Policy(stepAndCall, step+"cleanup: ["+callHook+"]")
 	e.Policy(stepAndJob, step+fmt.Sprintf("cleanup: [{name: job, job: {podTemplate: {spec: {nodeSelector: {kubernetes.io/hostname: %s}, "+
-		"containers: [{name: hook, image: %q, command: %s}]}}}}]", harness.SafeNode, harness.ImageProbe, tell(FromJob)))
+		"containers: [{name: hook, image: %q, %s, command: %s}]}}}}]", harness.SafeNode, harness.ImageProbe, jobEnv, tell(FromJob+jobQuery)))
 	e.Apply(`
 apiVersion: postlude.dev/v1alpha1
 kind: TeardownPolicy

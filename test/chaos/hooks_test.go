@@ -38,6 +38,13 @@ const (
 
 func (w *workload) prepares() bool { return w.hook.kind != 0 }
 
+// A hook's pod names its Job to the sink. Kubernetes gives one Job a second pod if the answer to
+// its create is lost, as in a restart of the API server. Only a second Job is Postlude's doing.
+const (
+	jobEnv   = `env: [{name: JOB, valueFrom: {fieldRef: {fieldPath: "metadata.labels['batch.kubernetes.io/controller-uid']"}}}]`
+	jobQuery = "?job=$(JOB)"
+)
+
 // markPath is where the sink hears of the progress of the workload's hooks.
 func (w *workload) markPath(progress Progress) string {
 	return path.Join("/", string(FromPrepare), string(progress), w.name)
@@ -46,11 +53,11 @@ func (w *workload) markPath(progress Progress) string {
 // prepareManifest is the line of a policy that has the hook. Its Jobs keep to the sink's node, so that none has cause to run twice.
 func (w *workload) prepareManifest(sinkURL string) string {
 	tell := func(progress Progress) string {
-		return fmt.Sprintf("wget -qO- --post-data \"`cat $KUBE_DELETE_FILE`\" %s%s", sinkURL, w.markPath(progress))
+		return fmt.Sprintf("wget -qO- --post-data \"`cat $KUBE_DELETE_FILE`\" '%s%s%s'", sinkURL, w.markPath(progress), jobQuery)
 	}
 	job := func(script ...string) string {
 		return fmt.Sprintf("job: {podTemplate: {spec: {nodeSelector: {kubernetes.io/hostname: %s}, automountServiceAccountToken: false, "+
-			"containers: [{name: hook, image: %q, command: [sh, -ec, %q]}]}}}", harness.SafeNode, harness.ImageBusybox, strings.Join(script, "; "))
+			"containers: [{name: hook, image: %q, %s, command: [sh, -ec, %q]}]}}}", harness.SafeNode, harness.ImageBusybox, jobEnv, strings.Join(script, "; "))
 	}
 	call := func(progress Progress) string {
 		return "http: {service: {name: sink, port: 80}, path: " + w.markPath(progress) + "}"

@@ -16,6 +16,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -76,7 +77,17 @@ func observe(e *harness.Env, s *harness.Sink) Outcome {
 			seen.Explained[string(rec.Spec.Subject.UID)] = true
 		}
 	}
+	heardFromJob := map[string]bool{}
 	for _, request := range s.Requests("") {
+		if job, isFromJob := strings.CutPrefix(request.Query, "job="); isFromJob {
+			if len(job) != len(uuid.NewUUID()) {
+				e.T.Fatalf("a hook's pod has named its Job as %q", job)
+			}
+			if heardFromJob[request.Path+job] {
+				continue
+			}
+			heardFromJob[request.Path+job] = true
+		}
 		var body struct {
 			notice.Notice                // A call sends the notice,
 			File          *notice.Notice // and the probe wraps it.
