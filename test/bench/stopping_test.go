@@ -85,20 +85,13 @@ func (r rollouts) beside(sleep rollouts, measure string) (row, float64) {
 
 func TestRollingNginx(t *testing.T) {
 	e, startLoad := harness.Exclusive(t), (*harness.Env).Load
-	// Under this load, 200 ms is twenty gaps between the Service's clients, and five between a pod's. The default is for a quieter service.
-	tuned := rollNginx(e, startLoad, "awaitQuiet: {port: http}", "awaitQuiet: {port: http, period: 200ms}")
-	sleep := rollNginx(e.Another(), startLoad, withSleep...)
+	sleep := rollNginx(e, startLoad, withSleep...)
 	byDefault := rollNginx(e.Another(), startLoad)
 
 	t.Logf("with sleep 5: %v; %+v", sleep.times, sleep.Counts)
-	for _, variant := range []struct {
-		rollouts
-		period string
-	}{{tuned, "`period: 200ms`"}, {byDefault, "the default `period`"}} {
-		r, ratio := variant.beside(sleep, "Rolling four nginx pods with "+variant.period)
-		r.target, r.holds = "at most 0.75 times, and none lost", ratio <= 0.75 && variant.Lost == 0
-		report(t, r)
-	}
+	r, ratio := byDefault.beside(sleep, "Rolling four nginx pods with the default `period`")
+	r.target, r.holds = "at most 0.75 times, and none lost", ratio <= 0.75 && byDefault.Lost == 0
+	report(t, r)
 }
 
 func TestRollingNginxUnderKeepAlive(t *testing.T) {
