@@ -3,9 +3,9 @@
 package chaos
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"time"
 
@@ -84,7 +84,7 @@ func evictAndGiveUp(e *harness.Env, w *workload) error {
 // hookBegan also ends when a pod goes without its prepare hook, as it may under a fault.
 func hookBegan(e *harness.Env, w *workload) error {
 	heard, err := e.Clientset.CoreV1().Pods(e.Namespace).GetLogs("sink", &corev1.PodLogOptions{}).DoRaw(e.Ctx)
-	if err != nil || bytes.Contains(heard, []byte(w.markPath(HookBegan)+":")) {
+	if err != nil || regexp.MustCompile(w.markPath(HookBegan)+`\b`).Match(heard) {
 		return err
 	}
 	if slices.ContainsFunc(w.pods, func(pod *corev1.Pod) bool { return podEnding(e, &workload{pods: []*corev1.Pod{pod}}) == nil }) {
