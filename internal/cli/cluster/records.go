@@ -19,13 +19,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/kube/kubeclient"
 	"postlude.dev/postlude/internal/record"
 )
 
 // ErrNotInstalled means that the cluster does not serve Postlude's API.
 var ErrNotInstalled = errors.New("this cluster does not have Postlude, so it keeps no records; install its chart, or use why, lint and drill, which work without it")
-
-const pageSize = 500
 
 // Records lists, oldest first, the records of a namespace or, for "", of all.
 // It includes those that went to Postlude's own while the namespace was terminating.
@@ -80,21 +79,17 @@ func (c *Cluster) RecordsOf(ctx context.Context, namespace string, subjects ...t
 
 func (c *Cluster) recordsIn(ctx context.Context, namespace string, selector labels.Selector) ([]*v1alpha1.Termination, error) {
 	var records []*v1alpha1.Termination
-	for next := ""; ; {
-		var page v1alpha1.TerminationList
-		err := c.List(ctx, &page, client.InNamespace(namespace), client.MatchingLabelsSelector{Selector: selector}, client.Limit(pageSize), client.Continue(next))
-		if notServed(err) {
-			return nil, ErrNotInstalled
-		} else if err != nil {
-			return nil, fmt.Errorf("listing records: %w", err)
-		}
+	err := kubeclient.EachPage(ctx, c, &v1alpha1.TerminationList{}, func(page *v1alpha1.TerminationList) {
 		for i := range page.Items {
 			records = append(records, forOutput(&page.Items[i]))
 		}
-		if next = page.Continue; next == "" {
-			return records, nil
-		}
+	}, client.InNamespace(namespace), client.MatchingLabelsSelector{Selector: selector})
+	if notServed(err) {
+		return nil, ErrNotInstalled
+	} else if err != nil {
+		return nil, fmt.Errorf("listing records: %w", err)
 	}
+	return records, nil
 }
 
 func forOutput(rec *v1alpha1.Termination) *v1alpha1.Termination {

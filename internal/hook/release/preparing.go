@@ -21,8 +21,6 @@ import (
 	"postlude.dev/postlude/internal/wire/timing"
 )
 
-const pageSize = 200
-
 // AddPreparing adds to the objects the pods that are preparing by one of the records, or are detached, in one namespace
 // or, for "", in all. It returns those pods' UIDs too. With an error, it still returns what it found.
 //
@@ -66,18 +64,15 @@ func eachPod(ctx context.Context, live client.Reader, namespace string, visit fu
 }
 
 func eachPodWith(ctx context.Context, live client.Reader, namespace, label string, visit func(*corev1.Pod)) error {
-	for next := ""; ; {
-		var page corev1.PodList
-		if err := live.List(ctx, &page, client.InNamespace(namespace), client.HasLabels{label}, client.Limit(pageSize), client.Continue(next)); err != nil {
-			return fmt.Errorf("listing the pods with the label %s: %w", label, err)
-		}
+	err := kubeclient.EachPage(ctx, live, &corev1.PodList{}, func(page *corev1.PodList) {
 		for i := range page.Items {
 			visit(&page.Items[i])
 		}
-		if next = page.Continue; next == "" {
-			return nil
-		}
+	}, client.InNamespace(namespace), client.HasLabels{label})
+	if err != nil {
+		return fmt.Errorf("listing the pods with the label %s: %w", label, err)
 	}
+	return nil
 }
 
 // controllerRemoves says that a controller has seen the release of a pod that prepares, and has yet to see it through, or returns "".

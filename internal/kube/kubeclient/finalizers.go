@@ -19,8 +19,6 @@ import (
 	"postlude.dev/postlude/internal/kube/finalizer"
 )
 
-const pageSize = 500
-
 // AddFinalizer puts a finalizer on an object that lacks it and is not being deleted.
 // It returns a conflict if the object has changed since it was read.
 func AddFinalizer(ctx context.Context, c client.Writer, object client.Object, name string) error {
@@ -109,11 +107,7 @@ func ListWithFinalizers(ctx context.Context, live client.Reader, mapper meta.RES
 
 func listKind(ctx context.Context, live client.Reader, namespace string, kind schema.GroupVersionKind) ([]*metav1.PartialObjectMetadata, error) {
 	var objects []*metav1.PartialObjectMetadata
-	for next := ""; ; {
-		page := kube.MetadataList(kind)
-		if err := live.List(ctx, page, client.InNamespace(namespace), client.Limit(pageSize), client.Continue(next)); err != nil {
-			return objects, err
-		}
+	err := EachPage(ctx, live, kube.MetadataList(kind), func(page *metav1.PartialObjectMetadataList) {
 		for _, object := range page.Items {
 			if len(finalizer.Ours(&object)) > 0 {
 				object.SetGroupVersionKind(kind)
@@ -121,8 +115,6 @@ func listKind(ctx context.Context, live client.Reader, namespace string, kind sc
 				objects = append(objects, &object)
 			}
 		}
-		if next = page.Continue; next == "" {
-			return objects, nil
-		}
-	}
+	}, client.InNamespace(namespace))
+	return objects, err
 }
