@@ -39,6 +39,11 @@ func (s *Server) Answer(ctx context.Context, ref podrecord.Ref, question plan.Qu
 			return plan.Answer{}, err
 		}
 	}
+	if !certain { // The controller writes the same record, and may have been quicker.
+		if _, stored, err := s.fromCache(ctx, ref, question.Container); err == nil && stored != nil {
+			rec, certain = stored, true
+		}
+	}
 	var sequence needs.Sequence
 	// Without the policy, the agent goes by the needs in its plan.
 	if spec, err := s.Resolver.Spec(due, rec); err == nil && spec != nil {

@@ -130,3 +130,22 @@ func TestAnEvictedPodIsToldInTimeThoughTheAPIServerIsSlow(t *testing.T) {
 		})
 	}
 }
+
+func TestAReasonThatAnotherWriterStoresMeanwhileIsTold(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pod := evictedPod(t)
+		server := slowServer(t, 3*time.Second, pod)
+		time.AfterFunc(time.Second, func() {
+			rec := podrecord.Blank(podrecord.RefOf(pod), "")
+			rec.Status.Notice.ID, rec.Status.Notice.Reason = string(pod.UID), string(notice.ReasonPreemption)
+			if err := server.Cached.(client.Writer).Create(t.Context(), rec); err != nil {
+				t.Error(err)
+			}
+		})
+		answer, err := server.Answer(t.Context(), podrecord.RefOf(pod), plan.Question{Container: "app", Wait: timing.NoticeWait})
+		if err != nil || answer.Notice.Reason != notice.ReasonPreemption {
+			t.Errorf("got %q and %v", answer.Notice.Reason, err)
+		}
+		time.Sleep(storeTimeout) // For the write that goes on.
+	})
+}
