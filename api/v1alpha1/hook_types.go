@@ -99,7 +99,7 @@ type JobHook struct {
 	// +optional
 	Parallelism *int32 `json:"parallelism,omitempty"`
 
-	// podVolumes names volumes of the pod that ended, claims or host paths, that the template may mount.
+	// podVolumes names volumes of the pod that ended, claims or host paths, that the template may mount. A host path implies SameNode.
 	// +kubebuilder:validation:MaxItems=16
 	// +kubebuilder:validation:items:MaxLength=63
 	// +listType=set

@@ -124,6 +124,9 @@ func (p *pass) follow(ctx context.Context, t driver.Task, a *v1alpha1.Action) er
 		}
 	}
 	blocked, err := p.driverOf(t).Obstacle(ctx, t, seen.State)
+	if err == nil && blocked == nil && seen.State <= driver.Unsent {
+		blocked, err = p.jobs.SharedVolume(ctx, t)
+	}
 	if err != nil {
 		return err
 	}
@@ -173,6 +176,13 @@ func (p *pass) start(ctx context.Context, t driver.Task, a *v1alpha1.Action) err
 	}
 	if !granted {
 		p.await(fmt.Sprintf("%s is queued behind other hooks' Jobs", t), time.Time{}, p.now.Add(timing.HookRecheck))
+		return nil
+	}
+	if blocked, err = p.jobs.SharedVolume(ctx, t); err != nil {
+		return err
+	} else if blocked != nil {
+		a.Job = "" // It was named, and will not be created.
+		p.block(t, a, *blocked)
 		return nil
 	}
 	begin(a, t.Hook, p.now)

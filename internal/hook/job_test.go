@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
@@ -180,6 +181,7 @@ func TestAHookThatCannotRunEndsAtOnce(t *testing.T) {
 		"never given a node":            {job: "placement: SameNode", want: skipped},
 		"namespace gone is terminating": {namespace: "gone", want: missed},
 		"node gone was deleted":         {job: "placement: SameNode", node: "gone", want: missed},
+		"node lost was deleted":         {job: "podVolumes: [host]", node: "lost", want: missed},
 		"node off is out of service":    {job: "placement: SameNode", node: "off", want: missed},
 		"claim data is being deleted":   {job: "podVolumes: [data]", want: missed},
 		"use deferContainers":           {job: "podVolumes: [scratch]", want: missed, holds: true},
@@ -242,9 +244,79 @@ func TestAGuardedHookIsKeptFromASharedClaim(t *testing.T) {
 	}
 }
 
+// hostWipe is a world with a guarded hook that writes to the host path of the pod "db", which has been scaled away.
+func hostWipe(t *testing.T) *world {
+	t.Helper()
+	w := newWorld(t, "[{name: h, when: {reasons: [ScaleDown]}, job: {placement: SameNode, podVolumes: [host], podTemplate: {spec: {containers: "+
+		"[{name: c, image: i, volumeMounts: [{name: host, mountPath: /d}]}]}}}}]", node("a"))
+	w.run.Pod, w.run.Stage, w.run.Notice.Reason = hostWriter("db"), v1alpha1.StageCleanup, notice.ReasonScaleDown
+	return w
+}
+
+func hostWriter(name string) *corev1.Pod {
+	pod := podWithVolumes("a")
+	pod.Namespace, pod.Name, pod.UID = testNamespace, name, types.UID(name)
+	pod.Spec.Containers = []corev1.Container{{VolumeMounts: []corev1.VolumeMount{{Name: "host"}}}}
+	return pod
+}
+
+func TestAGuardedHookIsKeptFromASharedHostPath(t *testing.T) {
+	for name, c := range map[string]struct {
+		other  func(*corev1.PodSpec)
+		shared bool
+	}{
+		"another pod writes to it":     {func(*corev1.PodSpec) {}, true},
+		"under another spelling":       {func(s *corev1.PodSpec) { s.Volumes[1].HostPath.Path = "/srv/" }, true},
+		"in a directory of its own":    {func(s *corev1.PodSpec) { s.Containers[0].VolumeMounts[0].SubPathExpr = "$(POD)" }, true},
+		"on another node":              {func(s *corev1.PodSpec) { s.NodeName = "b" }, false},
+		"it only reads":                {func(s *corev1.PodSpec) { s.Containers[0].VolumeMounts[0].ReadOnly = true }, false},
+		"it has the whole of the host": {func(s *corev1.PodSpec) { s.Volumes[1].HostPath.Path = "/" }, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w, other := hostWipe(t), hostWriter("other")
+			c.other(&other.Spec)
+			w.must(w.client.Create(t.Context(), other))
+			if w.reconcile(); c.shared != (len(w.created) == 0) {
+				t.Fatalf("got the Jobs %v", w.created)
+			}
+			if c.shared {
+				w.expect(v1alpha1.ResultMissed, 0, "host path /srv is shared with pod other")
+			}
+		})
+	}
+}
+
+func TestAJobThatBorrowsAHostPathRunsOnThePodsNode(t *testing.T) {
+	for volume, pinned := range map[string]bool{"host": true, "data": false} {
+		t.Run(volume, func(t *testing.T) {
+			claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: testNamespace, Name: "data"}}
+			w := newWorld(t, fmt.Sprintf("[{name: h, job: {placement: AnyNode, podVolumes: [%s], %s}}]", volume, anyTemplate), node("a"), claim)
+			w.run.Pod = podWithVolumes("a")
+			w.reconcile()
+			affinity := w.jobs()[0].Spec.Template.Spec.Affinity
+			if got := strings.Contains(affinity.String(), "Values:[a]"); got != pinned {
+				t.Errorf("its affinity is %v", affinity)
+			}
+		})
+	}
+}
+
+func TestAnAttemptThatACrashCutOffIsKeptFromAVolumeThatIsSharedByThen(t *testing.T) {
+	w := hostWipe(t)
+	w.refuseJob = errCrash
+	w.reconcile()
+	w.refuseJob = nil
+	w.restart()
+	w.must(w.client.Create(t.Context(), hostWriter("other")))
+	if w.reconcile(); len(w.created) > 0 {
+		t.Fatalf("got the Jobs %v", w.created)
+	}
+	w.expect(v1alpha1.ResultMissed, 1, "shared with pod other")
+}
+
 func TestAHookLeavesTheVolumesToASuccessorThatDidNotWait(t *testing.T) {
-	w := newWorld(t, "[{name: h, onFailure: Hold, job: {podVolumes: [host], "+anyTemplate+"}}]")
-	w.run.Pod = podWithVolumes("")
+	w := newWorld(t, "[{name: h, onFailure: Hold, job: {podVolumes: [host], "+anyTemplate+"}}]", node("a"))
+	w.run.Pod = podWithVolumes("a")
 	rec := w.stored()
 	rec.Status.NoFinalizer = true
 	w.must(w.client.Create(t.Context(), rec))

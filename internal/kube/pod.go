@@ -70,11 +70,14 @@ func LongRunning(spec *corev1.PodSpec) []*corev1.Container {
 	return containers
 }
 
-// Writes reports whether a container of the spec can change what is on a claim's volume.
-func Writes(spec *corev1.PodSpec, claim corev1.Volume) bool {
-	return !claim.PersistentVolumeClaim.ReadOnly && slices.ContainsFunc(slices.Concat(spec.InitContainers, spec.Containers), func(c corev1.Container) bool {
-		return slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == claim.Name && !m.ReadOnly }) ||
-			slices.ContainsFunc(c.VolumeDevices, func(d corev1.VolumeDevice) bool { return d.Name == claim.Name })
+// Writes reports whether any container of the pod can write to the volume.
+func Writes(spec *corev1.PodSpec, volume corev1.Volume) bool {
+	if claim := volume.PersistentVolumeClaim; claim != nil && claim.ReadOnly {
+		return false
+	}
+	return slices.ContainsFunc(slices.Concat(spec.InitContainers, spec.Containers), func(c corev1.Container) bool {
+		return slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == volume.Name && !m.ReadOnly }) ||
+			slices.ContainsFunc(c.VolumeDevices, func(d corev1.VolumeDevice) bool { return d.Name == volume.Name })
 	})
 }
 

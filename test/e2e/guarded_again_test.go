@@ -99,7 +99,7 @@ func TestUndoneScaleDownWipesOnlyAMemberThatHasLeft(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			e := harness.New(t)
-			e.Policy("db", fmt.Sprintf(linger, c.guard)+cleanupOf(wipeHook(wipeOnce, onRemoval)))
+			e.Policy("db", fmt.Sprintf(linger, c.guard)+cleanupOf(memberWipeHook(wipeOnce, onRemoval)))
 			pod := store{replicas: 2}.start(e)
 			scaleStore(e, c.replicas)
 			awaitTerminating(e, pod)
@@ -139,7 +139,11 @@ func TestHookThatIsGivenUpStopsBeforeTheSuccessorStarts(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			e := harness.New(t)
-			e.Policy("db", cleanupOf(wipeHook(wipeForever, c.fields)))
+			hook := wipeHook
+			if c.db.replicas > 1 {
+				hook = memberWipeHook
+			}
+			e.Policy("db", cleanupOf(hook(wipeForever, c.fields)))
 			pod := c.db.start(e)
 			file := pod.Name
 			if c.db.kind != "" {
@@ -246,7 +250,7 @@ func TestScaleDownThatOvertakesARestartIsMissedLoudly(t *testing.T) {
 	// The pod stops only once the test has scaled down.
 	e.Policy("db", fmt.Sprintf(`containers: [{name: db, steps: [{name: leave, %s, exec: {command: ["true"]}},
   {name: linger, timeout: 25s, exec: {command: [sh, -c, 'touch /data/wiping; until [ -e /data/go ]; do sleep 0.2; done']}}]}]
-`, onScaleDown)+cleanupOf(wipeHook(wipeOnce, onScaleDown)))
+`, onScaleDown)+cleanupOf(memberWipeHook(wipeOnce, onScaleDown)))
 	pod := store{replicas: 2}.start(e)
 	e.Delete(pod)
 	awaitWiping(e)

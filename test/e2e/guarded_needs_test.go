@@ -32,7 +32,7 @@ func TestGuardedWipeFollowsOnlyALeaveThatSucceeded(t *testing.T) {
 	e := harness.New(t)
 	s := e.Sink()
 	e.Policy("db", strings.Replace(leaveStep(`case $HOSTNAME in db-1) exit 1;; db-2) sleep 60;; esac`), "20s", "2s", 1)+
-		cleanupOf(wipeHook(wipeOnce, onScaleDown), sinkHook("tell")))
+		cleanupOf(memberWipeHook(wipeOnce, onScaleDown), sinkHook("tell")))
 	store{replicas: 4}.start(e)
 	failed, slow, left := e.Pod("db-1"), e.Pod("db-2"), e.Pod("db-3")
 	scaleStore(e, 1)
@@ -50,7 +50,7 @@ func TestGuardedWipeFollowsOnlyALeaveThatSucceeded(t *testing.T) {
 
 func TestGuardedWipeWithNoNeedsRunsRegardless(t *testing.T) {
 	e := harness.New(t)
-	e.Policy("db", leaveStep("exit 1")+cleanupOf(wipeHook(wipeOnce, onScaleDown, "needs: []")))
+	e.Policy("db", leaveStep("exit 1")+cleanupOf(memberWipeHook(wipeOnce, onScaleDown, "needs: []")))
 	pod := store{replicas: 2}.start(e)
 	scaleStore(e, 1)
 	e.ExpectAction(e.AwaitRecord(pod), "wipe", v1alpha1.ResultSucceeded)
@@ -58,7 +58,7 @@ func TestGuardedWipeWithNoNeedsRunsRegardless(t *testing.T) {
 
 func TestGuardedWipeSparesAnOutdatedPodThatLacksTheLeave(t *testing.T) {
 	e := harness.New(t)
-	wipe := cleanupOf(wipeHook(wipeOnce, onScaleDown))
+	wipe := cleanupOf(memberWipeHook(wipeOnce, onScaleDown))
 	e.Policy("db", wipe)
 	pod := store{replicas: 2}.start(e)
 	e.Policy("db", leaveStep("true")+wipe)
@@ -95,7 +95,7 @@ func TestGuardedWipeThatWasMissedHoldsUntilSomethingChanges(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			e := harness.New(t)
-			e.Policy("db", leaveStep("exit 1")+cleanupOf(wipeHook(wipeOnce, onScaleDown, "onFailure: Hold")))
+			e.Policy("db", leaveStep("exit 1")+cleanupOf(memberWipeHook(wipeOnce, onScaleDown, "onFailure: Hold")))
 			pod := store{replicas: 2}.start(e)
 			scaleStore(e, 1)
 			held := e.AwaitRecordThat(pod, "has stopped changing", func(r *v1alpha1.Termination) bool {

@@ -23,7 +23,7 @@ func guardedOutages() map[string]harness.Scenario {
 }
 
 func scaledTwiceInAnOutage(e *harness.Env, next func()) {
-	e.Policy("db", cleanupOf(wipeHook(wipeOnce, onScaleDown)))
+	e.Policy("db", cleanupOf(memberWipeHook(wipeOnce, onScaleDown)))
 	pod := store{replicas: 2}.start(e)
 	next()
 	scaleStore(e, 0)
@@ -35,7 +35,7 @@ func scaledTwiceInAnOutage(e *harness.Env, next func()) {
 
 // scaledOnceInAnOutage shows that changes before the outage cost a true scale-down nothing.
 func scaledOnceInAnOutage(e *harness.Env, next func()) {
-	e.Policy("db", cleanupOf(wipeHook(wipeOnce, onScaleDown)))
+	e.Policy("db", cleanupOf(memberWipeHook(wipeOnce, onScaleDown)))
 	pod := store{replicas: 2}.start(e)
 	for seconds := range 2 {
 		e.Kubectl("patch", "statefulset", "db", "-p", fmt.Sprintf(`{"spec": {"minReadySeconds": %d}}`, seconds+1))
@@ -49,7 +49,7 @@ func scaledOnceInAnOutage(e *harness.Env, next func()) {
 }
 
 func leaveSkippedInAnOutage(e *harness.Env, next func()) {
-	e.Policy("db", leaveStep("true")+cleanupOf(wipeHook(wipeOnce, onScaleDown)))
+	e.Policy("db", leaveStep("true")+cleanupOf(memberWipeHook(wipeOnce, onScaleDown)))
 	pod := store{replicas: 2}.start(e)
 	next()
 	scaleStore(e, 1)
@@ -59,7 +59,7 @@ func leaveSkippedInAnOutage(e *harness.Env, next func()) {
 }
 
 func memberCreatedInAnOutage(e *harness.Env, next func()) {
-	e.Policy("db", leaveStep("true")+cleanupOf(wipeHook(wipeOnce, onScaleDown)))
+	e.Policy("db", leaveStep("true")+cleanupOf(memberWipeHook(wipeOnce, onScaleDown)))
 	next()
 	pod := store{replicas: 2}.start(e)
 	next()

@@ -27,19 +27,41 @@ kind: PersistentVolumeClaim
 metadata: {name: all}
 spec: {accessModes: [ReadWriteMany], resources: {requests: {storage: 1Gi}}}`)
 	t.Cleanup(func() { e.Kubectl("delete", "persistentvolume", e.Namespace, "--wait=false") })
-	const shared = "{name: data, persistentVolumeClaim: {claimName: all}}"
+	expectSharedVolumeSpared(e, "{name: data, persistentVolumeClaim: {claimName: all}}", "claim all")
+}
+
+func TestGuardedWipeSparesAHostPathThatMembersShare(t *testing.T) {
+	e := harness.New(t)
+	expectSharedVolumeSpared(e, storeVolume, "host path /srv/"+e.Namespace)
+}
+
+func expectSharedVolumeSpared(e *harness.Env, shared, called string) {
 	wipe := wipeHook(wipeOnce, onScaleDown, "onFailure: Hold")
 	e.Policy("db", cleanupOf(wipe))
 	pod := store{replicas: 2, volume: shared}.start(e)
 	scaleStore(e, 1)
 	held := e.AwaitPhase(pod, v1alpha1.PhaseHeld)
-	expectText(e, "the wipe's message", e.ExpectAction(held, "wipe", v1alpha1.ResultMissed).Message, "claim all is shared with pod db-0")
+	expectText(e, "the wipe's message", e.ExpectAction(held, "wipe", v1alpha1.ResultMissed).Message, called+" is shared with pod db-0")
 	awaitStarts(e, pod.Name, 1)
 
-	e.Policy("db", cleanupOf(strings.Replace(wipe, "podVolumes: [data], podTemplate: {spec: {", "podTemplate: {spec: {volumes: ["+shared+"], ", 1)))
+	e.Policy("db", cleanupOf(withOwnVolume(wipe, shared)))
 	plugin(e, "retry", pod.Name).expect(0)
 	e.AwaitPhase(pod, v1alpha1.PhaseSucceeded)
 	awaitStarts(e, pod.Name, 0)
+}
+
+func TestWipeOfAHostPathRunsOnThePodsNodeThoughAnotherWouldDo(t *testing.T) {
+	e := harness.New(t)
+	const prefersNode1 = "affinity: {nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: " +
+		"[{weight: 100, preference: {matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [node1]}]}}]}}, "
+	e.Policy("db", cleanupOf(strings.NewReplacer("placement: SameNode, ", "", "{spec: {", "{spec: {"+prefersNode1).Replace(wipeHook(wipeOnce, onRemoval))))
+	pod := store{replicas: 1}.start(e)
+	awaitStarts(e, pod.Name, 1)
+	scaleStore(e, 0)
+	e.ExpectAction(e.AwaitRecord(pod), "wipe", v1alpha1.ResultSucceeded)
+	if startsOnDisk(e, pod.Name) != 0 {
+		t.Error("the hook wiped another node's disk")
+	}
 }
 
 func TestBlankWhenIsRefusedHoweverItIsApplied(t *testing.T) {

@@ -181,7 +181,7 @@ func TestPrepareDelaysADeadMemberOnlyForItsScaleDown(t *testing.T) {
 
 func TestPrepareDelaysNeitherAPersonsDeleteNorACascade(t *testing.T) {
 	e := harness.New(t)
-	e.Policy("db", prepareOf(hookWith(shellHook("leave", endlessScript), onRemoval))+cleanupOf(wipeHook(wipeOnce, onRemoval)))
+	e.Policy("db", prepareOf(hookWith(shellHook("leave", endlessScript), onRemoval))+cleanupOf(memberWipeHook(wipeOnce, onRemoval)))
 	store{replicas: 3}.start(e)
 	overtake := func(replicas int, want verdict, remove ...string) {
 		t.Helper()

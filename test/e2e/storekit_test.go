@@ -15,6 +15,7 @@ import (
 // A store is a workload named "db" on node2, whose pods each note their start in a file on their disk.
 
 const (
+	storeVolume = "{name: data, hostPath: {path: /srv/$NAMESPACE, type: DirectoryOrCreate}}"
 	onScaleDown = "when: {reasons: [ScaleDown]}"
 	// onRemoval is how a policy says "when the pod's place is given up".
 	onRemoval = "when: {reasons: [ScaleDown, ScaleToZero, OwnerDeletion, NodeMismatch], intentions: [NoRestart]}"
@@ -51,7 +52,7 @@ spec: {%s selector: {matchLabels: {app: db}}, template: {
   metadata: {labels: {app: db, postlude.dev/policy: db}},
   spec: {%s, volumes: [%s],
     containers: [{name: db, image: %q, command: [sh, -c, %q], volumeMounts: [{name: data, mountPath: /data}]}]}}}
-`, s.kind, spec, pinnedTo("node2"), cmp.Or(s.volume, "{name: data, hostPath: {path: /srv/$NAMESPACE, type: DirectoryOrCreate}}"), harness.ImageBusybox, s.script+"trap exit TERM; echo start >>/data/"+file+"; sleep 1d & wait")
+`, s.kind, spec, pinnedTo("node2"), cmp.Or(s.volume, storeVolume), harness.ImageBusybox, s.script+"trap exit TERM; echo start >>/data/"+file+"; sleep 1d & wait")
 }
 
 // start applies the store and returns its last pod.
@@ -67,6 +68,16 @@ func wipeHook(script string, fields ...string) string {
 	script = `FILE=db; [ -e /data/db ] || case $KUBE_DELETE_NAME in db-?) FILE=$KUBE_DELETE_NAME; esac; ` + script
 	return fmt.Sprintf(`{name: wipe, %s, job: {placement: SameNode, podVolumes: [data], podTemplate: {spec: {containers: [
   {name: wipe, image: %q, command: [sh, -c, %q], volumeMounts: [{name: data, mountPath: /data}]}]}}}}`, strings.Join(fields, ", "), harness.ImageBusybox, script)
+}
+
+// memberWipeHook is for a store of several pods. They share their disk, so podVolumes would not lend it to a guarded hook.
+func memberWipeHook(script string, fields ...string) string {
+	return withOwnVolume(wipeHook(script, fields...), storeVolume)
+}
+
+// withOwnVolume has a wipeHook name its volume in place of borrowing it.
+func withOwnVolume(hook, volume string) string {
+	return strings.Replace(hook, "podVolumes: [data], podTemplate: {spec: {", "podTemplate: {spec: {volumes: ["+volume+"], ", 1)
 }
 
 // leaveStep is the part of a policy with a guarded step that runs a script.

@@ -145,7 +145,8 @@ func (d *Driver) inspect(ctx context.Context, t driver.Task, job *batchv1.Job, l
 		if seen.warning, err = d.latestWarning(ctx, involved); err != nil {
 			return driver.Outcome{}, err
 		}
-		seen.unreachable = d.unreachable(ctx, t.Node)
+		node, _ := nodeOf(t)
+		seen.unreachable = d.unreachable(ctx, node)
 	}
 	result := seen.toOutcome()
 	if c := seen.container(); c != nil && (last || result.State >= driver.Succeeded) {

@@ -21,8 +21,6 @@ func (d *Driver) Obstacle(ctx context.Context, t driver.Task, current driver.Sta
 	switch current {
 	case driver.Succeeded:
 		return nil, nil
-	case driver.Unsent:
-		checks = append(checks, d.sharedClaimObstacle)
 	case driver.Running:
 		checks = []check{d.nodeObstacle, d.successorObstacle}
 	}
@@ -35,20 +33,21 @@ func (d *Driver) Obstacle(ctx context.Context, t driver.Task, current driver.Sta
 }
 
 func (d *Driver) nodeObstacle(ctx context.Context, t driver.Task) (*driver.Obstacle, error) {
-	if t.Node == "" {
-		if driver.IsPlaced(t.Hook, v1alpha1.SameNode) {
+	name, pinned := nodeOf(t)
+	if name == "" {
+		if pinned {
 			return &driver.Obstacle{Why: "the pod was never given a node", Needless: true}, nil
 		}
 		return nil, nil
 	}
 	var node corev1.Node
-	switch err := d.cluster.Reader().Get(ctx, client.ObjectKey{Name: t.Node}, &node); {
+	switch err := d.cluster.Reader().Get(ctx, client.ObjectKey{Name: name}, &node); {
 	case apierrors.IsNotFound(err):
-		return driver.Lasting("node %s was deleted", t.Node), nil
+		return driver.Lasting("node %s was deleted", name), nil
 	case err != nil:
-		return nil, fmt.Errorf("reading node %s: %w", t.Node, err)
+		return nil, fmt.Errorf("reading node %s: %w", name, err)
 	case kube.OutOfService(&node) && !driver.IsPlaced(t.Hook, v1alpha1.EachNode): // It may come back within the timeout, with what was installed.
-		return driver.Lasting("node %s is out of service", t.Node), nil
+		return driver.Lasting("node %s is out of service", name), nil
 	}
 	return nil, nil
 }

@@ -3,6 +3,7 @@ package job
 import (
 	"context"
 	"fmt"
+	"path"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,58 +12,80 @@ import (
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/hook/driver"
 	"postlude.dev/postlude/internal/kube"
+	"postlude.dev/postlude/internal/kube/kubeclient"
 	"postlude.dev/postlude/notice"
 )
 
-// sharedClaimObstacle keeps a hook that may be a wipe from a claim that other pods have. Its author takes that for the pod's own.
-func (d *Driver) sharedClaimObstacle(ctx context.Context, t driver.Task) (*driver.Obstacle, error) {
-	if t.Stage != v1alpha1.StageCleanup || t.Notice.Intention != notice.IntentionNoRestart || !t.InSequence().Guarded() {
+// SharedVolume keeps a hook that may be a wipe from a volume that other pods have. Its author takes that for the pod's own.
+// It lists the namespace's pods, so it is for the moment before an attempt starts.
+func (d *Driver) SharedVolume(ctx context.Context, t driver.Task) (*driver.Obstacle, error) {
+	volumes := mayWipe(t)
+	if len(volumes) == 0 {
 		return nil, nil
+	}
+	var found *driver.Obstacle
+	err := kubeclient.EachPage(ctx, d.cluster.Live, &corev1.PodList{}, func(page *corev1.PodList) {
+		for i := 0; i < len(page.Items) && found == nil; i++ {
+			other := &page.Items[i]
+			found = firstShared(volumes, "pod "+other.Name, func(v corev1.Volume) bool { return shares(other, t.Pod, v) })
+		}
+	}, client.InNamespace(t.Pod.Namespace))
+	if err != nil {
+		return nil, fmt.Errorf("looking for other pods with the volumes of %s: %w", t.Pod.Name, err)
+	}
+	if found == nil && t.Notice.Reason == notice.ReasonScaleDown { // They need not exist just now.
+		found = firstShared(volumes, "the replicas that remain", func(v corev1.Volume) bool { return ofAllReplicas(t.Pod, v) })
+	}
+	return found, nil
+}
+
+// mayWipe returns the volumes of a pod that goes for good which its guarded cleanup can write to.
+func mayWipe(t driver.Task) []corev1.Volume {
+	if t.Hook.Job == nil || t.Stage != v1alpha1.StageCleanup || t.Notice.Intention != notice.IntentionNoRestart || !t.InSequence().Guarded() {
+		return nil
 	}
 	template, err := buildTemplate(t, t.Notice)
 	if err != nil {
-		return nil, nil //nolint:nilerr // Starting the Job reports it.
+		return nil // Starting the Job reports it.
 	}
-	for _, volume := range template.Spec.Volumes {
-		if volume.PersistentVolumeClaim == nil || !slices.Contains(t.Hook.Job.PodVolumes, volume.Name) || !kube.Writes(&template.Spec, volume) {
-			continue
-		}
-		claim := volume.PersistentVolumeClaim.ClaimName
-		user, err := d.otherUser(ctx, t.Pod, claim)
-		if err != nil {
-			return nil, err
-		}
-		// They need not exist just now. A claim of one pod alone is named after it.
-		if user == "" && t.Notice.Reason == notice.ReasonScaleDown && claim != volume.Name+"-"+t.Pod.Name && claim != t.Pod.Name+"-"+volume.Name {
-			user = "the replicas that remain"
-		}
-		if user != "" {
-			return &driver.Obstacle{Fixable: true, Why: fmt.Sprintf(
-				"claim %s is shared with %s; if the hook may write to it all the same, name it in the podTemplate's volumes in place of podVolumes", claim, user)}, nil
-		}
-	}
-	return nil, nil
+	return slices.DeleteFunc(slices.Clone(template.Spec.Volumes), func(v corev1.Volume) bool {
+		return !slices.Contains(t.Hook.Job.PodVolumes, v.Name) || !kube.Writes(&template.Spec, v)
+	})
 }
 
-// otherUser names a pod that has the claim, and is neither ending nor a hook's, or returns "".
-func (d *Driver) otherUser(ctx context.Context, subject *corev1.Pod, claim string) (string, error) {
-	const pageSize = 250
-	has := func(v corev1.Volume) bool {
-		return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == claim
+// shares reports whether a pod that lives on, and is no hook's, has this volume of the subject.
+// A host path counts only if the pod writes to it, since agents read all over a node.
+func shares(other, subject *corev1.Pod, volume corev1.Volume) bool {
+	if other.UID == subject.UID || kube.Ending(other) || other.Labels[v1alpha1.LabelSubjectUID] != "" {
+		return false
 	}
-	for next := ""; ; {
-		var pods corev1.PodList
-		if err := d.cluster.Live.List(ctx, &pods, client.InNamespace(subject.Namespace), client.Limit(pageSize), client.Continue(next)); err != nil {
-			return "", fmt.Errorf("looking for other pods with claim %s: %w", claim, err)
+	return slices.ContainsFunc(other.Spec.Volumes, func(v corev1.Volume) bool {
+		if claim := volume.PersistentVolumeClaim; claim != nil {
+			return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == claim.ClaimName
 		}
-		for i := range pods.Items {
-			pod := &pods.Items[i]
-			if pod.UID != subject.UID && !kube.Ending(pod) && pod.Labels[v1alpha1.LabelSubjectUID] == "" && slices.ContainsFunc(pod.Spec.Volumes, has) {
-				return "pod " + pod.Name, nil
-			}
-		}
-		if next = pods.Continue; next == "" {
-			return "", nil
-		}
+		return v.HostPath != nil && path.Clean(v.HostPath.Path) == path.Clean(volume.HostPath.Path) &&
+			other.Spec.NodeName == subject.Spec.NodeName && kube.Writes(&other.Spec, v)
+	})
+}
+
+// ofAllReplicas reports whether the volume is a claim that the pod's template names. A claim of one pod alone is named after it.
+func ofAllReplicas(pod *corev1.Pod, v corev1.Volume) bool {
+	claim := v.PersistentVolumeClaim
+	return claim != nil && claim.ClaimName != v.Name+"-"+pod.Name && claim.ClaimName != pod.Name+"-"+v.Name
+}
+
+func firstShared(volumes []corev1.Volume, with string, shared func(corev1.Volume) bool) *driver.Obstacle {
+	i := slices.IndexFunc(volumes, shared)
+	if i < 0 {
+		return nil
 	}
+	return &driver.Obstacle{Fixable: true, Why: fmt.Sprintf(
+		"%s is shared with %s; if the hook may write to it all the same, name it in the podTemplate's volumes in place of podVolumes", describe(volumes[i]), with)}
+}
+
+func describe(v corev1.Volume) string {
+	if v.HostPath != nil {
+		return "host path " + v.HostPath.Path
+	}
+	return "claim " + v.PersistentVolumeClaim.ClaimName
 }

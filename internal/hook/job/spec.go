@@ -121,8 +121,8 @@ func buildTemplate(t driver.Task, n notice.Notice) (corev1.PodTemplateSpec, erro
 	for _, label := range []string{v1alpha1.LabelPolicy, v1alpha1.LabelSelectedBy, v1alpha1.LabelRequired, v1alpha1.LabelHeld} {
 		delete(template.Labels, label)
 	}
-	if t.Node != "" {
-		pin(&template.Spec, t.Node)
+	if node, _ := nodeOf(t); node != "" {
+		pin(&template.Spec, node)
 	}
 	return template, addNotice(&template, n)
 }
@@ -149,6 +149,16 @@ func podVolumes(t driver.Task) ([]corev1.Volume, error) {
 		volumes = append(volumes, volume)
 	}
 	return volumes, nil
+}
+
+// nodeOf returns the node that a pinned Job must run on, which is "" if its pod never had one.
+// A borrowed host path pins it too: on any other node, that path holds another pod's data.
+func nodeOf(t driver.Task) (node string, pinned bool) {
+	borrowed, _ := podVolumes(t) // volumeObstacle reports the error.
+	if slices.ContainsFunc(borrowed, func(v corev1.Volume) bool { return v.HostPath != nil }) {
+		return t.Record.Spec.NodeName, true
+	}
+	return t.Node, t.Node != "" || driver.IsPlaced(t.Hook, v1alpha1.SameNode)
 }
 
 // pin uses affinity, since a pod with nodeName fails on a full node where this one waits.

@@ -154,7 +154,8 @@ spec:
                           x-kubernetes-preserve-unknown-fields: true
                         podVolumes:
                           description: podVolumes names volumes of the pod that ended,
-                            claims or host paths, that the template may mount.
+                            claims or host paths, that the template may mount. A host
+                            path implies SameNode.
                           items:
                             maxLength: 63
                             type: string
@@ -1318,7 +1319,8 @@ spec:
                           x-kubernetes-preserve-unknown-fields: true
                         podVolumes:
                           description: podVolumes names volumes of the pod that ended,
-                            claims or host paths, that the template may mount.
+                            claims or host paths, that the template may mount. A host
+                            path implies SameNode.
                           items:
                             maxLength: 63
                             type: string
@@ -1454,7 +1456,7 @@ spec:
                             podVolumes:
                               description: podVolumes names volumes of the pod that
                                 ended, claims or host paths, that the template may
-                                mount.
+                                mount. A host path implies SameNode.
                               items:
                                 maxLength: 63
                                 type: string

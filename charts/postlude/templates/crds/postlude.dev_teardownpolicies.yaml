@@ -145,7 +145,8 @@ spec:
                           x-kubernetes-preserve-unknown-fields: true
                         podVolumes:
                           description: podVolumes names volumes of the pod that ended,
-                            claims or host paths, that the template may mount.
+                            claims or host paths, that the template may mount. A host
+                            path implies SameNode.
                           items:
                             maxLength: 63
                             type: string
@@ -409,7 +410,8 @@ spec:
                           x-kubernetes-preserve-unknown-fields: true
                         podVolumes:
                           description: podVolumes names volumes of the pod that ended,
-                            claims or host paths, that the template may mount.
+                            claims or host paths, that the template may mount. A host
+                            path implies SameNode.
                           items:
                             maxLength: 63
                             type: string
