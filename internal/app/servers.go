@@ -44,8 +44,8 @@ func (p *parts) addServers(ctx context.Context, stopping <-chan struct{}) error 
 		p.mgr.Add(everyReplica{configurations.Run}),
 		p.mgr.Add(everyReplica{func(ctx context.Context) error { return configurations.Watch(ctx, p.config, p.mgr.GetCache()) }}),
 		p.mgr.AddReadyzCheck("webhooks", func(*http.Request) error { return configurations.Ready() }),
-		p.addServer(ctx, "webhooks", onEveryAddress(p.ports.webhooks), draining(stopping, configurations.Guard(webhooks))),
-		p.addServer(ctx, "notices", onEveryAddress(p.ports.notices), draining(stopping, notices)),
+		p.addServer(ctx, "webhooks", onEveryAddress(p.ports.webhooks), webhookServer(draining(stopping, configurations.Guard(webhooks)))),
+		p.addServer(ctx, "notices", onEveryAddress(p.ports.notices), newServer(draining(stopping, notices))),
 	)
 }
 
@@ -80,26 +80,40 @@ func (p *parts) webhooks() (http.Handler, error) {
 	return mux, nil
 }
 
-func (p *parts) addServer(ctx context.Context, what, address string, handler http.Handler) error {
+func (p *parts) addServer(ctx context.Context, what, address string, server *http.Server) error {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if err != nil {
 		return fmt.Errorf("listening for %s: %w", what, err)
 	}
+	server.ErrorLog = slog.NewLogLogger(logr.ToSlogHandler(log.Log.WithName(what)), slog.LevelDebug)
 	return p.mgr.Add(&manager.Server{
 		Name: what,
 		// HTTP/1.1 only: it spreads requests over the replicas, and has no rapid-reset attack.
-		Listener: tls.NewListener(listener, &tls.Config{GetCertificate: p.certs.Certificate, MinVersion: tls.VersionTLS13}),
-		Server: &http.Server{
-			Handler:           handler,
-			ReadHeaderTimeout: 5 * time.Second,
-			ReadTimeout:       10 * time.Second,
-			WriteTimeout:      30 * time.Second,
-			IdleTimeout:       2 * time.Minute, // Longer than the API server's, so that it is the one to close.
-			MaxHeaderBytes:    32 << 10,
-			ErrorLog:          slog.NewLogLogger(logr.ToSlogHandler(log.Log.WithName(what)), slog.LevelDebug),
-		},
+		Listener:        tls.NewListener(listener, &tls.Config{GetCertificate: p.certs.Certificate, MinVersion: tls.VersionTLS13}),
+		Server:          server,
 		ShutdownTimeout: new(5 * time.Second),
 	})
+}
+
+func newServer(handler http.Handler) *http.Server {
+	return &http.Server{
+		Handler:           handler,
+		ReadHeaderTimeout: 5 * time.Second,
+		ReadTimeout:       10 * time.Second,
+		WriteTimeout:      30 * time.Second,
+		IdleTimeout:       2 * time.Minute, // Longer than the API server's, so that it is the one to close.
+		MaxHeaderBytes:    32 << 10,
+	}
+}
+
+// webhookServer waits as long for a connection's first request as for a later one.
+//
+// In a burst the API server opens connections that it then does not need, and keeps them for later. If we closed
+// one as it sent a request, it would not try again, and would let a pod be evicted in the middle of its hooks.
+func webhookServer(handler http.Handler) *http.Server {
+	server := newServer(handler)
+	server.ReadHeaderTimeout, server.ReadTimeout = server.IdleTimeout, server.IdleTimeout
+	return server
 }
 
 // draining asks each client to close its connection after the reply, once stopping is closed.
