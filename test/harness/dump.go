@@ -22,9 +22,9 @@ const (
 func (e *Env) Dump() {
 	e.T.Helper()
 	e.dumped.Do(func() {
-		e.T.Logf("namespace %s\n--- objects\n%s--- events\n%s--- records\n%s--- controller\n%s", e.Namespace,
+		e.T.Logf("namespace %s\n--- objects\n%s--- events\n%s--- records\n%s--- controller\n%s--- webhook calls that failed open, in all tests\n%s", e.Namespace,
 			e.describe("get", "pods,jobs,terminationpolicies,clusterterminationpolicies,teardownpolicies", "--output", "wide"),
-			e.describe("events"), e.describeRecords(), e.describeController())
+			e.describe("events"), e.describeRecords(), e.describeController(), e.describeFailedCalls())
 	})
 }
 
@@ -75,6 +75,15 @@ func (e *Env) describeController() string {
 		}))
 	}
 	return text.String()
+}
+
+// describeFailedCalls shows whether the API server has admitted anything without us, which leaves no trace in our logs.
+func (e *Env) describeFailedCalls() string {
+	metrics, err := e.TryKubectl("get", "--raw", "/metrics")
+	if err != nil {
+		return fmt.Sprintln(err)
+	}
+	return tail(metrics, func(line string) bool { return strings.HasPrefix(line, "apiserver_admission_webhook_fail_open_count") })
 }
 
 // tail returns the last of the wanted lines.
