@@ -22,6 +22,9 @@ const (
 	asWritten      = "own-hook TERM"
 )
 
+// keepFlagsSince is the release whose kubectl debug can keep parts of a pod in its copy.
+const keepFlagsSince = "1.31"
+
 // copier makes copies of injected pods, each of which tells the sink what has run in it.
 type copier struct {
 	*harness.Env
@@ -62,6 +65,15 @@ func (c copier) debug(original *corev1.Pod, name string, flags ...string) *corev
 	return c.Pod(name)
 }
 
+// labelledCopy keeps the pod's labels and annotations.
+func (c copier) labelledCopy(original *corev1.Pod) *corev1.Pod {
+	c.T.Helper()
+	if c.AtLeast(keepFlagsSince) {
+		return c.debug(original, "labelled", "--profile=general", "--keep-labels", "--keep-annotations")
+	}
+	return c.createAgain(original, original.Labels)
+}
+
 // createAgain creates the pod as it was read, under a new name that is generated like its own.
 func (c copier) createAgain(original *corev1.Pod, labels map[string]string) *corev1.Pod {
 	c.T.Helper()
@@ -93,16 +105,18 @@ func (c copier) expectStops(want map[*corev1.Pod]string) {
 
 func TestCopyRunsOnlyThePolicyThatClaimsIt(t *testing.T) {
 	c := newCopier(harness.New(t))
-	original, installed := c.startOriginal("app", ""), c.startOriginal("installed", c.CopyAgent())
+	original := c.startOriginal("app", "")
 	missing := map[string]string{v1alpha1.LabelPolicy: "missing"}
 	want := map[*corev1.Pod]string{
-		c.debug(original, "plain"): asWritten,
-		c.debug(original, "annotated", "--profile=general", "--keep-annotations"):               asWritten,
-		c.debug(original, "labelled", "--profile=general", "--keep-labels"):                     underThePolicy,
-		c.createAgain(original, nil):                                                            asWritten,
-		c.createAgain(original, missing):                                                        asWritten,
-		c.debug(installed, "no-installer", "--profile=general", "--keep-init-containers=false"): asWritten,
-		original: underThePolicy,
+		c.debug(original, "plain"):       asWritten,
+		c.createAgain(original, nil):     asWritten,
+		c.createAgain(original, missing): asWritten,
+		original:                         underThePolicy,
+	}
+	if c.AtLeast(keepFlagsSince) {
+		want[c.debug(original, "annotated", "--profile=general", "--keep-annotations")] = asWritten
+		want[c.debug(original, "labelled", "--profile=general", "--keep-labels")] = underThePolicy
+		want[c.debug(c.startOriginal("installed", c.CopyAgent()), "no-installer", "--profile=general", "--keep-init-containers=false")] = asWritten
 	}
 	// With only this flag, kubectl keeps the labels unasked.
 	said := c.Run("sh", "-c", `kubectl "$@" 2>&1`, "-", "debug", "--namespace", c.Namespace, original.Name, "--copy-to=new-image", "--set-image=app="+harness.ImageBusybox)
@@ -128,7 +142,7 @@ func copiedInAnOutage(e *harness.Env, next func()) {
 	c := newCopier(e)
 	original := c.startOriginal("app", "")
 	next()
-	plain, labelled := c.debug(original, "plain"), c.debug(original, "labelled", "--profile=general", "--keep-labels", "--keep-annotations")
+	plain, labelled := c.debug(original, "plain"), c.labelledCopy(original)
 	if !harness.IsInjected(plain) {
 		e.T.Fatal("the copy has lost the agent, so Postlude cannot have been down")
 	}

@@ -16,7 +16,8 @@ import (
 func TestPluginLintRefusesJustWhatTheServerDoes(t *testing.T) {
 	e := harness.New(t)
 	policy := func(rest string) string {
-		return "{apiVersion: postlude.dev/v1alpha1, kind: TerminationPolicy, metadata: {name: p}, " + rest + "}"
+		// An older kubectl takes a file that begins with a brace for JSON.
+		return "---\n{apiVersion: postlude.dev/v1alpha1, kind: TerminationPolicy, metadata: {name: p}, " + rest + "}"
 	}
 	cluster := func(fields string) string {
 		return strings.Replace(policy("spec: {"+fields+"}"), "kind: ", "kind: Cluster", 1)
