@@ -117,11 +117,11 @@ func TestCopyRunsOnlyThePolicyThatClaimsIt(t *testing.T) {
 		want[c.debug(original, "annotated", "--profile=general", "--keep-annotations")] = asWritten
 		want[c.debug(original, "labelled", "--profile=general", "--keep-labels")] = underThePolicy
 		want[c.debug(c.startOriginal("installed", c.CopyAgent()), "no-installer", "--profile=general", "--keep-init-containers=false")] = asWritten
+		// With only this flag, kubectl keeps the labels unasked.
+		said := c.Run("sh", "-c", `kubectl "$@" 2>&1`, "-", "debug", "--namespace", c.Namespace, original.Name, "--copy-to=new-image", "--set-image=app="+harness.ImageBusybox)
+		expectText(c.Env, "what kubectl printed", said, "deleting it runs the policy's work")
+		want[c.Pod("new-image")] = underThePolicy
 	}
-	// With only this flag, kubectl keeps the labels unasked.
-	said := c.Run("sh", "-c", `kubectl "$@" 2>&1`, "-", "debug", "--namespace", c.Namespace, original.Name, "--copy-to=new-image", "--set-image=app="+harness.ImageBusybox)
-	expectText(c.Env, "what kubectl printed", said, "deleting it runs the policy's work")
-	want[c.Pod("new-image")] = underThePolicy
 	c.Patch(original, dropPolicyLabel) // That does not make it a copy.
 	c.expectStops(want)
 }
