@@ -80,20 +80,17 @@ func (u Uninstaller) releaseAll(ctx context.Context) error {
 
 // openRecords lists the unfinished records. With an error, it still returns what it found.
 func (u Uninstaller) openRecords(ctx context.Context) (open []*v1alpha1.Termination, err error) {
-	for next := ""; ; {
-		var page v1alpha1.TerminationList
-		if err := u.Client.List(ctx, &page, client.Limit(200), client.Continue(next)); err != nil {
-			return open, client.IgnoreNotFound(fmt.Errorf("listing records: %w", err))
-		}
+	err = kubeclient.EachPage(ctx, u.Client, &v1alpha1.TerminationList{}, func(page *v1alpha1.TerminationList) {
 		for _, rec := range page.Items {
 			if !rec.Status.Phase.Finished() {
 				open = append(open, &rec)
 			}
 		}
-		if next = page.Continue; next == "" {
-			return open, nil
-		}
+	}, client.Limit(200))
+	if client.IgnoreNotFound(err) != nil {
+		return open, fmt.Errorf("listing records: %w", err)
 	}
+	return open, nil
 }
 
 func (u Uninstaller) deleteAll(ctx context.Context, kind schema.GroupVersionKind, namespace, label string) error {

@@ -10,6 +10,7 @@ import (
 const pageSize = 500
 
 // EachPage lists from the API server a page at a time. empty is a list of the kind that is wanted, and stays empty.
+// A [client.Limit] among the options sets the size of a page.
 func EachPage[L client.ObjectList](ctx context.Context, live client.Reader, empty L, visit func(L), options ...client.ListOption) error {
 	for next := ""; ; {
 		page, _ := empty.DeepCopyObject().(L)
