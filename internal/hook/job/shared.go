@@ -80,7 +80,8 @@ func firstShared(volumes []corev1.Volume, with string, shared func(corev1.Volume
 		return nil
 	}
 	return &driver.Obstacle{Fixable: true, Why: fmt.Sprintf(
-		"%s is shared with %s; if the hook may write to it all the same, name it in the podTemplate's volumes in place of podVolumes", describe(volumes[i]), with)}
+		"%s is shared with %s; if the hook may write to it all the same, name it in the podTemplate's volumes in place of podVolumes, "+
+			"and for a host path set placement: SameNode", describe(volumes[i]), with)}
 }
 
 func describe(v corev1.Volume) string {
