@@ -53,6 +53,37 @@ func TestAStageIsDoneOnlyOnceAHookThatWasGivenUpHasStopped(t *testing.T) {
 	}
 }
 
+func TestAHookThatIsGivenUpAsItStartsIsAwaited(t *testing.T) {
+	for name, arrange := range map[string]func(*world){
+		"its pod is bound as it is deleted": func(w *world) {
+			w.must(w.client.Create(w.t.Context(), podOf(&w.jobs()[0])))
+			w.bindOnDelete = true
+			w.reconcile()
+			w.collect(false)
+		},
+		"a Job controller that lags makes its pod": func(w *world) {
+			job := w.jobs()[0]
+			if w.reconcile(); w.reconcile().Done {
+				w.t.Fatal("the stage is done before Kubernetes' controllers have seen the Job's deletion")
+			}
+			w.addPod(&job, corev1.PodPending, corev1.ContainerState{})
+			w.collect(false)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, jobHook(""), node("n"))
+			w.reconcile()
+			w.pass(time.Hour)
+			if arrange(w); w.reconcile().Done {
+				t.Fatal("the stage is done while a kubelet may start the hook's pod")
+			}
+			if w.collect(true); !w.reconcile().Done || len(w.jobs()) > 0 {
+				t.Error("the stage is not done, or the Job is left")
+			}
+		})
+	}
+}
+
 func TestNoAttemptStartsBesideTheLastOnesPod(t *testing.T) {
 	w := runningHook(t, jobHook(""))
 	job := w.jobs()[0]

@@ -323,6 +323,7 @@ func TestAHookLeavesTheVolumesToASuccessorThatDidNotWait(t *testing.T) {
 	w.reconcile()
 	w.must(w.client.Create(t.Context(), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: testNamespace, Name: "db"}}))
 	w.reconcile()
+	w.collect(true)
 	if w.expect(v1alpha1.ResultMissed, 1, "successor"); !w.reconcile().Done || len(w.jobs()) > 0 {
 		t.Error("the hook runs on, or holds a pod that has no finalizer")
 	}
@@ -358,7 +359,8 @@ func TestTheJobOfAVanishedRecordIsRemoved(t *testing.T) {
 	}
 	w.must(w.client.Delete(t.Context(), w.stored()))
 	w.pass(timing.HookLease + time.Second)
-	if w.must(w.runner.removeOrphans(t.Context())); len(w.jobs()) > 0 || w.runner.jobs.SlotsInUse() > 0 || w.runner.attempts.Len() > 0 {
+	w.must(w.runner.removeOrphans(t.Context()))
+	if w.collect(true); len(w.jobs()) > 0 || w.runner.jobs.SlotsInUse() > 0 || w.runner.attempts.Len() > 0 {
 		t.Error("the Job, its slot or its attempt is left")
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	clocktesting "k8s.io/utils/clock/testing"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
@@ -52,6 +53,8 @@ type world struct {
 	// failWrite makes the write of this number fail as a crash would, counted from 1.
 	failWrite int
 	refuseJob error
+	// bindOnDelete has the scheduler bind a pod while the request to delete it is being served.
+	bindOnDelete bool
 }
 
 var errCrash = errors.New("crash")
@@ -115,6 +118,17 @@ func (w *world) update(ctx context.Context, c client.WithWatch, object client.Ob
 }
 
 func (w *world) delete(ctx context.Context, c client.WithWatch, object client.Object, options ...client.DeleteOption) error {
+	how := new(client.DeleteOptions).ApplyOptions(options)
+	if pod, ok := object.DeepCopyObject().(*corev1.Pod); ok && w.bindOnDelete && pod.Spec.NodeName == "" {
+		if pod.Spec.NodeName = "n"; how.Preconditions == nil || how.Preconditions.ResourceVersion == nil {
+			pod.Finalizers = nil // The API server read it without a node, and gives it no grace.
+		}
+		w.must(c.Update(ctx, pod))
+	}
+	if job, ok := object.(*batchv1.Job); ok && ptr.Deref(how.PropagationPolicy, "") == metav1.DeletePropagationForeground {
+		patch := `{"metadata": {"finalizers": ["` + metav1.FinalizerDeleteDependents + `"]}}`
+		w.must(client.IgnoreNotFound(c.Patch(ctx, job.DeepCopy(), client.RawPatch(types.MergePatchType, []byte(patch)))))
+	}
 	return w.write(func() error { return c.Delete(ctx, object, options...) })
 }
 
@@ -200,11 +214,19 @@ func (w *world) exit(code int32) {
 }
 
 func (w *world) addPod(job *batchv1.Job, phase corev1.PodPhase, state corev1.ContainerState) {
-	w.must(w.client.Create(w.t.Context(), &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: job.Namespace, Name: job.Name + "-pod", Labels: map[string]string{batchv1.ControllerUidLabel: string(job.UID), batchv1.JobNameLabel: job.Name}},
-		Spec:       corev1.PodSpec{NodeName: "n"},
-		Status:     corev1.PodStatus{Phase: phase, ContainerStatuses: []corev1.ContainerStatus{{Name: "c", State: state}}},
-	}))
+	pod := podOf(job)
+	pod.Spec.NodeName = "n"
+	pod.Status = corev1.PodStatus{Phase: phase, ContainerStatuses: []corev1.ContainerStatus{{Name: "c", State: state}}}
+	w.must(w.client.Create(w.t.Context(), pod))
+}
+
+// podOf returns a pod that has no node yet. Once deleted, it stays until [world.collect] has it stopped.
+func podOf(job *batchv1.Job) *corev1.Pod {
+	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{
+		Namespace: job.Namespace, Name: job.Name + "-pod", Finalizers: []string{"test/kubelet"},
+		Labels:          map[string]string{batchv1.ControllerUidLabel: string(job.UID), batchv1.JobNameLabel: job.Name},
+		OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(job, batchv1.SchemeGroupVersion.WithKind("Job"))},
+	}}
 }
 
 // expect checks the record's first action.
@@ -221,15 +243,20 @@ func node(name string, taints ...corev1.Taint) *corev1.Node {
 	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.NodeSpec{Taints: taints}}
 }
 
-// collect marks the pods of deleted Jobs as deleted, as the garbage collector would. With stopped, their kubelet removes them too.
+// collect finishes the deletes of Jobs and marks their pods as deleted, as the garbage collector would. With stopped, their kubelet removes them too.
 func (w *world) collect(stopped bool) {
+	for _, job := range w.jobs() {
+		if job.Finalizers = nil; job.DeletionTimestamp != nil {
+			w.must(w.client.Update(w.t.Context(), &job))
+		}
+	}
 	var pods corev1.PodList
 	w.must(w.client.List(w.t.Context(), &pods, client.HasLabels{batchv1.JobNameLabel}))
 	for _, pod := range pods.Items {
 		if slices.ContainsFunc(w.jobs(), func(job batchv1.Job) bool { return job.Name == pod.Labels[batchv1.JobNameLabel] }) {
 			continue
 		}
-		if pod.Finalizers = []string{"test/kubelet"}; stopped {
+		if stopped {
 			pod.Finalizers = nil
 		}
 		w.must(w.client.Update(w.t.Context(), &pod))

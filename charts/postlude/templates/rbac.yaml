@@ -25,7 +25,7 @@ rules:
 - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
 # The resources of injected containers.
 - {apiGroups: [""], resources: [limitranges], verbs: [list, watch]}
-# Replacing a pod whose node cannot give it the agent, and seeing through a removal that was delayed, under the budgets.
+# Killing a hook, replacing a pod whose node cannot give it the agent, and seeing through a removal that was delayed, under the budgets.
 - {apiGroups: [""], resources: [pods], verbs: [delete]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}

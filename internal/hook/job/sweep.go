@@ -56,11 +56,27 @@ func (d *Driver) deleteUnlessRunning(ctx context.Context, job *batchv1.Job, from
 	if showsRunning(&rec, job) {
 		return nil
 	}
-	err := d.cluster.Cached.Delete(ctx, job, client.Preconditions{UID: &job.UID}, client.PropagationPolicy(metav1.DeletePropagationBackground))
-	if client.IgnoreNotFound(err) != nil && !apierrors.IsConflict(err) {
+	if err := d.delete(ctx, job); client.IgnoreNotFound(err) != nil && !apierrors.IsConflict(err) {
 		return fmt.Errorf("deleting Job %s: %w", job.Name, err)
 	}
 	return nil
+}
+
+func (d *Driver) delete(ctx context.Context, job *batchv1.Job) error {
+	if StateOf(job) >= driver.Succeeded {
+		return d.cluster.Cached.Delete(ctx, job, client.Preconditions{UID: &job.UID}, client.PropagationPolicy(metav1.DeletePropagationBackground))
+	}
+	pods, err := d.podsOf(ctx, job.Namespace, job.Name)
+	if err != nil {
+		return err
+	}
+	return Kill(ctx, d.cluster.Live, d.cluster.Cached, []batchv1.Job{*job}, pods)
+}
+
+func (d *Driver) podsOf(ctx context.Context, namespace, job string) ([]corev1.Pod, error) {
+	var pods corev1.PodList
+	err := d.cluster.Live.List(ctx, &pods, client.InNamespace(namespace), client.MatchingLabels{batchv1.JobNameLabel: job})
+	return pods.Items, err
 }
 
 func (o origin) record() client.ObjectKey {
@@ -115,15 +131,16 @@ func (d *Driver) eachJob(ctx context.Context, selector client.ListOption, visit 
 // It reads the Job before its pods, since one that is gone or has ended makes no more.
 func (d *Driver) MayRun(ctx context.Context, namespace, name string) (bool, error) {
 	job, err := kubeclient.Find[batchv1.Job](ctx, d.cluster.Live, namespace, name)
-	if err != nil || (job != nil && job.DeletionTimestamp == nil && StateOf(job) < driver.Succeeded) {
+	unfinished := job != nil && StateOf(job) < driver.Succeeded
+	if err != nil || (unfinished && job.DeletionTimestamp == nil) {
 		return true, err
 	}
-	var pods corev1.PodList
-	if err := d.cluster.Live.List(ctx, &pods, client.InNamespace(namespace), client.MatchingLabels{batchv1.JobNameLabel: name}); err != nil {
+	pods, err := d.podsOf(ctx, namespace, name)
+	if err != nil || (unfinished && MayMakePod(job, pods)) {
 		return true, err
 	}
-	for i := range pods.Items {
-		if mayRun, err := d.podMayRun(ctx, &pods.Items[i]); mayRun || err != nil {
+	for i := range pods {
+		if mayRun, err := d.podMayRun(ctx, &pods[i]); mayRun || err != nil {
 			return true, err
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
@@ -14,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/hook/job"
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/kube/finalizer"
 	"postlude.dev/postlude/internal/kube/kubeclient"
@@ -40,10 +40,10 @@ func (r Releaser) stopHooks(ctx context.Context, rel *progress, waits bool) stri
 	var pods corev1.PodList
 	hookNamespace := r.hookNamespace(ctx, rel)
 	listErr := cmp.Or(r.listFor(ctx, rel.found, hookNamespace, &jobs), r.listFor(ctx, rel.found, hookNamespace, &pods))
-	for _, job := range jobs.Items {
-		rel.jobs.Insert(job.Name)
+	for i := range jobs.Items {
+		rel.jobs.Insert(jobs.Items[i].Name)
 	}
-	killErr := r.kill(ctx, jobs.Items, pods.Items)
+	killErr := job.Kill(ctx, r.Client, r.Client, jobs.Items, pods.Items)
 	if !waits && !rel.preparing { // The controller does not keep a pod for its prepare hooks once it has been deleted.
 		return ""
 	}
@@ -106,24 +106,6 @@ func (r Releaser) recordsOf(ctx context.Context, rel *progress) []v1alpha1.Termi
 	return records.Items
 }
 
-// kill deletes the pods before their Jobs. The garbage collector would give a pod the whole grace
-// period of its template, and the kubelet does not cut short a stop that has begun. A hook's Job never replaces its pod.
-func (r Releaser) kill(ctx context.Context, jobs []batchv1.Job, pods []corev1.Pod) error {
-	var first error
-	remove := func(object client.Object, how client.DeleteOption) {
-		if object.GetDeletionTimestamp() == nil {
-			first = cmp.Or(first, client.IgnoreNotFound(r.Client.Delete(ctx, object, how, client.Preconditions{UID: new(object.GetUID())})))
-		}
-	}
-	for i := range pods {
-		remove(pods[i].DeepCopy(), client.GracePeriodSeconds(1))
-	}
-	for i := range jobs {
-		remove(jobs[i].DeepCopy(), client.PropagationPolicy(metav1.DeletePropagationForeground))
-	}
-	return first
-}
-
 // stillRunning names a pod that has yet to stop or a Job that could yet start one, or returns "".
 func (r Releaser) stillRunning(ctx context.Context, jobs []batchv1.Job, pods []corev1.Pod) string {
 	for i := range pods {
@@ -142,11 +124,8 @@ func (r Releaser) stillRunning(ctx context.Context, jobs []batchv1.Job, pods []c
 		}
 	}
 	for i := range jobs {
-		job := &jobs[i]
-		hasPod := slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return metav1.IsControlledBy(&pod, job) })
-		// A Job outlasts a pod on an unreachable node. One with no pod may be creating it, until the garbage collector is done.
-		if !hasPod && (job.DeletionTimestamp == nil || finalizer.Has(job, metav1.FinalizerDeleteDependents)) {
-			return fmt.Sprintf("Job %s/%s to go", job.Namespace, job.Name)
+		if job.MayMakePod(&jobs[i], pods) {
+			return fmt.Sprintf("Job %s/%s to go", jobs[i].Namespace, jobs[i].Name)
 		}
 	}
 	return ""
