@@ -9,7 +9,10 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"postlude.dev/postlude/api/v1alpha1"
+	"postlude.dev/postlude/internal/hook/job"
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/policy/needs"
 	"postlude.dev/postlude/internal/record"
@@ -72,11 +75,11 @@ func ForTeardown(policy *v1alpha1.TeardownPolicy, annotations map[string]string,
 		tooLate = "the pods go at once in a foreground delete"
 	}
 	gone := reason == notice.ReasonNamespaceDeletion && policy.TargetNamespace() == policy.Namespace
-	before := hooks(spec.Before, v1alpha1.StageBefore, expected, skipped, gone)
+	before := hooks(spec.Before, nil, v1alpha1.StageBefore, expected, skipped, gone)
 	for i := range before {
 		before[i].miss(tooLate)
 	}
-	all := slices.Concat(before, hooks(spec.After, v1alpha1.StageAfter, expected, skipped, gone))
+	all := slices.Concat(before, hooks(spec.After, nil, v1alpha1.StageAfter, expected, skipped, gone))
 	applyNeeds(all, needs.OfTeardown(spec), expected)
 	return Teardown{
 		Policy: policy.Namespace + "/" + policy.Name, Notice: expected,
@@ -87,11 +90,11 @@ func ForTeardown(policy *v1alpha1.TeardownPolicy, annotations map[string]string,
 	}
 }
 
-// hooks takes a cause for skipping all of them, or "", and whether their namespace is terminating.
-func hooks(all []v1alpha1.Hook, stage v1alpha1.Stage, expected Notice, skipped string, namespaceGone bool) []Action {
+// hooks takes the pod that they run for or nil, a cause for skipping all of them, or "", and whether their namespace is terminating.
+func hooks(all []v1alpha1.Hook, pod *corev1.Pod, stage v1alpha1.Stage, expected Notice, skipped string, namespaceGone bool) []Action {
 	var actions []Action
 	for _, h := range all {
-		a := Action{Name: h.Name, Stage: stage, Does: hookDoes(h), Limit: span(h.Timeout.Or(v1alpha1.DefaultHookTimeout)),
+		a := Action{Name: h.Name, Stage: stage, Does: hookDoes(h, pod), Limit: span(h.Timeout.Or(v1alpha1.DefaultHookTimeout)),
 			Skipped: cmp.Or(skipped, record.When(h.When).Excludes(expected.Reason, expected.Intention))}
 		if namespaceGone && h.Job != nil {
 			a.miss("no Job can be created in a namespace that is being deleted")
@@ -101,7 +104,7 @@ func hooks(all []v1alpha1.Hook, stage v1alpha1.Stage, expected Notice, skipped s
 	return actions
 }
 
-func hookDoes(h v1alpha1.Hook) string {
+func hookDoes(h v1alpha1.Hook, pod *corev1.Pod) string {
 	var does string
 	if h.HTTP != nil && h.HTTP.Pod != nil {
 		does = fmt.Sprintf("POST %s to port %s of the pod", cmp.Or(h.HTTP.Path, "/"), h.HTTP.Pod.Port.String())
@@ -109,7 +112,11 @@ func hookDoes(h v1alpha1.Hook) string {
 		does = fmt.Sprintf("POST %s to Service %s:%s", cmp.Or(h.HTTP.Path, "/"), h.HTTP.Service.Name, h.HTTP.Service.Port.String())
 	} else if h.Job != nil {
 		where := map[v1alpha1.Placement]string{v1alpha1.SameNode: " on the pod's node", v1alpha1.EachNode: " on each node"}
-		does = "run a Job" + where[h.Job.Placement]
+		placement := h.Job.Placement
+		if job.BorrowsHostPath(h.Job, pod) {
+			placement = v1alpha1.SameNode
+		}
+		does = "run a Job" + where[placement]
 		if template, err := h.Job.DecodePodTemplate(); err == nil && len(template.Spec.Containers) > 0 {
 			does += " with " + template.Spec.Containers[0].Image
 		}

@@ -103,6 +103,21 @@ spec:
 	}
 }
 
+func TestForPodSaysWhereAJobRuns(t *testing.T) {
+	pod := parse[corev1.Pod](t, "spec: {volumes: [{name: host, hostPath: {path: /data}}, {name: claim, persistentVolumeClaim: {claimName: c}}]}")
+	for job, want := range map[string]string{
+		"{}":                          "run a Job",
+		"{podVolumes: [claim]}":       "run a Job",
+		"{placement: SameNode}":       "run a Job on the pod's node",
+		"{podVolumes: [claim, host]}": "run a Job on the pod's node",
+	} {
+		policy := parse[v1alpha1.TerminationPolicy](t, "spec: {cleanup: [{name: wipe, job: "+job+"}]}")
+		if got, _ := ForPod(pod, policy, Notice{Reason: notice.ReasonDeletion}); got.Actions[0].Does != want {
+			t.Errorf("%s would %q, want %q", job, got.Actions[0].Does, want)
+		}
+	}
+}
+
 func TestForPodShowsNeedsInsideThePod(t *testing.T) {
 	policy := parse[v1alpha1.TerminationPolicy](t, `
 spec:

@@ -88,7 +88,7 @@ func ForPod(pod *corev1.Pod, policy *v1alpha1.TerminationPolicy, expected Notice
 	if expected.Reason != notice.ReasonContainerRestart && expected.Reason != notice.ReasonContainerCrash {
 		f.Actions = markOwedMissed(f.Actions, sequence, expected)
 	}
-	f.Actions = slices.Concat(prepared, f.Actions, hooks(spec.Cleanup, v1alpha1.StageCleanup, expected, skipped, expected.Reason == notice.ReasonNamespaceDeletion && spec.HookNamespace == ""))
+	f.Actions = slices.Concat(prepared, f.Actions, hooks(spec.Cleanup, pod, v1alpha1.StageCleanup, expected, skipped, expected.Reason == notice.ReasonNamespaceDeletion && spec.HookNamespace == ""))
 	applyNeeds(f.Actions, sequence, expected)
 	if expected.Reason == notice.ReasonNodePressure || expected.Reason == notice.ReasonNodeShutdown {
 		layout.Warnings = append(layout.Warnings, "for this reason the kubelet chooses the grace period, which can be as short as 1s, so the times inside the pod are the most that it gets")

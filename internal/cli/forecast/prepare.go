@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"postlude.dev/postlude/api/v1alpha1"
@@ -59,7 +60,7 @@ func Prepare(hooks prepare.Hooks, s prepare.Situation, expected Notice, deleted 
 	without.Status.Notice = v1alpha1.Notice{Reason: string(expected.Reason), Intention: v1alpha1.Intention(expected.Intention)}
 	hooks.Forgo(without, &s, cmp.Or(why, s.Down()), s.Now)
 	for _, h := range hooks {
-		a := Action{Name: h.Name, Stage: v1alpha1.StagePrepare, Does: prepareDoes(h), Limit: span(h.Timeout.Or(v1alpha1.DefaultHookTimeout))}
+		a := Action{Name: h.Name, Stage: v1alpha1.StagePrepare, Does: prepareDoes(h, s.Pod), Limit: span(h.Timeout.Or(v1alpha1.DefaultHookTimeout))}
 		switch forgone := record.FindAction(without, v1alpha1.StagePrepare, "", h.Name); {
 		case expected.Reason == notice.ReasonContainerRestart:
 			a.Skipped = "only a container is restarting"
@@ -89,8 +90,8 @@ func whyNotDelayed(s prepare.Situation, expected Notice) string {
 	return ""
 }
 
-func prepareDoes(h v1alpha1.PrepareHook) string {
-	does := hookDoes(h.Hook())
+func prepareDoes(h v1alpha1.PrepareHook, pod *corev1.Pod) string {
+	does := hookDoes(h.Hook(), pod)
 	switch {
 	case h.AwaitReplacement != nil:
 		return "wait until a successor is available" + does
@@ -101,5 +102,5 @@ func prepareDoes(h v1alpha1.PrepareHook) string {
 	case h.Undo == nil:
 		return does + "\nhas no undo, so once it has begun the pod goes"
 	}
-	return does + "\nif the removal is called off: " + hookDoes(v1alpha1.Hook{Job: h.Undo.Job, HTTP: h.Undo.HTTP})
+	return does + "\nif the removal is called off: " + hookDoes(v1alpha1.Hook{Job: h.Undo.Job, HTTP: h.Undo.HTTP}, pod)
 }
