@@ -124,8 +124,8 @@ func (p *pass) follow(ctx context.Context, t driver.Task, a *v1alpha1.Action) er
 		}
 	}
 	blocked, err := p.driverOf(t).Obstacle(ctx, t, seen.State)
-	if err == nil && blocked == nil && seen.State <= driver.Unsent {
-		blocked, err = p.jobs.SharedVolume(ctx, t)
+	if err == nil && blocked == nil {
+		blocked, err = p.jobs.SharedVolume(ctx, t, seen.State)
 	}
 	if err != nil {
 		return err
@@ -178,7 +178,7 @@ func (p *pass) start(ctx context.Context, t driver.Task, a *v1alpha1.Action) err
 		p.await(fmt.Sprintf("%s is queued behind other hooks' Jobs", t), time.Time{}, p.now.Add(timing.HookRecheck))
 		return nil
 	}
-	if blocked, err = p.jobs.SharedVolume(ctx, t); err != nil {
+	if blocked, err = p.jobs.SharedVolume(ctx, t, driver.Unsent); err != nil {
 		return err
 	} else if blocked != nil {
 		a.Job = "" // It was named, and will not be created.

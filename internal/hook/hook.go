@@ -49,6 +49,8 @@ type Run struct {
 	Notice notice.Notice
 	// Pod is the subject, if that is a pod and is still known, for podVolumes.
 	Pod *corev1.Pod
+	// GoesForGood reports whether another pod, which has been deleted, will have no successor. Cleanup must set it.
+	GoesForGood func(context.Context, *corev1.Pod) (bool, error)
 	// Nodes is what EachNode works on, in the order in which they were stored.
 	Nodes []string
 	// Gate, if set, is asked before each attempt, with the hook's name and the node that it is pinned to, or "".
@@ -93,6 +95,7 @@ func (r *Run) taskFor(h v1alpha1.Hook, node string) driver.Task {
 	return driver.Task{
 		Hook: h, Node: node, Wait: r.Waits[h.Name],
 		Record: r.Record, Stage: r.Stage, Sequence: r.Sequence, Namespace: r.Namespace, Notice: r.Notice, Pod: r.Pod, Wake: r.Wake,
+		GoesForGood: r.GoesForGood,
 	}
 }
 

@@ -1,6 +1,8 @@
 package hook
 
 import (
+	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -265,9 +267,17 @@ func TestAGuardedHookIsKeptFromASharedHostPath(t *testing.T) {
 		other  func(*corev1.PodSpec)
 		shared bool
 	}{
-		"another pod writes to it":     {func(*corev1.PodSpec) {}, true},
-		"under another spelling":       {func(s *corev1.PodSpec) { s.Volumes[1].HostPath.Path = "/srv/" }, true},
-		"in a directory of its own":    {func(s *corev1.PodSpec) { s.Containers[0].VolumeMounts[0].SubPathExpr = "$(POD)" }, true},
+		"another pod writes to it":  {func(*corev1.PodSpec) {}, true},
+		"under another spelling":    {func(s *corev1.PodSpec) { s.Volumes[1].HostPath.Path = "/srv/" }, true},
+		"in a directory of its own": {func(s *corev1.PodSpec) { s.Containers[0].VolumeMounts[0].SubPathExpr = "$(POD)" }, true},
+		"in a directory beneath it": {func(s *corev1.PodSpec) { s.Volumes[1].HostPath.Path = "/srv/x" }, true},
+		"through a subPath": {func(s *corev1.PodSpec) {
+			s.Volumes[1].HostPath.Path, s.Containers[0].VolumeMounts[0].SubPath = "/", "srv"
+		}, true},
+		"a subPath leads elsewhere": {func(s *corev1.PodSpec) {
+			s.Volumes[1].HostPath.Path, s.Containers[0].VolumeMounts[0].SubPath = "/", "opt"
+		}, false},
+		"its name only begins alike":   {func(s *corev1.PodSpec) { s.Volumes[1].HostPath.Path = "/srv2" }, false},
 		"on another node":              {func(s *corev1.PodSpec) { s.NodeName = "b" }, false},
 		"it only reads":                {func(s *corev1.PodSpec) { s.Containers[0].VolumeMounts[0].ReadOnly = true }, false},
 		"it has the whole of the host": {func(s *corev1.PodSpec) { s.Volumes[1].HostPath.Path = "/" }, false},
@@ -281,6 +291,39 @@ func TestAGuardedHookIsKeptFromASharedHostPath(t *testing.T) {
 			}
 			if c.shared {
 				w.expect(v1alpha1.ResultMissed, 0, "host path /srv is shared with pod other")
+			}
+		})
+	}
+}
+
+func TestAPodThatIsStoppingSharesAVolumeUnlessItGoesForGood(t *testing.T) {
+	for _, forGood := range []bool{false, true} {
+		w, other := hostWipe(t), hostWriter("other")
+		other.Finalizers = []string{"test/kubelet"}
+		w.must(w.client.Create(t.Context(), other))
+		w.must(w.client.Delete(t.Context(), other))
+		w.run.GoesForGood = func(context.Context, *corev1.Pod) (bool, error) { return forGood, nil }
+		if w.reconcile(); forGood != (len(w.created) == 1) {
+			t.Errorf("with the other pod going for good %t, the Jobs are %v", forGood, w.created)
+		}
+	}
+}
+
+func TestAJobThatWaitsToStartIsKeptFromAVolumeThatIsSharedByThen(t *testing.T) {
+	for _, volume := range []string{"host", "data"} {
+		t.Run(volume, func(t *testing.T) {
+			w := hostWipe(t)
+			w.must(w.client.Create(t.Context(), &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: testNamespace, Name: "data"}}))
+			w.run.Hooks[0].Job.PodVolumes, w.run.Hooks[0].When.Reasons[0], w.run.Notice.Reason = []string{volume}, "Deletion", notice.ReasonDeletion
+			template := &w.run.Hooks[0].Job.PodTemplate
+			template.Raw = bytes.ReplaceAll(template.Raw, []byte("host"), []byte(volume))
+			w.reconcile()
+			w.reconcile()
+			w.expect(v1alpha1.ResultRunning, 1, "")
+			w.must(w.client.Create(t.Context(), hostWriter("other")))
+			w.reconcile()
+			if w.expect(v1alpha1.ResultMissed, 1, "shared with pod other"); w.jobs()[0].DeletionTimestamp == nil {
+				t.Error("the Job was left to start")
 			}
 		})
 	}

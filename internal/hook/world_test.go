@@ -69,6 +69,7 @@ func newWorld(t *testing.T, hooks string, objects ...client.Object) *world {
 		WithIndex(&corev1.Event{}, "involvedObject.uid", func(o client.Object) []string {
 			return []string{string(o.(*corev1.Event).InvolvedObject.UID)}
 		}).
+		WithIndex(&corev1.Pod{}, "spec.nodeName", func(o client.Object) []string { return []string{o.(*corev1.Pod).Spec.NodeName} }).
 		WithInterceptorFuncs(interceptor.Funcs{Create: w.create, Update: w.update, Delete: w.delete}).Build()
 	w.must(yaml.UnmarshalStrict([]byte(hooks), &w.run.Hooks))
 	w.run.Stage, w.run.Namespace = v1alpha1.StageAfter, testNamespace

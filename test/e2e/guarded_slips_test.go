@@ -3,8 +3,11 @@
 package e2e
 
 import (
+	"errors"
 	"strings"
 	"testing"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/test/harness"
@@ -33,6 +36,66 @@ spec: {accessModes: [ReadWriteMany], resources: {requests: {storage: 1Gi}}}`)
 func TestGuardedWipeSparesAHostPathThatMembersShare(t *testing.T) {
 	e := harness.New(t)
 	expectSharedVolumeSpared(e, storeVolume, "host path /srv/"+e.Namespace)
+}
+
+func TestGuardedWipeSparesAHostPathThatANeighbourStillWants(t *testing.T) {
+	t.Parallel()
+	// The neighbour has no policy, and takes its whole grace period to stop.
+	startNeighbour := func(e *harness.Env) *corev1.Pod {
+		e.Applyf(`
+apiVersion: apps/v1
+kind: StatefulSet
+metadata: {name: neighbour}
+spec: {selector: {matchLabels: {app: neighbour}}, template: {metadata: {labels: {app: neighbour}},
+  spec: {%s, volumes: [%s], terminationGracePeriodSeconds: 120,
+    containers: [{name: c, image: %q, command: [sleep, 1d], volumeMounts: [{name: data, mountPath: /data, subPath: neighbour}]}]}}}
+`, pinnedTo("node2"), storeVolume, harness.ImageBusybox)
+		pod := e.AwaitPods("app=neighbour", 1)[0]
+		e.T.Cleanup(func() {
+			e.Kubectl("delete", "statefulset/neighbour", "pod/neighbour-0", "--grace-period=1", "--wait=false", "--ignore-not-found")
+		})
+		return pod
+	}
+	for name, c := range map[string]struct {
+		// before and after happen around the deletion of the store. With after, the hook's pod cannot be scheduled.
+		before, after func(*harness.Env)
+		want          v1alpha1.Result
+	}{
+		"it restarts": {before: func(e *harness.Env) { e.Delete(startNeighbour(e)) }, want: v1alpha1.ResultMissed},
+		"it goes for good": {want: v1alpha1.ResultSucceeded, before: func(e *harness.Env) {
+			pod := startNeighbour(e)
+			e.Delete(pod)
+			e.Kubectl("delete", "statefulset", "neighbour")
+		}},
+		"it arrives while the Job waits": {want: v1alpha1.ResultMissed, after: func(e *harness.Env) {
+			e.Eventually("the hook's pod", func() error {
+				if len(e.Pods(v1alpha1.LabelSubjectUID)) == 0 {
+					return errors.New("there is none")
+				}
+				return nil
+			})
+			startNeighbour(e)
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			e := harness.New(t)
+			wipe := wipeHook(wipeOnce, onRemoval)
+			if c.after != nil {
+				wipe = strings.Replace(wipe, "{spec: {", "{spec: {nodeSelector: {postlude.test/never: x}, ", 1)
+			}
+			e.Policy("db", cleanupOf(wipe))
+			pod := store{replicas: 1}.start(e)
+			if c.before != nil {
+				c.before(e)
+			}
+			if e.Kubectl("delete", "statefulset", "db"); c.after != nil {
+				c.after(e)
+			}
+			if action := e.ExpectAction(e.AwaitRecord(pod), "wipe", c.want); c.want == v1alpha1.ResultMissed {
+				expectText(e, "the wipe's message", action.Message, "is shared with pod neighbour-0")
+			}
+		})
+	}
 }
 
 func expectSharedVolumeSpared(e *harness.Env, shared, called string) {

@@ -24,13 +24,14 @@ type Task struct {
 	Wait Wait
 
 	// The other fields are those of the engine's Run.
-	Record    *v1alpha1.Termination
-	Stage     v1alpha1.Stage
-	Sequence  needs.Sequence
-	Namespace string
-	Notice    notice.Notice
-	Pod       *corev1.Pod
-	Wake      func()
+	Record      *v1alpha1.Termination
+	Stage       v1alpha1.Stage
+	Sequence    needs.Sequence
+	Namespace   string
+	Notice      notice.Notice
+	Pod         *corev1.Pod
+	Wake        func()
+	GoesForGood func(context.Context, *corev1.Pod) (bool, error)
 }
 
 // Wait says what a hook still waits for, or returns "" once the wait is over.

@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/flowcontrol"
 	"k8s.io/utils/clock"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -43,13 +44,18 @@ type Driver struct {
 	clock    clock.PassiveClock
 	slots    *slots
 
+	claimRechecks flowcontrol.PassiveRateLimiter
+
 	seedMu sync.Mutex
 	seeded bool
 }
 
 // New returns a driver that runs at most maxJobs at once.
 func New(cluster driver.Cluster, attempts *driver.Attempts, logs LogOpener, clk clock.PassiveClock, maxJobs int) *Driver {
-	return &Driver{cluster: cluster, attempts: attempts, logs: logs, clock: clk, slots: newSlots(maxJobs)}
+	return &Driver{
+		cluster: cluster, attempts: attempts, logs: logs, clock: clk, slots: newSlots(maxJobs),
+		claimRechecks: flowcontrol.NewTokenBucketPassiveRateLimiterWithClock(claimRechecksPerSecond, claimRechecksAtOnce, clk),
+	}
 }
 
 // Reserve implements [driver.Driver]. It takes a slot, and names the Job in the action.

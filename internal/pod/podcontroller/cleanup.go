@@ -95,7 +95,7 @@ func (p *pass) runOf(c stages, revised *reason.Verdict) hook.Run {
 	rec := c.Record
 	run := hook.Run{
 		Record: rec, Stage: v1alpha1.StageCleanup, Hooks: c.cleanup, Sequence: c.sequence,
-		Namespace: c.hookNamespace, Notice: record.Notice(rec, nil), Pod: p.pod, Wake: p.wakeFunc(),
+		Namespace: c.hookNamespace, Notice: record.Notice(rec, nil), Pod: p.pod, Wake: p.wakeFunc(), GoesForGood: p.Resolver.GoesForGood,
 		Save: func(ctx context.Context, progress hook.Progress) error {
 			record.Wait(rec, v1alpha1.PhaseCleaningUp, progress.Waiting, progress.Until)
 			if p.postpone(c) {

@@ -70,6 +70,19 @@ func (r Resolver) Resolve(ctx context.Context, pod *corev1.Pod, container string
 	return b, nil
 }
 
+// GoesForGood reports whether a pod that has been deleted, with or without a policy, is known to get no successor.
+func (r Resolver) GoesForGood(ctx context.Context, pod *corev1.Pod) (bool, error) {
+	b, err := r.Resolve(ctx, pod, "")
+	if err != nil || b.Verdict.Intention == notice.IntentionNoRestart {
+		return err == nil, err
+	}
+	e, err := r.Evidence.Gather(ctx, pod) // Its owner may have given its place up since.
+	if err != nil {
+		return false, fmt.Errorf("finding out whether pod %s gets a successor: %w", client.ObjectKeyFromObject(pod), err)
+	}
+	return reason.Unwanted(e) && reason.Decide(e).Intention == notice.IntentionNoRestart, nil
+}
+
 // ownersOf returns the owners that a pod was created under, unless another kind has adopted it.
 func ownersOf(pod *corev1.Pod) []v1alpha1.Owner {
 	owners, _ := evidence.Lineage(pod)
