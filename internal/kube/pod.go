@@ -81,6 +81,13 @@ func Writes(spec *corev1.PodSpec, volume corev1.Volume) bool {
 	})
 }
 
+// HasHostPath reports whether any of the named volumes of a pod, which may be nil, is a host path.
+func HasHostPath(pod *corev1.Pod, volumes []string) bool {
+	return pod != nil && slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
+		return v.HostPath != nil && slices.Contains(volumes, v.Name)
+	})
+}
+
 // Grace is the grace period that the pod asks for.
 func Grace(spec *corev1.PodSpec) time.Duration {
 	if spec.TerminationGracePeriodSeconds == nil {

@@ -12,7 +12,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"postlude.dev/postlude/api/v1alpha1"
-	"postlude.dev/postlude/internal/hook/job"
 	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/internal/policy/needs"
 	"postlude.dev/postlude/internal/record"
@@ -113,7 +112,7 @@ func hookDoes(h v1alpha1.Hook, pod *corev1.Pod) string {
 	} else if h.Job != nil {
 		where := map[v1alpha1.Placement]string{v1alpha1.SameNode: " on the pod's node", v1alpha1.EachNode: " on each node"}
 		placement := h.Job.Placement
-		if job.BorrowsHostPath(h.Job, pod) {
+		if kube.HasHostPath(pod, h.Job.PodVolumes) {
 			placement = v1alpha1.SameNode
 		}
 		does = "run a Job" + where[placement]

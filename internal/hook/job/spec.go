@@ -17,6 +17,7 @@ import (
 
 	"postlude.dev/postlude/api/v1alpha1"
 	"postlude.dev/postlude/internal/hook/driver"
+	"postlude.dev/postlude/internal/kube"
 	"postlude.dev/postlude/notice"
 )
 
@@ -152,19 +153,12 @@ func podVolumes(t driver.Task) ([]corev1.Volume, error) {
 }
 
 // nodeOf returns the node that a pinned Job must run on, which is "" if its pod never had one.
+// A borrowed host path pins it too: on any other node, that path holds another pod's data.
 func nodeOf(t driver.Task) (node string, pinned bool) {
-	if BorrowsHostPath(t.Hook.Job, t.Pod) {
+	if kube.HasHostPath(t.Pod, t.Hook.Job.PodVolumes) {
 		return t.Record.Spec.NodeName, true
 	}
 	return t.Node, t.Node != "" || driver.IsPlaced(t.Hook, v1alpha1.SameNode)
-}
-
-// BorrowsHostPath reports whether podVolumes names a host path of the pod, which may be nil. That pins
-// the Job to the pod's node whatever its placement: on any other, the path holds another pod's data.
-func BorrowsHostPath(h *v1alpha1.JobHook, pod *corev1.Pod) bool {
-	return pod != nil && slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
-		return v.HostPath != nil && slices.Contains(h.PodVolumes, v.Name)
-	})
 }
 
 // pin uses affinity, since a pod with nodeName fails on a full node where this one waits.
