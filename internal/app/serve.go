@@ -18,6 +18,7 @@ import (
 
 	"postlude.dev/postlude/internal/app/certs"
 	"postlude.dev/postlude/internal/app/webhookconfig"
+	"postlude.dev/postlude/internal/kube/kubeclient"
 	"postlude.dev/postlude/internal/pod/delivery"
 	"postlude.dev/postlude/internal/pod/podwebhook"
 	"postlude.dev/postlude/internal/pod/resolver"
@@ -112,6 +113,7 @@ func newParts(o *options) (*parts, error) {
 	if err != nil {
 		return nil, err
 	}
+	o.config.Wrap(kubeclient.ConfirmDenials(o.namespace))
 	mgr, err := manager.New(o.config, manager.Options{
 		Cache:                         caching,
 		Metrics:                       metricsserver.Options{BindAddress: onEveryAddress(o.ports.metrics)},
